@@ -1,0 +1,71 @@
+"""Makes un-runnable ONNX files run. The names below are the whole public API, with `rewriter.testing`."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .authoring.builder import Op
+    from .authoring.complex import Complex
+    from .authoring.pattern import Pattern
+    from .authoring.promotion import INT_TO_FLOAT, SAME_TYPE, result_type
+    from .authoring.rule import aten, node
+    from .authoring.surgeon import graphsurgeon
+    from .authoring.tensor import Array, DType, Size, Tensor
+    from .engine.targets import Limit, Target, Use
+    from .errors import CheckError, InputError, RewriterError, UncheckedWarning, Unsupported, UnsupportedError
+    from .exporting import export
+    from .pipeline import Result, rewrite
+    from .report.record import Report
+
+__all__ = [
+    "INT_TO_FLOAT",
+    "SAME_TYPE",
+    "Array",
+    "CheckError",
+    "Complex",
+    "DType",
+    "InputError",
+    "Limit",
+    "Op",
+    "Pattern",
+    "Report",
+    "Result",
+    "RewriterError",
+    "Size",
+    "Target",
+    "Tensor",
+    "UncheckedWarning",
+    "Unsupported",
+    "UnsupportedError",
+    "Use",
+    "aten",
+    "export",
+    "graphsurgeon",
+    "node",
+    "result_type",
+    "rewrite",
+]
+
+# Loaded on first use, so that `--help` does not wait for onnx.
+_HOMES = {
+    "authoring.builder": "Op",
+    "authoring.complex": "Complex",
+    "authoring.pattern": "Pattern",
+    "authoring.promotion": "INT_TO_FLOAT SAME_TYPE result_type",
+    "authoring.rule": "aten node",
+    "authoring.surgeon": "graphsurgeon",
+    "authoring.tensor": "Array DType Size Tensor",
+    "engine.targets": "Limit Target Use",
+    "errors": "CheckError InputError RewriterError UncheckedWarning Unsupported UnsupportedError",
+    "exporting": "export",
+    "pipeline": "Result rewrite",
+    "report.record": "Report",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names.split():
+                return getattr(importlib.import_module(f".{home}", __name__), name)
+        raise AttributeError(f"module 'rewriter' has no attribute {name!r}")

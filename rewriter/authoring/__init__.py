@@ -1,0 +1,1 @@
+"""What a rule sees: decorators, the builder and its values."""

@@ -1,0 +1,222 @@
+"""A rule's signature is its argument parser. This file matches a call against it and runs the rule."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+import typing
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..engine.dialects import TORCH_TYPES
+from ..errors import Unsupported
+from .complex import Complex
+from .promotion import promoted_type
+from .rule import Rule
+from .tensor import DType, Tensor
+
+if TYPE_CHECKING:
+    from .builder import Op
+
+
+class Mismatch(Unsupported):
+    """The arguments are not of the form that this rule takes; another overload may."""
+
+
+@functools.cache
+def _signature(function: Callable[..., Any]) -> tuple[inspect.Signature, dict[str, Any]]:
+    signature = inspect.signature(function, eval_str=True)
+    parameters = list(signature.parameters.values())[1:]
+    hints = {it.name: _guess(it) if it.annotation is it.empty else it.annotation for it in parameters}
+    return signature.replace(parameters=parameters), hints
+
+
+def _guess(parameter: inspect.Parameter) -> Any:
+    """Without an annotation, a parameter has the type of its default, or is a tensor."""
+    if parameter.kind is parameter.VAR_KEYWORD:
+        return object
+    return Tensor | None if parameter.default in (parameter.empty, None) else type(parameter.default)
+
+
+def _number(value: Any, kind: type, exact: bool) -> Any:
+    """`exact` leaves the value to another member of a union unless it is of just this kind."""
+    if isinstance(value, Tensor):
+        wire = value._wire
+        if wire.count != 1 or (exact and wire.shape != ()):
+            raise Mismatch("must be one number")
+        if (array := value.constant) is None:
+            raise Mismatch("must be a constant")
+        value = array.item()
+    if not isinstance(value, int | float) or (exact and kind is not float and type(value) is not kind):
+        raise Mismatch(f"must be of type {kind.__name__}")
+    if kind is not float and not float(value).is_integer():
+        raise Mismatch("must be a whole number")
+    return kind(value)
+
+
+def _items(op: Op, value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return list(value)
+    if not isinstance(value, Tensor):
+        return [value]
+    if value.rank > 1 or isinstance((*value.shape, 1)[0], str):
+        raise Mismatch("must be a list of static length")
+    array = value.constant
+    return op._elements(value) if array is None else array.ravel().tolist()
+
+
+def _convert(op: Op, value: Any, hint: Any, complex_too: bool, exact: bool = False) -> Any:
+    origin, members = typing.get_origin(hint), typing.get_args(hint)
+    if hint in (object, Any):
+        return value
+    if origin in (types.UnionType, typing.Union):
+        return _convert_union(op, value, members, complex_too)
+    if value is None:
+        raise Mismatch("must be given")
+    if origin in (list, typing.get_origin(typing.Sequence)):
+        if members[0] is Tensor or (Tensor in typing.get_args(members[0]) and int not in typing.get_args(members[0])):
+            if not isinstance(value, list):
+                raise Mismatch("must be a list of tensors with a static length")
+        elif exact and isinstance(value, Tensor) and value._wire.shape == ():
+            raise Mismatch("must be a list")
+        return [_convert(op, item, members[0], complex_too) for item in _items(op, value)]
+    if isinstance(value, Complex):
+        if hint is Complex or (hint is Tensor and complex_too):
+            return value
+        raise Mismatch("must not be complex")
+    if hint is Tensor:
+        if isinstance(value, str) or (isinstance(value, list) and any(isinstance(it, Tensor) for it in value)):
+            raise Mismatch("must be a tensor")
+        return value if isinstance(value, Tensor) else op.tensor(value, np.float64 if type(value) is float else None)
+    if hint in (bool, int, float):
+        return _number(value, hint, exact)
+    if origin is np.dtype:
+        number = _number(value, int, exact)
+        if not 0 <= number < len(TORCH_TYPES) or TORCH_TYPES[number] is None:
+            raise Mismatch(f"is a type that has no ONNX counterpart ({number})")
+        return np.dtype(TORCH_TYPES[number])
+    if isinstance(value, origin or hint):
+        return value
+    raise Mismatch(f"must be of type {getattr(hint, '__name__', hint)}")
+
+
+def _convert_union(op: Op, value: Any, members: tuple[Any, ...], complex_too: bool) -> Any:
+    if value is None and type(None) in members:
+        return None
+    kinds = [member for member in members if member is not type(None)]
+    if set(kinds) == {int, Tensor}:  # a Size
+        if isinstance(value, Tensor) and value._wire.count == 1 and value.constant is None:
+            return op._elements(value)[0]
+        return _convert(op, value, int, False)
+    problem = Mismatch("must be given")
+    for exact in (True, False)[len(kinds) == 1 :]:
+        for kind in kinds:
+            try:
+                return _convert(op, value, kind, complex_too, exact)
+            except Mismatch as mismatch:
+                problem = mismatch
+    raise problem
+
+
+def bind(op: Op, rule: Rule, arguments: list[Any], attributes: dict[str, Any]) -> inspect.BoundArguments:
+    """Attributes bind by name, and inputs fill the remaining parameters in order."""
+    signature, hints = _signature(rule.function)
+    rest, spare = list(arguments), dict(attributes)
+    found: dict[str, Any] = {}
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            found[name], spare = spare, {}
+            continue
+        hint = hints[name]
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            value, rest, hint = rest, [], list[hint]  # type: ignore[valid-type]
+        elif name in spare:
+            value = spare.pop(name)
+        elif rest and parameter.kind is not parameter.KEYWORD_ONLY:
+            value = rest.pop(0)
+        elif parameter.default is parameter.empty:
+            raise Mismatch(f"the argument {name} is missing")
+        else:
+            found[name] = parameter.default
+            continue
+        if value is None and parameter.default is not parameter.empty and type(None) not in typing.get_args(hint):
+            found[name] = parameter.default
+            continue
+        try:
+            found[name] = _convert(op, value, hint, rule.per_part)
+        except Mismatch as mismatch:
+            raise Mismatch(f"the argument {name} {mismatch}") from None
+    if any(value is not None for value in rest):
+        raise Mismatch(f"it has {len(arguments)} inputs, {len(rest)} more than the rule takes")
+    if spare:
+        raise Mismatch(f"the attribute {min(spare)} is not handled")
+    return inspect.BoundArguments(signature, found)  # type: ignore[arg-type]
+
+
+def each(tree: Any, function: Callable[[Any], Any], kinds: Any = Tensor | Complex) -> Any:
+    """`tree` with `function` applied to each leaf of these kinds."""
+    if isinstance(tree, list | tuple):
+        return (list if isinstance(tree, list) else tuple)(each(item, function, kinds) for item in tree)
+    return function(tree) if isinstance(tree, kinds) else tree
+
+
+def leaves(tree: Any) -> Iterator[Any]:
+    if isinstance(tree, list | tuple):
+        for item in tree:
+            yield from leaves(item)
+    else:
+        yield tree
+
+
+def _operands(rule: Rule, bound: inspect.BoundArguments) -> list[str]:
+    """The parameters that hold data, as opposed to sizes."""
+    hints = _signature(rule.function)[1]
+
+    def holds_data(hint: Any) -> bool:
+        members = typing.get_args(hint)
+        return hint in (Tensor, Complex) or (int not in members and any(map(holds_data, members)))
+
+    return [name for name in bound.arguments if holds_data(hints[name])]
+
+
+def update(rule: Rule, bound: inspect.BoundArguments, function: Callable[[Any], Any]) -> inspect.BoundArguments:
+    changed = {name: each(bound.arguments[name], function) for name in _operands(rule, bound)}
+    return inspect.BoundArguments(bound.signature, {**bound.arguments, **changed})  # type: ignore[arg-type]
+
+
+def _cast(x: Tensor | Complex, dtype: DType | type, only: Callable[[DType], bool] = lambda _: True) -> Any:
+    if isinstance(x, Complex):
+        return x.map(lambda part: _cast(part, dtype, only))
+    return x.cast(dtype) if only(x.dtype) else x
+
+
+def _is_half(dtype: DType) -> bool:
+    return dtype.name in ("float16", "bfloat16")
+
+
+def apply(op: Op, rule: Rule, bound: inspect.BoundArguments) -> tuple[Any, DType | None]:
+    """The rule's results, and the type that its operands were promoted to."""
+    operands = [x for name in _operands(rule, bound) for x in leaves(bound.arguments[name]) if x is not None]
+    dtype = promoted_type(rule.promote, operands) if rule.promote else None
+    dtypes = [x.dtype for x in operands] if dtype is None and rule.widen else [dtype]
+    half = next((it for it in dtypes if it is not None and _is_half(it)), None) if rule.widen else None
+    if dtype is not None:
+        bound = update(rule, bound, lambda x: _cast(x, dtype if half is None else np.float32))
+    elif half is not None:
+        bound = update(rule, bound, lambda x: _cast(x, np.float32, _is_half))
+
+    def call(given: inspect.BoundArguments) -> Any:
+        return rule.function(op, *given.args, **given.kwargs)
+
+    if rule.per_part and any(isinstance(x, Complex) for x in operands):
+        re = call(update(rule, bound, lambda x: x.re if isinstance(x, Complex) else x))
+        im = leaves(call(update(rule, bound, lambda x: Complex.of(x).im if isinstance(x, Complex) or x.is_float else x)))
+        results = each(re, lambda part: Complex(part, next(im)))
+    else:
+        results = call(bound)
+    if half is not None:
+        results = each(results, lambda x: _cast(x, half, lambda it: it == np.float32), Tensor)
+    return results, dtype

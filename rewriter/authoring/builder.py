@@ -1,0 +1,327 @@
+"""`op`, the builder that a rule emits nodes with."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from numpy.typing import DTypeLike
+
+from .. import limits
+from ..engine import kernels
+from ..engine.definitions import expand
+from ..engine.emitter import Emitter
+from ..engine.sizes import elements
+from ..engine.spelling import input_names, rule_schema, schema_at
+from ..engine.steps import Block, Dim, DType, Shape, Wire, is_float, onnx_type
+from ..errors import NeedsOpset, Unsupported
+from .binding import Mismatch, apply, bind, leaves
+from .tensor import Operand, Size, Tensor
+
+if TYPE_CHECKING:
+    from ..engine.registry import Registry
+
+_NATURAL = {"b": np.bool_, "i": np.int64, "f": np.float32}
+
+
+class Op:
+    """`op.Relu(x)` emits any standard operator, spelled as in opset 20; the builder respells it for the model.
+
+    Inputs are tensors, numbers, arrays or lists of sizes. Attributes are keywords.
+    """
+
+    def __init__(self, emitter: Emitter, registry: Registry) -> None:
+        self._emitter, self._registry = emitter, registry
+        self._wanted: Sequence[bool] = ()
+        self._list_length: int | None = None
+        self._lowering: list[str] = []
+
+    # The node being replaced
+
+    @property
+    def opset(self) -> int:
+        return self._emitter.opset
+
+    def wants(self, output: int) -> bool:
+        """Whether anything reads this result. Return None for one that nothing reads."""
+        return output < len(self._wanted) and self._wanted[output]
+
+    @property
+    def list_length(self) -> int | None:
+        """How many items of a list result the node unpacks, for a rule whose own sizes cannot tell."""
+        return self._list_length
+
+    def allows(self, op_type: str) -> bool:
+        """Whether the opset has this operator and the target does not refuse it outright."""
+        refused = any(limit.when is None for limit in self._emitter.target.limits_on(op_type))
+        return schema_at(op_type, self.opset) is not None and not refused
+
+    def note(self, text: str, single_precision: bool = False) -> None:
+        """Tells the user something about this rewrite: for instance, that its float64 is only as exact as float32."""
+        self._emitter.notes.append(text)
+        self._emitter.narrowed |= single_precision
+
+    # Nodes
+
+    def __getattr__(self, op_type: str) -> Callable[..., Tensor]:
+        if not op_type[0].isupper() or rule_schema(op_type) is None:
+            raise AttributeError(f"ONNX has no operator {op_type}")
+        return lambda *inputs, **attributes: self.several(1, op_type, *inputs, **attributes)[0]
+
+    def several(self, count: int, op_type: str, /, *inputs: Any, **attributes: Any) -> list[Tensor]:
+        """A node with `count` outputs: `values, indices = op.several(2, "TopK", x, [k])`."""
+        schema = rule_schema(op_type)
+        if schema is None:
+            raise Unsupported(f"ONNX has no operator {op_type}")
+        given = list(inputs)
+        for position, name in enumerate(input_names(schema)):
+            if name in attributes:
+                given += [None] * (position + 1 - len(given))
+                given[position] = attributes.pop(name)
+        while given and given[-1] is None:
+            given.pop()
+        tensors = self._typed(schema, given)
+        attributes = {name: _plain(value) for name, value in attributes.items() if value is not None}
+        if attributes.get("axis", 0) < 0 and tensors and tensors[0] is not None and op_type not in ("OneHot", "Flatten"):
+            attributes["axis"] += len(tensors[0]._wire.shape or ())  # old opsets and some runtimes count from 0
+        try:
+            with self._emitter.attempt():
+                wires = self._emitter.emit(op_type, [None if x is None else x._wire for x in tensors], attributes, count)
+        except Unsupported as refusal:
+            return self._lower(schema, tensors, attributes, count, refusal)
+        return [Tensor(self, wire) for wire in wires]
+
+    def _lower(
+        self,
+        schema: onnx.defs.OpSchema,
+        inputs: list[Tensor | None],
+        attributes: dict[str, Any],
+        count: int,
+        refusal: Unsupported,
+    ) -> list[Tensor]:
+        """A node that may not stay is rewritten in turn: by a rule, or else by ONNX's own definition of it."""
+        if self._lowering.count(schema.name) > 1 or len(self._lowering) > limits.RULE_DEPTH:
+            raise Unsupported(f"{refusal}, and its rule rewrites it to itself")
+        attempts: list[Callable[[], Any]] = [
+            functools.partial(self._apply, rule, inputs, attributes)
+            for rule in self._registry.rules_for(schema.name)
+            if rule.until is None
+        ]
+        attempts.append(lambda: expand(self, schema, inputs, attributes, count))
+        wanted, self._wanted = self._wanted, [True] * count
+        self._lowering.append(schema.name)
+        try:
+            for attempt in attempts:
+                try:
+                    with self._emitter.attempt():
+                        return [self.tensor(result) for result in list(leaves(attempt()))[:count]]
+                except Mismatch:
+                    continue
+                except NeedsOpset as need:
+                    if not isinstance(refusal, NeedsOpset) or need.opset < refusal.opset:
+                        refusal = need
+                except Unsupported as reason:
+                    if not isinstance(refusal, NeedsOpset) and str(reason):
+                        refusal = Unsupported(f"{refusal}; {reason}")
+            raise refusal
+        finally:
+            self._wanted = wanted
+            self._lowering.pop()
+
+    def _apply(self, rule: Any, inputs: list[Tensor | None], attributes: dict[str, Any]) -> Any:
+        return apply(self, rule, bind(self, rule, inputs, attributes))[0]
+
+    def _typed(self, schema: onnx.defs.OpSchema, inputs: list[Any]) -> list[Tensor | None]:
+        """A literal takes the type of the tensors that share its type variable."""
+        if all(x is None or isinstance(x, Tensor) for x in inputs):
+            return inputs
+        variables = ["T"] * 2 if schema.name == "Pow" else kernels.type_variables(schema, len(inputs))
+        dtypes: dict[str, DType] = {}
+        for variable, x in zip(variables, inputs):
+            if isinstance(x, Tensor):
+                dtypes.setdefault(variable, x.dtype)
+        for variable, x in zip(variables, inputs):
+            allowed = kernels.allowed_types(schema, variable)
+            if len(allowed) == 1:
+                dtypes.setdefault(variable, ir.DataType[allowed[0][7:-1].upper()].numpy())
+            elif isinstance(x, np.ndarray | np.generic):
+                dtypes.setdefault(variable, x.dtype)
+        for variable, x in zip(variables, inputs):
+            if isinstance(x, float):
+                dtypes.setdefault(variable, np.dtype(np.float32))
+        return [
+            x if x is None or isinstance(x, Tensor) else self.tensor(x, dtypes.get(variable))
+            for variable, x in zip(variables, inputs)
+        ]
+
+    # Values
+
+    def tensor(self, value: Any, dtype: DTypeLike | None = None) -> Tensor:
+        """A tensor from a number, an array, a size or a list of sizes. Python floats are float32 by default."""
+        if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
+            kind = next(item.dtype for item in value if isinstance(item, Tensor)) if dtype is None else dtype
+            return self.concat([self.tensor(item, kind).reshape([1]) for item in value])
+        if isinstance(value, Tensor):
+            return value if dtype is None else value.cast(dtype)
+        array = np.asarray(value.numpy() if isinstance(value, ir.TensorProtocol) else value)
+        if dtype is None:
+            literal = isinstance(value, int | float | list | tuple | range) and not isinstance(value, np.generic)
+            dtype = (_NATURAL[array.dtype.kind] if array.size else np.int64) if literal else array.dtype
+        with np.errstate(all="ignore"):
+            cast = array.astype(dtype, copy=False)
+        if array.dtype.kind == "f" and cast.dtype.kind in "iu" and not np.array_equal(cast, array):
+            raise TypeError(f"{value!r} does not fit into {cast.dtype.name}: cast the tensor to a float first")
+        return Tensor(self, self._emitter.constant(cast))
+
+    def _tensor_of(self, wire: Wire | None) -> Tensor:
+        return Tensor(self, wire or Wire())
+
+    def full(self, sizes: Sequence[Size], value: Operand, dtype: DTypeLike) -> Tensor:
+        return self.tensor(value, dtype).expand(sizes)
+
+    def arange(self, end: Size, dtype: DTypeLike = np.int64) -> Tensor:
+        """0 to `end`, exclusive."""
+        if isinstance(end, int) and (end <= 2**16 or not self.allows("Range")):
+            return self.tensor(np.arange(end), dtype)
+        return self._shaped(self.Range(0, end, 1), self._shape_of([end])).cast(dtype)
+
+    def concat(self, parts: Sequence[Tensor], dim: int = 0) -> Tensor:
+        kept = [part for part in parts if part.shape[dim] != 0] or parts[:1]
+        return kept[0] if len(kept) == 1 else self.Concat(*kept, axis=dim)
+
+    def stack(self, parts: Sequence[Tensor], dim: int = 0) -> Tensor:
+        return self.concat([part.unsqueeze(dim) for part in parts], dim)
+
+    def minimum(self, a: Size, b: Size) -> Size:
+        """The smaller of two sizes."""
+        return min(a, b) if isinstance(a, int) and isinstance(b, int) else self._as_size(self.Min(a, b))
+
+    def maximum(self, a: Size, b: Size) -> Size:
+        return max(a, b) if isinstance(a, int) and isinstance(b, int) else self._as_size(self.Max(a, b))
+
+    def broadcast_sizes(self, *shapes: Sequence[Size]) -> list[Size]:
+        rank = max(map(len, shapes))
+        result: list[Size] = []
+        for sizes in zip(*([*[1] * (rank - len(shape)), *shape] for shape in shapes)):
+            others = list({self._shape_of([size]): size for size in sizes if size != 1}.values())
+            static = [size for size in others if isinstance(size, int)]
+            if len(static) > 1:
+                raise Unsupported(f"the sizes {static} do not broadcast")
+            size, *rest = static or others or [1]
+            result.append(functools.reduce(lambda a, b: self.Where(self.Equal(a, 1), b, a), rest, size))
+        return result
+
+    def broadcast(self, *tensors: Tensor) -> list[Tensor]:
+        sizes = self.broadcast_sizes(*(x.sizes for x in tensors))
+        return [x.expand(sizes) for x in tensors]
+
+    def loop(
+        self,
+        count: Size,
+        body: Callable[..., Sequence[Tensor]],
+        *state: Tensor,
+        unroll: int = 0,
+        until: Callable[..., Tensor] | None = None,
+    ) -> list[Tensor]:
+        """`state = body(i, *state)`, `count` times. The state keeps its types and shapes.
+
+        A static count up to `unroll` needs no Loop node. A Loop stops early once `until(*state)` holds.
+        """
+        if isinstance(count, int) and count <= unroll:
+            for i in range(count):
+                state = tuple(body(i, *state))
+            return list(state)
+        index, going = Wire(np.dtype(np.int64), ()), Wire(np.dtype(bool), ())
+        index.sizes = np.array(self._emitter.inference.symbols.fresh(), object)
+        block = Block([index, going, *(Wire(x.dtype, x.shape) for x in state)])
+        with self._emitter.inside(block):
+            after = body(Tensor(self, index), *(Tensor(self, wire) for wire in block.inputs[2:]))
+            if [(x.dtype, x.rank) for x in after] != [(x.dtype, x.rank) for x in state]:
+                raise TypeError(f"a loop's state changed from {list(state)} to {list(after)}")
+            block.outputs = [going if until is None else (~until(*after))._wire, *(x._wire for x in after)]
+        outputs = [Wire(x.dtype, x.shape) for x in state]
+        inputs = [self.tensor(count), self.tensor(True), *state]
+        self._emitter.add("Loop", [x._wire for x in inputs], {"body": block}, outputs)
+        return [Tensor(self, wire) for wire in outputs]
+
+    # Sizes
+
+    def _size_of(self, x: Tensor, axis: int) -> Size:
+        return Tensor(self, self._emitter.size_named(x.shape[axis], lambda: self.Gather(self.Shape(x), axis)._wire))
+
+    def _as_size(self, x: Tensor) -> Size:
+        return x if x.constant is None else int(x.constant)
+
+    def _elements(self, x: Tensor) -> list[Any]:
+        """A scalar or a vector as sizes."""
+        whole = x.cast(np.int64)
+        return [self._as_size(item) for item in (whole.reshape([-1]) if whole.rank else [whole])]
+
+    def _shape_of(self, sizes: Sequence[Size]) -> Shape:
+        dims: list[Dim] = []
+        for size in sizes:
+            if isinstance(size, Tensor):
+                known = elements(size._wire)
+                if known is None or known.item() is None:
+                    known = size._wire.sizes = np.full([1] * size.rank, self._emitter.inference.symbols.fresh(), object)
+                dims.append(known.item())
+            else:
+                dims.append(int(size))
+        return tuple(dims)
+
+    def _shaped(self, x: Tensor, shape: Shape) -> Tensor:
+        """Records sizes that the caller knows and inference could not see."""
+        wire = x._wire
+        if not wire.is_constant and wire.origin is None:
+            known = wire.shape or shape
+            wire.shape = tuple(old if isinstance(old, int) or new == -1 else new for old, new in zip(known, shape))
+        return x
+
+    def _reshape(self, x: Tensor, sizes: Sequence[Size]) -> Tensor:
+        shape, old = list(self._shape_of(sizes)), x._wire.shape
+        symbols = self._emitter.inference.symbols
+        if -1 in shape and old is not None:
+            rest = symbols.quotient(symbols.product(old), symbols.product(dim for dim in shape if dim != -1))
+            shape[shape.index(-1)] = -1 if rest is None else rest
+        if tuple(shape) == old:
+            return x
+        if old == () and shape == [1]:
+            return x.unsqueeze(0)
+        static = [dim for dim in shape if isinstance(dim, int)]
+        if 0 in static:
+            return self.full([dim if isinstance(dim, int) else size for dim, size in zip(shape, sizes)], 0, x.dtype)
+        # A 0 copies a size and a -1 finds one, so most dynamic shapes are still constants.
+        spelled: list[Size] = [
+            dim if isinstance(dim, int) else 0 if old and old[i : i + 1] == (dim,) else size
+            for i, (dim, size) in enumerate(zip(shape, sizes))
+        ]
+        dynamic = [i for i, size in enumerate(spelled) if isinstance(size, Tensor)]
+        if len(dynamic) == 1 and -1 not in spelled:
+            spelled[dynamic[0]] = -1
+        return self._shaped(self.Reshape(x, spelled), tuple(shape))
+
+    def _floor_divide(self, a: Tensor, other: Operand) -> Tensor:
+        b = self.tensor(other, a.dtype)
+        if is_float(a.dtype):
+            return self.Floor(a / b)
+        known = [elements(x._wire) for x in (a, b)]
+        natural = self._emitter.inference.symbols.is_natural
+        if a.dtype.kind == "u" or all(items is not None and all(map(natural, items.flat)) for items in known):
+            return self.Div(a, b)
+        return self.Div(a - a % b, b)  # Div truncates
+
+
+def _plain(attribute: Any) -> Any:
+    if isinstance(attribute, np.dtype):
+        return int(onnx_type(attribute))
+    if isinstance(attribute, bool | np.integer):
+        return int(attribute)
+    if isinstance(attribute, tuple | range | list):
+        return [_plain(item) for item in attribute]
+    if isinstance(attribute, Tensor):
+        raise Unsupported("it needs a static value where the model has a dynamic one")
+    return attribute.numpy() if isinstance(attribute, ir.TensorProtocol) else attribute

@@ -1,0 +1,66 @@
+"""The decorators that make a function a rule."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypedDict, TypeVar, Unpack
+
+from .promotion import Promotion
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+DECLARED = "__rewriter_rules__"  # the list, in a module and on a function, of the rules declared there
+
+
+class RuleOptions(TypedDict, total=False):
+    """docs/rules.md explains each."""
+
+    reference: Callable[..., Any] | None
+    promote: Promotion | None
+    widen: bool
+    per_part: bool
+    align: Callable[..., Any] | None
+    random: bool
+    until: int | None
+    name: str
+    limits: str
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    operator: str
+    function: Callable[..., Any]
+    module: str
+    name: str
+    reference: Callable[..., Any] | None = None
+    promote: Promotion | None = None
+    widen: bool = False
+    per_part: bool = False
+    align: Callable[..., Any] | None = None
+    random: bool = False
+    until: int | None = None
+    limits: str = ""
+
+
+def declare(operators: list[str], options: RuleOptions, depth: int = 2) -> Callable[[Function], Function]:
+    """The rule belongs to the module that calls the decorator, so a table of rules needs no names of its own."""
+    namespace = sys._getframe(depth).f_globals
+
+    def decorate(function: Function) -> Function:
+        named: RuleOptions = {"name": operators[0].rpartition("::")[2], **options}
+        rules = [Rule(operator, function, namespace["__name__"], **named) for operator in operators]
+        namespace.setdefault(DECLARED, []).extend(rules)
+        vars(function).setdefault(DECLARED, []).extend(rules)
+        return function
+
+    return decorate
+
+
+def aten(name: str, /, *aliases: str, **options: Unpack[RuleOptions]) -> Callable[[Function], Function]:
+    """Declares a rule for a PyTorch operator: `"cummax"`, or `"mylib::scale"` outside the `aten` namespace."""
+    return declare([each if "::" in each else f"aten::{each}" for each in (name, *aliases)], options)
+
+
+def node(name: str, /, *aliases: str, **options: Unpack[RuleOptions]) -> Callable[[Function], Function]:
+    """Declares a rule for `"domain::op_type"`, or for `"op_type"` in the default domain."""
+    return declare([each.removeprefix("ai.onnx::").removeprefix("::") for each in (name, *aliases)], options)

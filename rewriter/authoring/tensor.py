@@ -1,0 +1,321 @@
+"""The value that a rule computes with."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..engine.steps import Array as Array
+from ..engine.steps import DType as DType
+from ..engine.steps import Shape, Wire, describe, is_float
+from ..errors import Unsupported
+
+if TYPE_CHECKING:
+    from .builder import Op
+
+_END = 2**63 - 1
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+class Tensor:
+    """A symbolic tensor. Operators broadcast, and a Python number takes the tensor's type; types never mix."""
+
+    __slots__ = ("_wire", "op")
+    __array_ufunc__ = None  # `array * tensor` comes here
+
+    def __init__(self, op: Op, wire: Wire) -> None:
+        self.op, self._wire = op, wire
+
+    def __repr__(self) -> str:
+        return f"Tensor({describe(self._wire)})"
+
+    def __eq__(self, other: object) -> bool:
+        """True for the very same value. `op.Equal` compares elements."""
+        return isinstance(other, Tensor) and self._wire is other._wire
+
+    def __hash__(self) -> int:
+        return id(self._wire)
+
+    def __bool__(self) -> bool:
+        if (value := self.constant) is None:
+            raise Unsupported("it depends on a size or value that is known only at run time")
+        return bool(value)
+
+    # What is known now
+
+    @property
+    def dtype(self) -> DType:
+        if self._wire.dtype is None:
+            raise Unsupported("the type of an input is unknown")
+        return self._wire.dtype
+
+    @property
+    def is_float(self) -> bool:
+        return is_float(self.dtype)
+
+    @property
+    def shape(self) -> Shape:
+        """An int for each static size, a name for each dynamic one. Equal names are equal sizes."""
+        if self._wire.shape is None:
+            raise Unsupported("the rank of an input is unknown; declare the shapes of the model's inputs")
+        return self._wire.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def constant(self) -> Array | None:
+        return self._wire.constant()
+
+    def axis(self, dim: int) -> int:
+        """`dim` counted from the front. As in PyTorch, a scalar accepts 0 and -1."""
+        rank = max(self.rank, 1)
+        if not -rank <= dim < rank:
+            raise Unsupported(f"dimension {dim} is out of range for rank {self.rank}")
+        return dim % rank
+
+    def static(self, dim: int) -> int:
+        """A size that the rule cannot do without."""
+        size = self.shape[dim]
+        if isinstance(size, str):
+            raise Unsupported(f"it needs a static size on axis {self.axis(dim)} of its {describe(self._wire)} input")
+        return size
+
+    def size(self, dim: int) -> Size:
+        size = self.shape[dim]
+        return size if isinstance(size, int) else self.op._size_of(self, self.axis(dim))
+
+    @property
+    def sizes(self) -> list[Size]:
+        return [self.size(dim) for dim in range(self.rank)]
+
+    @property
+    def numel(self) -> Size:
+        return math.prod(self.sizes)  # type: ignore[arg-type]
+
+    # Type and layout
+
+    def cast(self, dtype: DTypeLike) -> Tensor:
+        return Tensor(self.op, self.op._emitter.cast(self._wire, np.dtype(dtype)))
+
+    def reshape(self, sizes: Sequence[Size]) -> Tensor:
+        """One size may be -1. A 0 means an empty axis."""
+        return self.op._reshape(self, sizes)
+
+    def flatten(self, first: int = 0, last: int = -1) -> Tensor:
+        sizes, first, last = self.sizes, self.axis(first), self.axis(last)
+        merged = math.prod(sizes[first : last + 1])  # type: ignore[arg-type]
+        return self.reshape([*sizes[:first], merged, *sizes[last + 1 :]])
+
+    def unflatten(self, dim: int, sizes: Sequence[Size]) -> Tensor:
+        return self.reshape([*self.sizes[: self.axis(dim)], *sizes, *self.sizes[self.axis(dim) + 1 :]])
+
+    def unsqueeze(self, *dims: int) -> Tensor:
+        """`dims` count in the result."""
+        return self.op.Unsqueeze(self, sorted(dim % (self.rank + len(dims)) for dim in dims)) if dims else self
+
+    def squeeze(self, *dims: int) -> Tensor:
+        return self.op.Squeeze(self, sorted(map(self.axis, dims))) if dims else self
+
+    def permute(self, dims: Sequence[int]) -> Tensor:
+        order = [self.axis(dim) for dim in dims]
+        return self if order == sorted(order) else self.op.Transpose(self, perm=order)
+
+    def transpose(self, a: int = -2, b: int = -1) -> Tensor:
+        swap = {self.axis(a): self.axis(b), self.axis(b): self.axis(a)}
+        return self.permute([swap.get(dim, dim) for dim in range(self.rank)])
+
+    def movedim(self, source: int, destination: int) -> Tensor:
+        order = [dim for dim in range(self.rank) if dim != self.axis(source)]
+        order.insert(self.axis(destination), source)
+        return self.permute(order)
+
+    def expand(self, sizes: Sequence[Size]) -> Tensor:
+        """Broadcasts to exactly `sizes`."""
+        shape = self.op._shape_of(sizes)
+        return self if shape == self.shape else self.op._shaped(self.op.Expand(self, list(sizes)), shape)
+
+    def slice(self, dim: int, start: Size | None = None, end: Size | None = None, step: Size = 1) -> Tensor:
+        """As a Python slice along one axis."""
+        if step == 1 and start in (None, 0) and (end is None or end == self.size(dim)):
+            return self
+        backwards = isinstance(step, int) and step < 0
+        start = (-1 if backwards else 0) if start is None else start
+        end = (-_END if backwards else _END) if end is None else end
+        return self.op.Slice(self, [start], [end], [self.axis(dim)], None if step == 1 else [step])
+
+    def take(self, dim: int, index: Size | Sequence[int] | Array) -> Tensor:
+        """Gathers along one axis, which the shape of `index` replaces."""
+        if isinstance(index, int) and index < 0 and (isinstance(self.shape[dim], int) or self.op.opset < 11):
+            index = self.size(dim) + index
+        return self.op.Gather(self, index, axis=self.axis(dim))
+
+    def pad(self, pads: dict[int, tuple[Size, Size]], value: float | Tensor = 0) -> Tensor:
+        """`pads` maps an axis to what is added before and after."""
+        by_axis = {self.axis(dim): pair for dim, pair in pads.items()}
+        amounts = [by_axis.get(dim, (0, 0))[side] for side in (0, 1) for dim in range(self.rank)]
+        if all(amount == 0 for amount in amounts):
+            return self
+        return self.op.Pad(self, amounts, None if value == 0 else value)
+
+    def __getitem__(self, index: Any) -> Tensor:
+        """Basic indexing: sizes, slices, None and one ellipsis."""
+        items = list(index) if isinstance(index, tuple) else [index]
+        spare = self.rank - sum(item is not None and item is not ... for item in items)
+        result, dim, new = self, 0, list[int]()
+        for item in items:
+            if item is None:
+                new.append(dim + len(new))
+            elif item is ...:
+                dim += spare
+            elif isinstance(item, slice):
+                result = result.slice(dim, item.start, item.stop, 1 if item.step is None else item.step)
+                dim += 1
+            else:
+                result = result.take(dim, item)
+        return result.unsqueeze(*new)
+
+    def __iter__(self) -> Any:
+        return (self[i] for i in range(self.static(0)))
+
+    # Reductions. None means every axis, and an empty list none.
+
+    def reduce(self, op_type: str, dims: Axes = None, keepdim: bool = False) -> Tensor:
+        listed = range(self.rank) if dims is None else [dims] if isinstance(dims, int) else dims
+        axes = sorted(map(self.axis, listed))
+        if not axes or not self.rank:
+            return self.unsqueeze(0).reduce(op_type, 0) if op_type.startswith(("ReduceL", "ReduceSumS")) else self
+        reduced: Tensor = getattr(self.op, op_type)(self, axes, keepdims=int(keepdim))
+        return reduced
+
+    def sum(self, dims: Axes = None, keepdim: bool = False) -> Tensor:
+        return self.reduce("ReduceSum", dims, keepdim)
+
+    def mean(self, dims: Axes = None, keepdim: bool = False) -> Tensor:
+        return self.reduce("ReduceMean", dims, keepdim)
+
+    def prod(self, dims: Axes = None, keepdim: bool = False) -> Tensor:
+        return self.reduce("ReduceProd", dims, keepdim)
+
+    def max(self, dims: Axes = None, keepdim: bool = False) -> Tensor:
+        """ONNX's ReduceMax: a NaN may be lost."""
+        return self.reduce("ReduceMax", dims, keepdim)
+
+    def min(self, dims: Axes = None, keepdim: bool = False) -> Tensor:
+        return self.reduce("ReduceMin", dims, keepdim)
+
+    def any(self, dims: Axes = None, keepdim: bool = False) -> Tensor:
+        return self.cast(bool).cast(np.int32).sum(dims, keepdim).cast(bool)
+
+    def all(self, dims: Axes = None, keepdim: bool = False) -> Tensor:
+        return ~(~self.cast(bool)).any(dims, keepdim)
+
+    # Arithmetic
+
+    def _binary(self, op_type: str, other: Any, reflected: bool = False) -> Tensor:
+        if hasattr(other, "im"):
+            return NotImplemented  # type: ignore[no-any-return]
+        result: Tensor = getattr(self.op, op_type)(*((other, self) if reflected else (self, other)))
+        return result
+
+    def __add__(self, other: Operand) -> Tensor:
+        return self if _is(other, 0) else self._binary("Add", other)
+
+    def __radd__(self, other: Operand) -> Tensor:
+        return self + other
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return self if _is(other, 0) else self._binary("Sub", other)
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return self._binary("Sub", other, True)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return self if _is(other, 1) else self._binary("Mul", other)
+
+    def __rmul__(self, other: Operand) -> Tensor:
+        return self * other
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return self if _is(other, 1) else self._real()._binary("Div", other)
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return self._real()._binary("Div", other, True)
+
+    def _real(self) -> Tensor:
+        if not self.is_float:
+            raise TypeError(f"`/` on {self.dtype.name}: cast to a float first, or use `//`")
+        return self
+
+    def __floordiv__(self, other: Operand) -> Tensor:
+        return self if _is(other, 1) and not self.is_float else self.op._floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Operand) -> Tensor:
+        return self.op._floor_divide(self.op.tensor(other, self.dtype), self)
+
+    def __mod__(self, other: Operand) -> Tensor:
+        """With the sign of the divisor, as in Python."""
+        return self - self // other * other if self.is_float else self._binary("Mod", other)
+
+    def __rmod__(self, other: Operand) -> Tensor:
+        return self.op.tensor(other, self.dtype) % self
+
+    def __pow__(self, other: Operand) -> Tensor:
+        return self if _is(other, 1) else self * self if _is(other, 2) else self._binary("Pow", other)
+
+    def __rpow__(self, other: Operand) -> Tensor:
+        return self.op.tensor(other, self.dtype) ** self
+
+    def __matmul__(self, other: Operand) -> Tensor:
+        return self._binary("MatMul", other)
+
+    def __rmatmul__(self, other: Operand) -> Tensor:
+        return self._binary("MatMul", other, True)
+
+    def __neg__(self) -> Tensor:
+        return self.op.Neg(self)
+
+    def __abs__(self) -> Tensor:
+        return self.op.Abs(self)
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return self._binary("Less", other)
+
+    def __le__(self, other: Operand) -> Tensor:
+        return self._binary("LessOrEqual", other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return self._binary("Greater", other)
+
+    def __ge__(self, other: Operand) -> Tensor:
+        return self._binary("GreaterOrEqual", other)
+
+    def __and__(self, other: Tensor | bool | Array) -> Tensor:
+        return self._binary("And", other)
+
+    def __or__(self, other: Tensor | bool | Array) -> Tensor:
+        return self._binary("Or", other)
+
+    def __xor__(self, other: Tensor | bool | Array) -> Tensor:
+        return self._binary("Xor", other)
+
+    def __invert__(self) -> Tensor:
+        return self.op.Not(self)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+
+
+def _is(operand: object, number: int) -> bool:
+    if isinstance(operand, Tensor):
+        wire = operand._wire
+        return wire.shape == () and wire.is_constant and bool(wire.constant() == number)
+    return isinstance(operand, int | float) and operand == number
+
+
+Size: TypeAlias = int | Tensor  # an int where it is static, otherwise an int64 scalar
+Operand: TypeAlias = Tensor | float | Array

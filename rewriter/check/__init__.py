@@ -1,0 +1,1 @@
+"""Shows that a rewritten model computes what the original means."""

@@ -1,0 +1,184 @@
+"""Appends standard nodes to the graph under construction: respelled, typed, folded and shared."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from .. import limits
+from ..errors import NeedsOpset, Unsupported
+from . import kernels
+from .inference import Inference
+from .spelling import NEWEST_OPSET, Misfit, frozen, rule_schema, spell
+from .steps import Array, Block, Dim, DType, Step, Wire, constant_wire, onnx_type
+from .targets import Target, Use
+
+_FOLD_UP_TO = 2**16
+_OLDEST_WITH_INTEGER_MATH = 13
+RANDOM = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+
+
+class Emitter:
+    """`source` is the node being replaced. `begin` and `undo` bracket one attempt at it."""
+
+    source: ir.Node
+
+    def __init__(self, opset: int, target: Target) -> None:
+        self.opset, self.target = opset, target
+        self.inference = Inference()
+        self.block = Block()
+        self.notes: list[str] = []
+        self.narrowed = False  # float64 was computed in float32
+        self._constants: dict[object, Wire] = {}
+        self._shared: dict[object, list[Wire]] = {}  # size arithmetic, across rewrites
+        self._local: dict[object, list[Wire]] = {}  # everything else, within one rewrite
+        self._marks = (0, 0)
+        self._emitted = 0
+
+    def begin(self, source: ir.Node) -> None:
+        self.source, self.notes, self.narrowed, self._local, self._emitted = source, [], False, {}, 0
+        self._marks = len(self.block.steps), len(self._shared)
+
+    def undo(self) -> None:
+        self._rewind(self._marks[0], self._marks[1], 0)
+
+    @property
+    def new_steps(self) -> list[Step]:
+        return self.block.steps[self._marks[0] :]
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Leaves no trace if the code inside raises."""
+        marks = len(self.block.steps), len(self._shared), len(self._local)
+        try:
+            yield
+        except Exception:
+            self._rewind(*marks)
+            raise
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        outer, shared, local = self.block, len(self._shared), len(self._local)
+        self.block = block
+        try:
+            yield
+        finally:
+            self.block = outer
+            self._rewind(len(outer.steps), shared, local)
+
+    def _rewind(self, steps: int, shared: int, local: int) -> None:
+        del self.block.steps[steps:]
+        for cache, length in ((self._shared, shared), (self._local, local)):
+            while len(cache) > length:
+                cache.popitem()
+
+    def constant(self, array: Array) -> Wire:
+        if array.size > limits.CONSTANT_ELEMENTS:
+            raise Unsupported(f"it needs a constant of {array.size} elements; the limit is {limits.CONSTANT_ELEMENTS}")
+        key = array.dtype, array.shape, array.tobytes()
+        if key not in self._constants:
+            self._constants[key] = constant_wire(np.frombuffer(key[2], array.dtype).reshape(array.shape))
+        return self._constants[key]
+
+    def size_named(self, name: Dim, measure: Callable[[], Wire]) -> Wire:
+        """One scalar for each dynamic size, whichever tensor it is read from."""
+        if name not in self._shared:
+            self._shared[name] = [measure()]
+        return self._shared[name][0]
+
+    def cast(self, wire: Wire, dtype: DType) -> Wire:
+        return wire if wire.dtype == dtype else self.emit("Cast", [wire], {"to": int(onnx_type(dtype))})[0]
+
+    def refusal(self, op_type: str, inputs: Sequence[Wire | None], attributes: dict[str, Any], count: int) -> str | None:
+        if not self.target.limits_on(op_type):
+            return None
+        why = self.target.refusal(Use(op_type, attributes, count, self.opset, inputs))
+        return why and f"{op_type}: {why}"
+
+    def emit(self, op_type: str, given: Sequence[Wire | None], attributes: dict[str, Any], count: int = 1) -> list[Wire]:
+        """Raises Unsupported if the opset or the target does not allow the node."""
+        inputs = [wire and self._plain(wire) for wire in given]
+        key = op_type, count, frozen(attributes), *inputs
+        if op_type not in RANDOM and (known := self._local.get(key) or self._shared.get(key)):
+            return known
+        outputs = self._folded(op_type, inputs, attributes, count) or self._append(op_type, inputs, attributes, count)
+        outputs = [self._plain(output) for output in outputs]
+        (self._shared if outputs[0].sizes is not None else self._local)[key] = outputs
+        return outputs
+
+    def add(self, op_type: str, inputs: list[Wire | None], attributes: dict[str, Any], outputs: list[Wire]) -> None:
+        """Appends a node that is already spelled and whose outputs are known."""
+        if why := self.refusal(op_type, inputs, attributes, len(outputs)):
+            raise Unsupported(why)
+        self._emitted += 1
+        if self._emitted > limits.NODES_PER_REWRITE:
+            raise Unsupported(f"its replacement passes the limit of {limits.NODES_PER_REWRITE} nodes")
+        self.block.steps.append(Step(op_type, inputs, attributes, outputs, self.source))
+
+    def _plain(self, wire: Wire) -> Wire:
+        """A computed value that is known stands as a constant, which orphans its computation."""
+        if wire.array is None or wire.dtype == object or (wire.origin is not None and wire.step is None):
+            return wire
+        return self.constant(wire.array)
+
+    def _folded(self, op_type: str, inputs: list[Wire | None], attributes: dict[str, Any], count: int) -> list[Wire]:
+        """Constants need neither a kernel nor an opset."""
+        schema = rule_schema(op_type)
+        if schema is None or op_type in RANDOM or count > 1:
+            return []
+        if not all(wire is None or wire.is_constant for wire in inputs) and op_type not in ("Shape", "Size"):
+            return []
+        if kernels.stand_ins(schema, inputs, attributes) and op_type != "Cast":
+            return []
+        outputs = self.inference.outputs(schema, inputs, attributes, count, _FOLD_UP_TO)
+        return outputs if outputs[0].array is not None else []
+
+    def _append(self, op_type: str, inputs: list[Wire | None], attributes: dict[str, Any], count: int) -> list[Wire]:
+        try:
+            schema, spelled, spelled_attributes = spell(op_type, inputs, attributes, self.opset)
+        except Misfit as misfit:
+            raise self._newer_opset(op_type, inputs, attributes, str(misfit)) from None
+        detours = kernels.stand_ins(schema, spelled, spelled_attributes)
+        for position, variable in enumerate(kernels.type_variables(schema, len(spelled))):
+            if variable in detours and (wire := spelled[position]):
+                spelled[position] = self.cast(wire, self._stand_in(schema, *detours[variable]))
+        outputs = self.inference.outputs(schema, spelled, spelled_attributes, count, _FOLD_UP_TO)
+        if any(output.array is None for output in outputs):
+            self.add(op_type, spelled, spelled_attributes, outputs)
+        if not detours:
+            return outputs
+        variables = kernels.type_variables(schema, count, True)
+        return [
+            self.cast(output, detours[variable][0]) if variable in detours else output
+            for output, variable in zip(outputs, variables)
+        ]
+
+    def _stand_in(self, schema: onnx.defs.OpSchema, dtype: DType, stand_in: DType | None) -> DType:
+        """The type to compute in. Integers are never squeezed into float32 while a newer opset would avoid it."""
+        lossy = stand_in == np.float32 and dtype.itemsize >= 4
+        if (stand_in is None or (lossy and dtype.kind in "iu")) and self.opset < _OLDEST_WITH_INTEGER_MATH:
+            for opset in range(self.opset + 1, _OLDEST_WITH_INTEGER_MATH + 1):
+                newer = onnx.defs.get_schema(schema.name, opset)
+                if kernels.type_string(dtype) in kernels.allowed_types(newer, newer.inputs[0].type_str):
+                    raise NeedsOpset(f"{schema.name} on {dtype.name}", opset)
+        if stand_in is None or schema.name == "Cast":
+            raise Unsupported(f"ONNX Runtime has no {schema.name} on {dtype.name}")
+        if lossy:
+            self.narrowed = True
+            self.notes.append(f"{schema.name} on {dtype.name} is computed in float32: ONNX Runtime has no such kernel")
+        return stand_in
+
+    def _newer_opset(self, op_type: str, inputs: list[Wire | None], attributes: dict[str, Any], what: str) -> Exception:
+        for opset in range(self.opset + 1, NEWEST_OPSET + 1):
+            try:
+                schema, spelled, spelled_attributes = spell(op_type, inputs, attributes, opset)
+            except Misfit:
+                continue
+            why = self.target.refusal(Use(schema.name, spelled_attributes, 1, opset, spelled))
+            return Unsupported(f"{op_type}: {why}") if why else NeedsOpset(what, opset)
+        return Unsupported(f"no opset from {self.opset} on has {what}")

@@ -1,0 +1,115 @@
+"""The graph under construction. It is built aside, so a failed attempt is dropped and the original never changes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Dim: TypeAlias = int | str  # equal names are equal sizes
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Wire:
+    """A value, with what is known about it."""
+
+    dtype: DType | None = None
+    shape: Shape | None = None
+    array: Array | None = None
+    weight: ir.TensorProtocol | None = None  # a constant that has not been read
+    sizes: Array | None = None  # the elements of a small integer tensor, each a Dim or None
+    other_type: onnx.TypeProto | None = None  # a sequence, map or optional
+    step: Step | None = None
+    origin: ir.Value | None = None  # the original's value whose name it carries
+
+    @property
+    def is_constant(self) -> bool:
+        return self.array is not None or self.weight is not None
+
+    @property
+    def count(self) -> int | None:
+        """The number of elements, if it is static."""
+        if self.shape is None:
+            return None
+        static = [dim for dim in self.shape if isinstance(dim, int)]
+        return math.prod(static) if len(static) == len(self.shape) else None
+
+    def constant(self, at_most: float = math.inf) -> Array | None:
+        if self.array is not None:
+            return self.array if self.array.size <= at_most else None
+        if self.weight is not None and self.weight.size <= at_most:
+            return self.weight.numpy()
+        return None
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    """A node: either `source` itself, kept, or a part of its replacement."""
+
+    op_type: str
+    inputs: list[Wire | None]
+    attributes: dict[str, Any]
+    outputs: list[Wire]
+    source: ir.Node
+    kept: bool = False
+
+    def __post_init__(self) -> None:
+        for output in self.outputs:
+            output.step = self
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [value for value in self.attributes.values() if isinstance(value, Block)]
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    """A graph or subgraph. `source` is None for one that a rule made."""
+
+    inputs: list[Wire] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    outputs: list[Wire] = field(default_factory=list)
+    source: ir.Graph | None = None
+
+
+def constant_wire(array: Array) -> Wire:
+    return Wire(array.dtype, array.shape, array)
+
+
+def tensor_wire(tensor: ir.TensorProtocol, origin: ir.Value | None = None) -> Wire:
+    """Only a small tensor is read at once."""
+    small = tensor.size <= 64 and tensor.dtype != ir.DataType.STRING
+    return Wire(tensor.dtype.numpy(), tensor.shape.numpy(), tensor.numpy() if small else None, tensor, origin=origin)
+
+
+def onnx_type(dtype: DType) -> ir.DataType:
+    return ir.DataType.from_numpy(dtype)
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or dtype.name == "bfloat16"
+
+
+def attributes_of(node: ir.Node) -> dict[str, Any]:
+    """A node's attributes as plain values. Tensors stay unread."""
+    return {
+        name: list(attribute.value) if isinstance(attribute.value, tuple) else attribute.value
+        for name, attribute in node.attributes.items()
+    }
+
+
+def describe(wire: Wire) -> str:
+    """For instance `float32[batch,3,?]`."""
+    if wire.dtype is None:
+        return "?"
+    if wire.shape is None:
+        return f"{wire.dtype.name}[...]"
+    return f"{wire.dtype.name}[{','.join('?' if str(dim).startswith('?') else str(dim) for dim in wire.shape)}]"

@@ -1,0 +1,329 @@
+"""One forward pass: a node that may stay is inferred, any other is rewritten. The original is only read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from ..authoring.binding import each, leaves
+from ..authoring.builder import Op
+from ..authoring.complex import Complex
+from ..authoring.rule import Rule
+from ..authoring.tensor import Tensor
+from ..errors import InputError, NeedsOpset, Unsupported
+from ..options import Options
+from . import kernels
+from .candidates import Declined, Rewrite, engine_rule, first_that_works
+from .control_flow import sweep_subgraphs
+from .definitions import constant_of, replay_spelled
+from .dialects import ATEN_DOMAIN, COMPLEX_FROM_REAL, Call, is_list, literal_of, lost_write, read_call
+from .emitter import Emitter
+from .inference import Invalid
+from .registry import Registry
+from .spelling import NEWEST_OPSET, in_rule_spelling, schema_at
+from .steps import Block, Dim, Step, Wire, attributes_of, tensor_wire
+from .structure import all_nodes, label, subgraphs
+from .targets import Target
+from .upgrade import upgraded
+
+_FOLD_UP_TO = 1024
+_COMPLEX = "ONNX has no arithmetic on complex tensors; pass them as real pairs, with torch.view_as_real"
+
+
+@dataclass
+class Blocked:
+    operator: str
+    cause: Unsupported
+    declined: list[str] = field(default_factory=list)
+    has_rule: bool = True
+    waits: bool = False  # for the type of what another blocked node gives
+
+
+class Sweep:
+    """Raises NeedsOpset unless the opset is to be kept. A value stands for a Wire, a Complex, a list or a string."""
+
+    def __init__(self, model: ir.Model, registry: Registry, target: Target, opset: int, options: Options) -> None:
+        self.model, self.registry, self.target, self.opset, self._options = model, registry, target, opset, options
+        self.emitter = Emitter(opset, target)
+        self.inference, self.op = self.emitter.inference, Op(self.emitter, registry)
+        self.values: dict[ir.Value, Any] = {}
+        self.rewrites: dict[ir.Node, Rewrite] = {}
+        self.blocked: dict[ir.Node, Blocked] = {}
+        self.decided: dict[ir.Node, ir.Graph] = {}  # each If that became one of its branches
+        self.nested: dict[ir.Node, Step] = {}  # each node that stays and has subgraphs
+        self.varying: set[Dim] = set()  # sizes that change from one iteration of a loop to the next
+        self.depth = -1
+        self._position = {node: i for i, node in enumerate(all_nodes(model.graph))}
+        self._has_foreign = any(self._schema(node) is None for node in self._position)
+        self._unknown: set[Wire] = set()  # follows a blocked node
+        self.result = self.block(model.graph, [self.inference.declared(value, True) for value in model.graph.inputs])
+
+    def block(self, graph: ir.Graph, inputs: list[Wire]) -> Block:
+        block = Block(inputs, source=graph)
+        self.depth += 1
+        with self.emitter.inside(block):
+            for value, wire in zip(graph.inputs, inputs, strict=True):
+                wire.origin, self.values[value] = value, wire
+            self._walk(graph)
+            block.outputs = [self._output(value) for value in graph.outputs]
+        self.depth -= 1
+        return block
+
+    def _walk(self, graph: ir.Graph) -> None:
+        for value in graph.initializers.values():
+            if not value.is_graph_input() and value.const_value is not None:
+                self.values[value] = tensor_wire(value.const_value, value)
+        for node in graph:
+            if not self._position[node] % 512:
+                self._options.progress("rewriting", self._position[node], len(self._position))
+            for found in (self.rewrites, self.blocked, self.decided):  # a loop's body may be swept again
+                found.pop(node, None)
+            self._visit(node)
+
+    def _schema(self, node: ir.Node) -> onnx.defs.OpSchema | None:
+        return schema_at(node.op_type, self.model.opset_imports.get(node.domain, 1), node.domain)
+
+    def _visit(self, node: ir.Node) -> None:
+        inputs = [value and self.values[value] for value in node.inputs]
+        if literal := literal_of(node):
+            self.values[node.outputs[0]] = literal[0]
+            return
+        schema = self._schema(node)
+        plain = all(wire is None or isinstance(wire, Wire) for wire in inputs)
+        if is_list(node) and not (schema and plain and all(inputs) and self._stays_a_list(inputs)):
+            self.values[node.outputs[0]] = [self._argument(value) for value in node.inputs]
+            return
+        operator = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+        rules = self.registry.rules_for(operator)
+        if rules and (schema or self._may_stay(node)):
+            old = self.model.opset_imports[""]
+            first = [rule for rule in rules if (old <= rule.until if rule.until else self.registry.was_given(rule))]
+            if first and self._rewritten(node, first, quietly=True):
+                return
+        if schema is not None and not plain:
+            if self._rewritten(node, self._lowerings(node), quietly=True):
+                return
+            inputs = [value and self._wire(value, node) for value in node.inputs]
+        if schema is not None:
+            try:
+                self._standard(node, schema, inputs)
+            except Invalid as invalid:
+                self._repair(node, invalid)
+        elif plain and self._may_stay(node):
+            self._append(node, inputs, attributes_of(node), self._foreign_outputs(node, inputs))
+        else:
+            self._rewritten(node, None)
+
+    def _stays_a_list(self, items: list[Wire]) -> bool:
+        same = len({wire.dtype for wire in items}) == 1
+        return same and not self.emitter.refusal("SequenceConstruct", items, {}, 1)
+
+    def _may_stay(self, node: ir.Node) -> bool:
+        if node.op_identifier() in self.model.functions:
+            return True
+        return not {node.domain, f"{node.domain}::{node.op_type}"}.isdisjoint(self.target.keeps)
+
+    # Nodes that stay
+
+    def _standard(self, node: ir.Node, schema: onnx.defs.OpSchema, inputs: list[Wire | None]) -> None:
+        attributes, count = attributes_of(node), len(node.outputs)
+        if node.op_type == "Constant" and count == 1:
+            tensor = constant_of(attributes)
+            self._append(node, inputs, attributes, [Wire() if tensor is None else tensor_wire(tensor)])
+            return
+        if subgraphs(node):
+            self._nest(node, inputs, attributes)
+            return
+        if not node.domain and self.opset != self.model.opset_imports[""]:
+            if self._upgraded(node, schema, inputs):
+                return
+            schema = schema_at(node.op_type, self.opset) or schema
+        attributes = {name: _small_array(value) for name, value in attributes.items()}
+        named = max((i + 1 for i, value in enumerate(node.outputs) if value.name), default=count)
+        if why := self.emitter.refusal(node.op_type, inputs, attributes, named):
+            self._rewritten(node, [*self._lowerings(node), self._emitted_anew(node, inputs, "definition")], why=why)
+            return
+        outputs = self.inference.outputs(schema, inputs, attributes, count, _FOLD_UP_TO)
+        detours = kernels.stand_ins(schema, inputs, attributes) if self.opset <= NEWEST_OPSET else {}
+        if node.domain or not detours or not self._rewritten(node, [self._emitted_anew(node, inputs, "cast")], True):
+            self._append(node, inputs, attributes, outputs)
+
+    def _nest(self, node: ir.Node, inputs: list[Wire | None], attributes: dict[str, Any]) -> None:
+        why = self.emitter.refusal(node.op_type, inputs, attributes, len(node.outputs))
+        condition = inputs[0].constant(1) if node.op_type == "If" and inputs and inputs[0] else None
+        if condition is not None and (why or self._has_foreign):
+            branch = attributes.get("then_branch" if condition.all() else "else_branch")
+            if not isinstance(branch, ir.Graph) or len(branch.outputs) != len(node.outputs):
+                raise Invalid("the outputs of this If and of its branch do not fit together")
+            self.decided[node] = branch
+            self._walk(branch)
+            self.values.update((outer, self.values[inner]) for outer, inner in zip(node.outputs, branch.outputs))
+            return
+        outputs = sweep_subgraphs(self, node, inputs, attributes)
+        self.nested[node] = self._append(node, inputs, attributes, outputs)
+        if why := self.emitter.refusal(node.op_type, inputs, attributes, len(node.outputs)):
+            self.blocked[node] = Blocked(node.op_type, Unsupported(why))
+
+    def _append(self, node: ir.Node, inputs: list[Wire | None], attributes: dict[str, Any], outputs: list[Wire]) -> Step:
+        for value, wire in zip(node.outputs, outputs):
+            if wire.other_type is None and (wire.dtype is None or wire.shape is None):
+                declared = self.inference.declared(value, False)
+                if declared.dtype is None or declared.dtype.kind != "c":
+                    wire.dtype = wire.dtype or declared.dtype
+                    wire.shape = declared.shape if wire.shape is None and self._has_foreign else wire.shape
+                    wire.other_type = None if wire.dtype else declared.other_type
+                if node in self.blocked or not self._unknown.isdisjoint(inputs):
+                    self._unknown.add(wire)
+            wire.origin, self.values[value] = value, wire
+        step = Step(node.op_type, inputs, attributes, outputs, node, kept=True)
+        self.emitter.block.steps.append(step)
+        return step
+
+    def _foreign_outputs(self, node: ir.Node, inputs: list[Wire | None]) -> list[Wire]:
+        """ONNX cannot infer a vendor's node, but its rule, tried and undone, can."""
+        if node.op_identifier() in self.model.functions:
+            return self.inference.call_outputs(node, inputs, self.model)
+        call = read_call(node, self.registry, self.opset)
+        try:
+            results = self._try(node, call, self.registry.rules_for(call.operator)).results
+        except Declined:
+            return [Wire() for _ in node.outputs]
+        self.emitter.undo()
+        return [Wire(x._wire.dtype, x._wire.shape) if isinstance(x, Tensor) else Wire() for x in results]
+
+    # Nodes that go
+
+    def _upgraded(self, node: ir.Node, schema: onnx.defs.OpSchema, inputs: list[Wire | None]) -> bool:
+        """Whether the node needed more than the newer opset's number."""
+        newer = schema_at(node.op_type, self.opset)
+        if newer is not None and newer.since_version == schema.since_version:
+            return False
+        try:
+            graph = upgraded(node, inputs, self.model.opset_imports[""], self.opset)
+        except Unsupported as refusal:
+            self._rewritten(node, self._lowerings(node), why=str(refusal))
+            return True
+        if graph is not None:
+            self._rewritten(node, [engine_rule("upgrade", lambda op: replay_spelled(op, graph, inputs))])
+        return graph is not None
+
+    def _lowerings(self, node: ir.Node) -> list[Rule]:
+        return [rule for rule in self.registry.rules_for(node.op_type) if rule.until is None]
+
+    def _emitted_anew(self, node: ir.Node, inputs: list[Wire | None], name: str) -> Rule:
+        """The builder casts around a missing kernel, and expands ONNX's definition of a refused operator."""
+        attributes = in_rule_spelling(node.op_type, attributes_of(node), self.model.opset_imports[""])
+        tensors = [wire and Tensor(self.op, wire) for wire in inputs]
+        return engine_rule(name, lambda op: tuple(op.several(len(node.outputs), node.op_type, *tensors, **attributes)))
+
+    def _repair(self, node: ir.Node, invalid: Invalid) -> None:
+        """Exporters write standard nodes that break the schema, such as an Add of two types. A rule may know them."""
+        rules = [rule for rule in self._lowerings(node) if rule.reference]
+        if not self._rewritten(node, rules, quietly=True):
+            raise InputError(f"the node {label(node)} is not valid ONNX: {invalid}")
+
+    def _try(self, node: ir.Node, call: Call, rules: Sequence[Rule]) -> Rewrite:
+        try:
+            self.emitter.begin(node)
+            if call.in_place and (lost := lost_write(node, call, self._position)):
+                raise Unsupported(lost)
+            arguments = [self._argument(argument) for argument in call.arguments]
+        except Unsupported as refusal:
+            raise Declined(refusal, []) from None
+        return first_that_works(self.op, node, call, arguments, rules)
+
+    def _rewritten(self, node: ir.Node, rules: Sequence[Rule] | None, quietly: bool = False, why: str | None = None) -> bool:
+        """Replaces the node by the first rule that works. If none does it is blocked, unless `quietly`."""
+        call = read_call(node, self.registry, self.model.opset_imports[""])
+        rules = self.registry.rules_for(call.operator) if rules is None else rules
+        try:
+            rewrite = self.rewrites[node] = self._try(node, call, rules)
+        except Declined as declined:
+            if isinstance(declined.cause, NeedsOpset) and not self._options.keep_opset:
+                raise NeedsOpset(f"{call.operator} ({declined.cause.what})", declined.cause.opset) from None
+            if quietly and declined.__cause__ is None:
+                return False
+            self._block(node, call, declined, bool(rules), why)
+            return True
+        for value, result in zip(node.outputs, rewrite.results):
+            self.values[value] = result._wire if isinstance(result, Tensor) else result
+            if isinstance(result, Tensor) and result._wire.origin is None and result._wire.step:
+                result._wire.origin = value
+        return True
+
+    def _block(self, node: ir.Node, call: Call, declined: Declined, has_rule: bool, why: str | None) -> None:
+        cause = declined.cause
+        if why and why not in str(cause) and not isinstance(cause, NeedsOpset):
+            cause = Unsupported("; ".join(filter(None, (why, str(cause)))))
+        known = leaves([self.values[value] for value in call.values()])
+        waits = has_rule and any(getattr(item, "_wire", item) in self._unknown for item in known if item is not None)
+        self.blocked[node] = Blocked(call.operator, cause, declined.declined, has_rule or bool(str(cause)), waits)
+        inputs = [value and self._wire(value, node) for value in node.inputs]
+        self._append(node, inputs, attributes_of(node), [Wire() for _ in node.outputs])
+
+    # Values
+
+    def _argument(self, argument: Any) -> Any:
+        def convert(value: ir.Value) -> Any:
+            known = self.values[value]
+            if not isinstance(known, Wire):
+                return known
+            if known.dtype is None or known.dtype.kind != "c":
+                return Tensor(self.op, known)
+            if (array := known.constant()) is None:
+                raise Unsupported(_COMPLEX)
+            return Complex(self.op.tensor(array.real), self.op.tensor(array.imag))
+
+        return each(argument, convert, ir.Value)
+
+    def _wire(self, value: ir.Value, reader: ir.Node) -> Wire:
+        """A value for a node that stays. One that ONNX cannot hold blocks that node."""
+        known, producer = self.values[value], value.producer() or reader
+        if isinstance(known, Wire):
+            return known
+        self.emitter.begin(producer)
+        wire, why = self._materialised(known, producer)
+        if why:
+            self.blocked.setdefault(reader, Blocked(read_call(reader, self.registry, self.opset).operator, Unsupported(why)))
+        return wire
+
+    def _materialised(self, known: Any, producer: ir.Node) -> tuple[Wire, str | None]:
+        inputs: list[Wire | None] = []
+        source, output, why = producer, Wire(), "ONNX has no such constant"
+        if isinstance(known, Tensor):
+            return known._wire, None
+        if isinstance(known, Complex):
+            inputs, why = [self.op.stack([known.re, known.im], -1)._wire], _COMPLEX
+            source = ir.node("ATen", [], {"operator": COMPLEX_FROM_REAL}, domain=ATEN_DOMAIN)
+        elif isinstance(known, list):
+            inputs = [None if item is None else self._materialised(item, producer)[0] for item in known]
+            source, why = ir.node("SequenceConstruct", []), "it needs a list that ONNX cannot hold"
+            if known and all(isinstance(item, Tensor) for item in known):
+                try:
+                    return self.emitter.emit("SequenceConstruct", inputs, {})[0], None
+                except (Unsupported, Invalid) as refusal:
+                    if isinstance(refusal, NeedsOpset) and not self._options.keep_opset:
+                        raise
+                    why = str(refusal)
+        self.emitter.block.steps.append(Step(source.op_type, inputs, {}, [output], source, kept=True))
+        return output, why
+
+    def _output(self, value: ir.Value) -> Wire:
+        """An output of the model keeps its declared type."""
+        producer = value.producer() or ir.node("Identity", [], name=value.name)
+        wire = self._wire(value, producer)
+        if self.depth or wire.dtype is None or not isinstance(value.type, ir.TensorType) or not value.dtype:
+            return wire
+        declared = value.dtype.numpy()
+        kinds = {"f" if dtype.name == "bfloat16" else dtype.kind for dtype in (declared, wire.dtype)}
+        if len(kinds) > 1 and not kinds <= {"b", "u", "i"}:
+            raise InputError(f"the output {value.name} is declared as {declared.name}, but comes out as {wire.dtype.name}")
+        self.emitter.begin(producer)
+        return self.emitter.cast(wire, declared)
+
+
+def _small_array(attribute: Any) -> Any:
+    return np.asarray(attribute.numpy()) if isinstance(attribute, ir.TensorProtocol) else attribute

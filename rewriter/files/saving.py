@@ -1,0 +1,136 @@
+"""Writes a model beside its destination, and moves it there in one step once it has passed."""
+
+import glob
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import onnx
+import onnx_ir as ir
+
+from .. import limits
+from ..engine.draft import Draft, bytes_of, header_proto, inline_proto
+from ..errors import InputError
+
+_STAYS_INLINE = 1024  # bytes; shape inference cannot read external data
+_PAGE = 2**16  # large tensors start at a multiple of this, so that a runtime can map them
+_CHUNK = 2**24
+_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # field numbers in onnx.proto
+
+
+@contextmanager
+def _writing(destination: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{destination} cannot be written: {error.strerror or error}") from None
+
+
+@contextmanager
+def staging(destination: Path | None) -> Iterator[Path]:
+    """A folder on the destination's file system. Making it shows at once whether the destination can be written."""
+    with _writing(destination or Path(tempfile.gettempdir())):
+        if destination is not None:
+            if not destination.parent.is_dir():
+                raise OSError(f"the folder {destination.parent} does not exist")
+            if destination.exists() and not destination.is_file():
+                raise OSError("it is not a regular file")
+            if destination.exists() and not os.access(destination, os.W_OK):
+                raise OSError("it is read-only")
+        folder = tempfile.TemporaryDirectory(prefix=".rewriter-", dir=destination and destination.parent)
+    with folder:
+        yield Path(folder.name)
+
+
+def write_text(destination: Path, text: str) -> None:
+    with staging(destination) as folder, _writing(destination):
+        (folder / "text").write_text(text, "utf-8")
+        os.replace(folder / "text", destination)
+
+
+def needs_external_data(draft: Draft) -> bool:
+    return draft.skeleton.ByteSize() + sum(it.nbytes + len(name) + 128 for name, it in draft.weights.items()) > limits.PROTOBUF_BYTES
+
+
+def stage(draft: Draft, file: Path, destination: Path, external: bool) -> list[Path]:
+    """Writes the model to `file`, one weight at a time. Returns the files, the model itself last."""
+    weights = draft.dense_weights
+    bulky = {name: it for name, it in weights.items() if it.nbytes > _STAYS_INLINE and it.dtype != ir.DataType.STRING}
+    with _writing(destination):
+        data, placed = _write_data(bulky, file) if external and bulky else (None, {})
+        with file.open("wb") as stream:
+            stream.write(draft.skeleton.SerializeToString(deterministic=True))
+            # Protobuf merges a message that appears again, so each weight goes into a `graph` field of its own.
+            for name, tensor in weights.items():
+                raw = bytes_of(tensor) if name in bulky and name not in placed else b""
+                head = placed.get(name) or (header_proto if raw else inline_proto)(name, tensor)
+                prefix = head.SerializeToString() + (_field(_RAW_DATA, len(raw)) if raw else b"")
+                for number in (_INITIALIZER, _GRAPH):
+                    prefix = _field(number, len(prefix) + len(raw)) + prefix
+                stream.writelines((prefix, raw))
+            _flush(stream)
+    return [data, file] if data else [file]
+
+
+def _field(number: int, length: int) -> bytes:
+    """The tag and length that start a field of bytes."""
+    groups = [length >> shift & 0x7F for shift in range(0, max(1, length.bit_length()), 7)]
+    return bytes([number << 3 | 2, *(group | 0x80 for group in groups[:-1]), groups[-1]])
+
+
+def _flush(stream: BinaryIO) -> None:
+    stream.flush()
+    os.fsync(stream.fileno())
+
+
+def _chunks(tensor: ir.TensorProtocol) -> Iterator[bytes]:
+    if not isinstance(tensor, ir.ExternalTensor):
+        yield tensor.tobytes()
+        return
+    with open(tensor.path, "rb") as file:
+        file.seek(tensor.offset or 0)
+        for start in range(0, tensor.nbytes, _CHUNK):
+            yield file.read(min(_CHUNK, tensor.nbytes - start))
+
+
+def _write_data(tensors: dict[str, ir.TensorProtocol], model: Path) -> tuple[Path, dict[str, onnx.TensorProto]]:
+    """The data file is named after its content, so an earlier model's is never overwritten with other bytes."""
+    digest, offsets, unnamed = hashlib.sha256(), {}, model.with_name(f"{model.name}.data")
+    with unnamed.open("wb") as stream:
+        for name, tensor in tensors.items():
+            stream.write(bytes(-stream.tell() % (_PAGE if tensor.nbytes >= 16 * _PAGE else 64)))
+            offsets[name] = stream.tell()
+            digest.update(f"{offsets[name]}:".encode())
+            for chunk in _chunks(tensor):
+                digest.update(chunk)
+                stream.write(chunk)
+        _flush(stream)
+    data = unnamed.rename(model.with_name(f"{model.name}.{digest.hexdigest()[:12]}.data"))
+    placed = {name: header_proto(name, tensor) for name, tensor in tensors.items()}
+    for name, proto in placed.items():
+        proto.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in (("location", data.name), ("offset", offsets[name]), ("length", tensors[name].nbytes)):
+            proto.external_data.add(key=key, value=str(value))
+    return data, placed
+
+
+def publish(files: Sequence[Path], destination: Path, spare: Sequence[Path]) -> None:
+    """Moves the staged files into place. The replaced model's data file goes last, unless it is one of `spare`."""
+    ours = re.compile(re.escape(destination.name) + r"\.[0-9a-f]{12}\.data")
+    with _writing(destination):
+        earlier = [file for file in destination.parent.glob(f"{glob.escape(destination.name)}.*.data") if ours.fullmatch(file.name)]
+        replaced = destination.read_bytes() if earlier and destination.exists() else b""
+        if destination.exists():
+            files[-1].chmod(destination.stat().st_mode)
+        for file in files:
+            os.replace(file, destination.with_name(file.name))
+    kept = {*(file.resolve() for file in spare), *(destination.with_name(file.name) for file in files)}
+    for file in earlier:
+        if file not in kept and os.fsencode(file.name) in replaced:
+            with suppress(OSError):
+                file.unlink()

@@ -1,0 +1,76 @@
+"""The keywords of `rewrite`. Each is also a flag of the command, and docs/usage.md explains them."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypedDict
+
+from .errors import InputError
+
+Location: TypeAlias = str | os.PathLike[str]
+Progress: TypeAlias = Callable[[str, int, int], None]  # the stage, how much is done, and of how much
+
+
+class Keywords(TypedDict, total=False):
+    opset: int | None
+    keep_opset: bool
+    target: Any
+    forbid: Sequence[str]
+    rules: Sequence[Any]
+    skip: Sequence[str]
+    optimize: bool
+    partial: bool
+    no_check: bool
+    inputs: Location | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+    expected: Location | Mapping[str, Any] | Sequence[Any] | None
+    shape: Mapping[str, Sequence[int]]
+    reference: str
+    rtol: float | None
+    atol: float | None
+    seed: int
+    report: Location | None
+    verbose: bool
+
+
+@dataclass
+class Options:
+    opset: int | None = None
+    keep_opset: bool = False
+    target: Any = "onnx"
+    forbid: Sequence[str] = ()
+    rules: Sequence[Any] = ()
+    skip: Sequence[str] = ()
+    optimize: bool = False
+    partial: bool = False
+    no_check: bool = False
+    inputs: Any = None
+    expected: Any = None
+    shape: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    reference: str = "numpy"
+    rtol: float | None = None
+    atol: float | None = None
+    seed: int = 0
+    report: Location | None = None
+    verbose: bool = False
+    progress: Progress = lambda stage, done, total: None
+
+    def __post_init__(self) -> None:
+        for name in ("forbid", "rules", "skip"):
+            if not isinstance(value := getattr(self, name), list | tuple | set):
+                setattr(self, name, [value])
+
+    def validate(self) -> None:
+        if self.reference not in ("numpy", "torch"):
+            raise InputError(f"--reference takes numpy or torch, not {self.reference!r}")
+        if self.opset is not None and self.keep_opset:
+            raise InputError("--opset and --keep-opset contradict each other; pass one of them")
+        if self.expected is not None and self.inputs is None:
+            raise InputError("--expected needs the --inputs that gave those outputs")
+        if self.expected is not None and self.no_check:
+            raise InputError("--expected and --no-check contradict each other; pass one of them")
+        for name, value in (("rtol", self.rtol), ("atol", self.atol), ("seed", self.seed)):
+            if value is not None and not 0 <= value < math.inf:
+                raise InputError(f"--{name} must be zero or more, and finite; it is {value}")
+        if self.report is not None and not os.fspath(self.report).lower().endswith((".json", ".html")):
+            raise InputError(f"--report takes a .json or .html file, not {os.fspath(self.report)}")

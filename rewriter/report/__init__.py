@@ -1,0 +1,1 @@
+"""The record of a run, as text, JSON and a page."""

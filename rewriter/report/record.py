@@ -1,0 +1,102 @@
+"""The record of one run. Its fields are the JSON report, which docs/report.md describes."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from typing import Literal
+
+FORMAT_VERSION = 1
+
+Verdict = Literal["equivalent", "not checked", "partly checked", "different", "blocked", "bad input", "planned"]
+
+
+@dataclass
+class Comparison:
+    """The worst agreement seen for one node or output."""
+
+    subject: str
+    against: str
+    error: float = 0.0  # absolute, at the element that comes closest to its tolerance
+    tolerance: float = 0.0  # at that element
+    problem: str | None = None
+
+    @property
+    def share(self) -> float:
+        """The part of the tolerance that was used."""
+        return self.error / self.tolerance if self.tolerance else float(self.error > 0)
+
+
+@dataclass
+class Drawn:
+    """One node of a replacement. An input is the position of an earlier node, or `-1 - i` for argument `i`."""
+
+    op_type: str
+    result: str
+    inputs: list[int]
+
+
+@dataclass
+class Rewritten:
+    node: str
+    operator: str
+    rule: str
+    where: str = ""
+    inputs: list[str] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+    replacement: dict[str, int] = field(default_factory=dict)
+    drawing: list[Drawn] = field(default_factory=list)  # only on the first of each kind
+    declined: list[str] = field(default_factory=list)
+    check: Comparison | None = None
+
+
+@dataclass
+class Blocker:
+    node: str
+    operator: str
+    reason: str
+    way_out: str = ""
+    where: str = ""
+    declined: list[str] = field(default_factory=list)
+    starter_rule: str = ""
+
+
+@dataclass
+class Unchecked:
+    subject: str
+    reason: str
+    way_out: str = ""
+
+
+@dataclass
+class Summary:
+    path: str | None = None
+    opset: int | None = None
+    nodes: int | None = None
+    bytes: int | None = None
+
+
+@dataclass
+class Report:
+    format_version: int = FORMAT_VERSION
+    verdict: Verdict = "bad input"
+    message: str = ""
+    target: str = "onnx"
+    before: Summary = field(default_factory=Summary)
+    after: Summary = field(default_factory=Summary)
+    rewrites: list[Rewritten] = field(default_factory=list)
+    blockers: list[Blocker] = field(default_factory=list)
+    input_sets: list[str] = field(default_factory=list)
+    outputs: list[Comparison] = field(default_factory=list)
+    unchecked: list[Unchecked] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        return [*(rewrite.check for rewrite in self.rewrites if rewrite.check), *self.outputs]
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self), indent=1, allow_nan=False) + "\n"

@@ -1,0 +1,1 @@
+"""The built-in rules. They arrive by entry point, and use nothing that a plugin cannot."""

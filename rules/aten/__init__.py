@@ -1,0 +1,1 @@
+"""Rules for PyTorch operators, one file a family."""

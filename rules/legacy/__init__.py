@@ -1,0 +1,1 @@
+"""Rules for operators and spellings that ONNX has removed."""

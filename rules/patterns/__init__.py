@@ -1,0 +1,1 @@
+"""Rules that match several nodes."""

@@ -1,0 +1,1 @@
+"""Rules for standard operators that an old opset lacks or a target refuses."""
