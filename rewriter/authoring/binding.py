@@ -213,7 +213,9 @@ def apply(op: Op, rule: Rule, bound: inspect.BoundArguments) -> tuple[Any, DType
 
     if rule.per_part and any(isinstance(x, Complex) for x in operands):
         re = call(update(rule, bound, lambda x: x.re if isinstance(x, Complex) else x))
-        im = leaves(call(update(rule, bound, lambda x: Complex.of(x).im if isinstance(x, Complex) or x.is_float else x)))
+        im = leaves(
+            call(update(rule, bound, lambda x: Complex.of(x).im if isinstance(x, Complex) or x.is_float else x))
+        )
         results = each(re, lambda part: Complex(part, next(im)))
     else:
         results = call(bound)

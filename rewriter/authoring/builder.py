@@ -86,11 +86,18 @@ class Op:
             given.pop()
         tensors = self._typed(schema, given)
         attributes = {name: _plain(value) for name, value in attributes.items() if value is not None}
-        if attributes.get("axis", 0) < 0 and tensors and tensors[0] is not None and op_type not in ("OneHot", "Flatten"):
+        if (
+            attributes.get("axis", 0) < 0
+            and tensors
+            and tensors[0] is not None
+            and op_type not in ("OneHot", "Flatten")
+        ):
             attributes["axis"] += len(tensors[0]._wire.shape or ())  # old opsets and some runtimes count from 0
         try:
             with self._emitter.attempt():
-                wires = self._emitter.emit(op_type, [None if x is None else x._wire for x in tensors], attributes, count)
+                wires = self._emitter.emit(
+                    op_type, [None if x is None else x._wire for x in tensors], attributes, count
+                )
         except Unsupported as refusal:
             return self._lower(schema, tensors, attributes, count, refusal)
         return [Tensor(self, wire) for wire in wires]

@@ -105,7 +105,9 @@ class Assembly:
         if declared is not None and inferred is not None and len(declared) == len(inferred):
             dims = [self._output_dim(*pair) for pair in zip(declared, inferred)]
         if declared is not None and dims is not None:
-            if len(dims) != len(declared) or any(isinstance(old, int) and old != new for old, new in zip(declared, dims)):
+            if len(dims) != len(declared) or any(
+                isinstance(old, int) and old != new for old, new in zip(declared, dims)
+            ):
                 self.notes.append(f"the output {value.name} was declared as {_text(declared)}; it is {_text(dims)}")
         if dims != declared or not value.dtype:
             info.type.CopyFrom(onnx.helper.make_tensor_type_proto(ir.DataType.from_numpy(wire.dtype), dims))

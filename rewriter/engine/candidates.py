@@ -55,7 +55,7 @@ def first_that_works(op: Op, node: ir.Node, call: Call, arguments: list[Any], ru
         emitter.begin(node)
         try:
             results, promoted = apply(op, rule, bind(op, rule, arguments if rule.operator else [], call.attributes))
-            results = _fitted(op, node, call, results)
+            results = _fitted(op, node, call, results, keep_unread=rule.align is not None)
         except Exception as error:  # a rule's own code, which may be the user's
             emitter.undo()
             refusals.append(error if isinstance(error, Unsupported) else Unsupported(_fault(rule, error)))
@@ -63,7 +63,9 @@ def first_that_works(op: Op, node: ir.Node, call: Call, arguments: list[Any], ru
                 continue
             raise Declined(refusals[-1], _reasons(rules, refusals)) from error
         declined = _reasons(rules, refusals)
-        return Rewrite(node, call, rule, results, emitter.new_steps, promoted, emitter.narrowed, emitter.notes, declined)
+        return Rewrite(
+            node, call, rule, results, emitter.new_steps, promoted, emitter.narrowed, emitter.notes, declined
+        )
     newer = [refusal for refusal in refusals if isinstance(refusal, NeedsOpset)]
     telling = [refusal for refusal in refusals if not isinstance(refusal, Mismatch)] or refusals
     cause = Unsupported("; ".join(dict.fromkeys(filter(None, map(str, telling)))))
@@ -79,7 +81,7 @@ def _fault(rule: Rule, error: Exception) -> str:
     return f"the rule {rule.name} raised {failure_in(error, code.co_filename if code else '')}"
 
 
-def _fitted(op: Op, node: ir.Node, call: Call, returned: Any) -> list[Any]:
+def _fitted(op: Op, node: ir.Node, call: Call, returned: Any, keep_unread: bool) -> list[Any]:
     """One result for each output of the node."""
     if isinstance(returned, list) and not call.spreads and len(node.outputs) == 1:
         results = [returned] if len(returned) != 1 or _is_sequence(node.outputs[0]) else returned
@@ -92,10 +94,11 @@ def _fitted(op: Op, node: ir.Node, call: Call, returned: Any) -> list[Any]:
         if result is None and is_read(value):
             raise Unsupported(f"the rule gives no value for output {position}, which the model reads")
 
-    def checked(result: Any) -> Tensor | Complex:
-        return result if isinstance(result, Complex) else op.tensor(result)
+    def checked(result: Any) -> Tensor | Complex | None:
+        return result if result is None or isinstance(result, Complex) else op.tensor(result)
 
-    return [each(result, checked, object) if is_read(value) else None for value, result in zip(node.outputs, results)]
+    kept = [result if is_read(value) or keep_unread else None for value, result in zip(node.outputs, results)]
+    return [each(result, checked, object) for result in (*kept, *(results[len(kept) :] if keep_unread else ()))]
 
 
 def _is_sequence(value: ir.Value) -> bool:

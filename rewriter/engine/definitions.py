@@ -59,11 +59,18 @@ def replay_spelled(op: Op, graph: ir.Graph, inputs: Sequence[Wire | None]) -> tu
     """The outputs of a graph in the model's own opset, whose input `x{i}` is `inputs[i]`."""
     emitter = op._emitter
     values = {value: op.tensor(value.const_value) for value in graph.initializers.values()}
-    values |= {value: op._tensor_of(inputs[int(name[1:])]) for value in graph.inputs if (name := value.name or "")[0] == "x"}
+    values |= {
+        value: op._tensor_of(inputs[int(name[1:])]) for value in graph.inputs if (name := value.name or "")[0] == "x"
+    }
     for node in graph:
         wires = [value and values[value]._wire for value in node.inputs]
         attributes, schema = attributes_of(node), schema_at(node.op_type, op.opset)
-        if node.op_type == "Constant" or not schema or emitter.target.limits_on(node.op_type) or stand_ins(schema, wires, attributes):
+        if (
+            node.op_type == "Constant"
+            or not schema
+            or emitter.target.limits_on(node.op_type)
+            or stand_ins(schema, wires, attributes)
+        ):
             replay(op, [node], values, op.opset)
             continue
         outputs = emitter.inference.outputs(schema, wires, attributes, len(node.outputs), 0)

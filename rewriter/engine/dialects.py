@@ -25,9 +25,37 @@ _VIEWS = frozenset(
     {"Expand", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
     | {
         f"aten::{name}"
-        for name in "alias as_strided chunk detach diagonal expand expand_as flatten imag movedim narrow permute real "
-        "reshape select slice split split_with_sizes squeeze t transpose unbind unflatten unfold unsqueeze view "
-        "view_as view_as_complex view_as_real".split()
+        for name in [
+            "alias",
+            "as_strided",
+            "chunk",
+            "detach",
+            "diagonal",
+            "expand",
+            "expand_as",
+            "flatten",
+            "imag",
+            "movedim",
+            "narrow",
+            "permute",
+            "real",
+            "reshape",
+            "select",
+            "slice",
+            "split",
+            "split_with_sizes",
+            "squeeze",
+            "t",
+            "transpose",
+            "unbind",
+            "unflatten",
+            "unfold",
+            "unsqueeze",
+            "view",
+            "view_as",
+            "view_as_complex",
+            "view_as_real",
+        ]
     }
 )
 
@@ -100,6 +128,10 @@ def read_call(node: ir.Node, known: Container[str], opset: int) -> Call:
     attributes = {name: value for name, value in attributes.items() if name not in _BOOKKEEPING}
     pure = out_of_place(operator)
     return Call(operator if operator in known else pure, arguments, attributes, pure != operator, spreads)
+
+
+def is_from_pytorch(call: Call) -> bool:
+    return call.operator.startswith(("aten::", "prim::", "torchvision::"))
 
 
 def out_of_place(operator: str) -> str:

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
+
+from .steps import Array
 
 _BULK = frozenset({"graph", "functions", "opset_import", "node", "initializer", "input", "output", "value_info"})
 
@@ -69,6 +72,21 @@ def bytes_of(tensor: ir.TensorProtocol) -> bytes:
     with open(tensor.path, "rb") as file:
         file.seek(tensor.offset or 0)
         return file.read(tensor.nbytes)
+
+
+def array_of(tensor: ir.TensorProtocol) -> Array:
+    if isinstance(tensor, ir.ExternalTensor):
+        return (
+            onnx.numpy_helper.to_array(inline_proto("", tensor))
+            if tensor.dtype.bitwidth < 8
+            else np.frombuffer(bytes_of(tensor), tensor.dtype.numpy()).reshape(tensor.shape.numpy())
+        )
+    array = tensor.numpy()
+    return (
+        np.char.decode(array.astype(bytes), errors="replace").astype(object)
+        if tensor.dtype == ir.DataType.STRING
+        else array
+    )
 
 
 def shell_of(proto: onnx.ModelProto) -> onnx.ModelProto:

@@ -94,13 +94,17 @@ class Emitter:
     def cast(self, wire: Wire, dtype: DType) -> Wire:
         return wire if wire.dtype == dtype else self.emit("Cast", [wire], {"to": int(onnx_type(dtype))})[0]
 
-    def refusal(self, op_type: str, inputs: Sequence[Wire | None], attributes: dict[str, Any], count: int) -> str | None:
+    def refusal(
+        self, op_type: str, inputs: Sequence[Wire | None], attributes: dict[str, Any], count: int
+    ) -> str | None:
         if not self.target.limits_on(op_type):
             return None
         why = self.target.refusal(Use(op_type, attributes, count, self.opset, inputs))
         return why and f"{op_type}: {why}"
 
-    def emit(self, op_type: str, given: Sequence[Wire | None], attributes: dict[str, Any], count: int = 1) -> list[Wire]:
+    def emit(
+        self, op_type: str, given: Sequence[Wire | None], attributes: dict[str, Any], count: int = 1
+    ) -> list[Wire]:
         """Raises Unsupported if the opset or the target does not allow the node."""
         inputs = [wire and self._plain(wire) for wire in given]
         key = op_type, count, frozen(attributes), *inputs

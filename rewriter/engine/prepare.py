@@ -58,7 +58,9 @@ def inline(model: ir.Model, needs_a_look: Callable[[ir.Node], bool], keep: Calla
         try:
             InlinePass(criteria=lambda function: function.identifier() in chosen)(model)
         except Exception as error:
-            raise InputError(f"a function of the model cannot be inlined: {first_line(error.__cause__ or error)}") from None
+            raise InputError(
+                f"a function of the model cannot be inlined: {first_line(error.__cause__ or error)}"
+            ) from None
         _order(model.graph, set(), 0)
         _drop_unread(model.graph)
         _settle_values(model)

@@ -133,7 +133,9 @@ def _from_source(source: Any) -> list[Any]:
     else:
         found = list(_declared_in(source) if isinstance(source, ModuleType) else getattr(source, DECLARED, ()))
     if not found:
-        raise InputError(f"{source} holds no rule, pattern or target; mark a function with @rewriter.aten or @rewriter.node")
+        raise InputError(
+            f"{source} holds no rule, pattern or target; mark a function with @rewriter.aten or @rewriter.node"
+        )
     return found
 
 

@@ -167,7 +167,9 @@ class Sweep:
         if why := self.emitter.refusal(node.op_type, inputs, attributes, len(node.outputs)):
             self.blocked[node] = Blocked(node.op_type, Unsupported(why))
 
-    def _append(self, node: ir.Node, inputs: list[Wire | None], attributes: dict[str, Any], outputs: list[Wire]) -> Step:
+    def _append(
+        self, node: ir.Node, inputs: list[Wire | None], attributes: dict[str, Any], outputs: list[Wire]
+    ) -> Step:
         for value, wire in zip(node.outputs, outputs):
             if wire.other_type is None and (wire.dtype is None or wire.shape is None):
                 declared = self.inference.declared(value, False)
@@ -235,7 +237,9 @@ class Sweep:
             raise Declined(refusal, []) from None
         return first_that_works(self.op, node, call, arguments, rules)
 
-    def _rewritten(self, node: ir.Node, rules: Sequence[Rule] | None, quietly: bool = False, why: str | None = None) -> bool:
+    def _rewritten(
+        self, node: ir.Node, rules: Sequence[Rule] | None, quietly: bool = False, why: str | None = None
+    ) -> bool:
         """Replaces the node by the first rule that works. If none does it is blocked, unless `quietly`."""
         call = read_call(node, self.registry, self.model.opset_imports[""])
         rules = self.registry.rules_for(call.operator) if rules is None else rules
@@ -287,7 +291,9 @@ class Sweep:
         self.emitter.begin(producer)
         wire, why = self._materialised(known, producer)
         if why:
-            self.blocked.setdefault(reader, Blocked(read_call(reader, self.registry, self.opset).operator, Unsupported(why)))
+            self.blocked.setdefault(
+                reader, Blocked(read_call(reader, self.registry, self.opset).operator, Unsupported(why))
+            )
         return wire
 
     def _materialised(self, known: Any, producer: ir.Node) -> tuple[Wire, str | None]:
@@ -320,7 +326,9 @@ class Sweep:
         declared = value.dtype.numpy()
         kinds = {"f" if dtype.name == "bfloat16" else dtype.kind for dtype in (declared, wire.dtype)}
         if len(kinds) > 1 and not kinds <= {"b", "u", "i"}:
-            raise InputError(f"the output {value.name} is declared as {declared.name}, but comes out as {wire.dtype.name}")
+            raise InputError(
+                f"the output {value.name} is declared as {declared.name}, but comes out as {wire.dtype.name}"
+            )
         self.emitter.begin(producer)
         return self.emitter.cast(wire, declared)
 

@@ -72,7 +72,9 @@ class Writer:
             _describe(info, wire.origin)
 
     def copy(self, graph: onnx.GraphProto, wire: Wire, name: str) -> None:
-        graph.node.add(op_type="Identity", name=self._fresh(f"{name}/Identity"), input=[self._name(wire)], output=[name])
+        graph.node.add(
+            op_type="Identity", name=self._fresh(f"{name}/Identity"), input=[self._name(wire)], output=[name]
+        )
 
     def _node(self, proto: onnx.NodeProto, step: Step) -> None:
         source = step.source
@@ -114,7 +116,9 @@ class Writer:
             self.declare(graph.output.add(), wire, name)
 
 
-def _describe(proto: onnx.NodeProto | onnx.ValueInfoProto | onnx.GraphProto, source: ir.Node | ir.Value | ir.Graph) -> None:
+def _describe(
+    proto: onnx.NodeProto | onnx.ValueInfoProto | onnx.GraphProto, source: ir.Node | ir.Value | ir.Graph
+) -> None:
     if source.doc_string:
         proto.doc_string = source.doc_string
     for key, value in source.metadata_props.items():

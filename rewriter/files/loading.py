@@ -57,7 +57,9 @@ def load(given: Any) -> Source:
         import onnx_graphsurgeon
 
         return _from_proto(onnx_graphsurgeon.export_onnx(given, do_type_check=False), None, "the graph")
-    raise InputError(f"expected a path, a ModelProto, an onnx_ir.Model or a GraphSurgeon graph, not {type(given).__name__}")
+    raise InputError(
+        f"expected a path, a ModelProto, an onnx_ir.Model or a GraphSurgeon graph, not {type(given).__name__}"
+    )
 
 
 def is_graphsurgeon(given: Any) -> bool:
@@ -130,7 +132,9 @@ def _attach_sparse(model: ir.Model, graph: onnx.GraphProto) -> None:
 
     def dense(tensor: onnx.SparseTensorProto) -> ir.TensorProtocol:
         if math.prod(tensor.dims) > limits.GENERATED_ELEMENTS:
-            raise InputError(f"the sparse {tensor.values.name} has over {limits.GENERATED_ELEMENTS} elements, the limit")
+            raise InputError(
+                f"the sparse {tensor.values.name} has over {limits.GENERATED_ELEMENTS} elements, the limit"
+            )
         values, indices = map(onnx.numpy_helper.to_array, (tensor.values, tensor.indices))
         array = np.zeros(tensor.dims, values.dtype)
         array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = values
@@ -147,7 +151,9 @@ def _attach_sparse(model: ir.Model, graph: onnx.GraphProto) -> None:
 
 def _data_files(model: ir.Model, folder: Path | None) -> tuple[Path, ...]:
     """Finds each external tensor's bytes, and refuses any outside the model's folder."""
-    graphs = [inner for outer in (model.graph, *(it.graph for it in model.functions.values())) for inner in all_graphs(outer)]
+    graphs = [
+        inner for outer in (model.graph, *(it.graph for it in model.functions.values())) for inner in all_graphs(outer)
+    ]
     tensors = [value.const_value for graph in graphs for value in graph.initializers.values()]
     tensors += [attribute.value for graph in graphs for node in graph for attribute in node.attributes.values()]
     sizes: dict[Path, int] = {}
@@ -159,11 +165,15 @@ def _data_files(model: ir.Model, folder: Path | None) -> tuple[Path, ...]:
         file = base / location
         if file not in sizes:
             if "\0" in location or not file.resolve().is_relative_to(base.resolve()):
-                raise InputError(f"the external data {location} lies outside the model's folder; copy it next to the model")
+                raise InputError(
+                    f"the external data {location} lies outside the model's folder; copy it next to the model"
+                )
             if not file.is_file():
                 raise InputError(f"the external data {location} is missing; it belongs in {base}")
             if file.stat().st_nlink > 1:
-                raise InputError(f"the external data {location} is a hard link, which may lead anywhere; copy it instead")
+                raise InputError(
+                    f"the external data {location} is a hard link, which may lead anywhere; copy it instead"
+                )
             sizes[file] = file.stat().st_size
         if not 0 <= (tensor.offset or 0) <= sizes[file] - tensor.nbytes:
             raise InputError(f"the external data {location} is truncated: it ends before the tensor {tensor.name}")

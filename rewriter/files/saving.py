@@ -14,7 +14,7 @@ import onnx
 import onnx_ir as ir
 
 from .. import limits
-from ..engine.draft import Draft, bytes_of, header_proto, inline_proto
+from ..engine.draft import Draft, header_proto, inline_proto
 from ..errors import InputError
 
 _STAYS_INLINE = 1024  # bytes; shape inference cannot read external data
@@ -54,7 +54,10 @@ def write_text(destination: Path, text: str) -> None:
 
 
 def needs_external_data(draft: Draft) -> bool:
-    return draft.skeleton.ByteSize() + sum(it.nbytes + len(name) + 128 for name, it in draft.weights.items()) > limits.PROTOBUF_BYTES
+    return (
+        draft.skeleton.ByteSize() + sum(it.nbytes + len(name) + 128 for name, it in draft.weights.items())
+        > limits.PROTOBUF_BYTES
+    )
 
 
 def stage(draft: Draft, file: Path, destination: Path, external: bool) -> list[Path]:
@@ -63,16 +66,21 @@ def stage(draft: Draft, file: Path, destination: Path, external: bool) -> list[P
     bulky = {name: it for name, it in weights.items() if it.nbytes > _STAYS_INLINE and it.dtype != ir.DataType.STRING}
     with _writing(destination):
         data, placed = _write_data(bulky, file) if external and bulky else (None, {})
+        # Protobuf would hold every weight twice, so the lengths that enclose them are written by hand.
+        heads = {}
+        for name, tensor in weights.items():
+            raw = tensor.nbytes if name in bulky and name not in placed else 0
+            head = (placed.get(name) or (header_proto if raw else inline_proto)(name, tensor)).SerializeToString()
+            head += _field(_RAW_DATA, raw) if raw else b""
+            heads[name] = _field(_INITIALIZER, len(head) + raw) + head, raw
+        fields = {field.name: value for field, value in draft.skeleton.ListFields() if field.name != "graph"}
+        graph = draft.skeleton.graph.SerializeToString()
         with file.open("wb") as stream:
-            stream.write(draft.skeleton.SerializeToString(deterministic=True))
-            # Protobuf merges a message that appears again, so each weight goes into a `graph` field of its own.
-            for name, tensor in weights.items():
-                raw = bytes_of(tensor) if name in bulky and name not in placed else b""
-                head = placed.get(name) or (header_proto if raw else inline_proto)(name, tensor)
-                prefix = head.SerializeToString() + (_field(_RAW_DATA, len(raw)) if raw else b"")
-                for number in (_INITIALIZER, _GRAPH):
-                    prefix = _field(number, len(prefix) + len(raw)) + prefix
-                stream.writelines((prefix, raw))
+            stream.write(onnx.ModelProto(**fields).SerializeToString())
+            stream.write(_field(_GRAPH, len(graph) + sum(len(head) + raw for head, raw in heads.values())) + graph)
+            for name, (head, raw) in heads.items():
+                stream.write(head)
+                stream.writelines(_chunks(weights[name]) if raw else ())
             _flush(stream)
     return [data, file] if data else [file]
 
@@ -123,7 +131,11 @@ def publish(files: Sequence[Path], destination: Path, spare: Sequence[Path]) -> 
     """Moves the staged files into place. The replaced model's data file goes last, unless it is one of `spare`."""
     ours = re.compile(re.escape(destination.name) + r"\.[0-9a-f]{12}\.data")
     with _writing(destination):
-        earlier = [file for file in destination.parent.glob(f"{glob.escape(destination.name)}.*.data") if ours.fullmatch(file.name)]
+        earlier = [
+            file
+            for file in destination.parent.glob(f"{glob.escape(destination.name)}.*.data")
+            if ours.fullmatch(file.name)
+        ]
         replaced = destination.read_bytes() if earlier and destination.exists() else b""
         if destination.exists():
             files[-1].chmod(destination.stat().st_mode)

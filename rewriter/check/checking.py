@@ -1,0 +1,55 @@
+"""Runs the check for the pipeline, and turns what it finds into the report."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from ..engine.draft import Draft
+from ..engine.stages import Stages
+from ..errors import CheckError, InputError
+from ..files.samples import read_samples
+from ..options import Options
+from ..report.record import Report
+from ..report.text import printable
+from .equivalence import Equivalence
+from .findings import Different
+from .generating import Generator
+from .lockstep import Lockstep
+from .runtime import Pieces
+
+
+def check(stages: Stages, stage: Callable[[Draft], list[Path]], options: Options, report: Report) -> list[Path]:
+    """`stage` writes a model. Returns the files of the one that passed."""
+    if options.reference == "torch":
+        try:
+            import torch  # noqa: F401
+        except ImportError:
+            raise InputError("--reference torch needs PyTorch; install the `torch` extra") from None
+    samples = read_samples(options.inputs, options.expected, stages.sweep.model.graph)
+    generator = Generator(stages.sweep, options.shape, options.seed)
+    first = Lockstep(stages.sweep, options, Pieces())
+    equivalence = Equivalence(first, [], {node: it.operator for node, it in stages.records.items()}, options, report)
+    try:
+        equivalence.of_stages(samples, generator)
+        files = stage(stages.draft)
+        equivalence.of_file(files[-1], stages.draft.skeleton.graph, untouched=not stages.records)
+    except Different as difference:
+        raise _failure(difference, stages, report) from None
+    finally:
+        for node, comparison in first.findings.agreed.items():
+            stages.records[node].check = stages.records[node].check or comparison
+    return files
+
+
+def _failure(difference: Different, stages: Stages, report: Report) -> CheckError:
+    found = difference.comparison
+    record = next(
+        (it for it in stages.records.values() if (it.node, it.rule) == (found.subject, difference.rule)), None
+    )
+    if record is None:
+        report.outputs.append(found)
+        subject = found.subject
+    else:
+        record.check = found
+        subject = f"the node {found.subject} ({', '.join(filter(None, (record.operator, record.where)))}), rewritten by the rule {record.rule},"
+    report.verdict, report.message = "different", f"{subject} differs from {found.against}: {found.problem}"
+    return CheckError(printable(report.message))

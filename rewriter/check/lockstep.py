@@ -1,0 +1,307 @@
+"""Walks the original model on real values. At each rewritten node it runs the replacement, judges it, and goes on
+with the replacement's results, so errors neither pile up nor hide. A value is dropped after its last use.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from .. import limits
+from ..authoring.binding import each, leaves
+from ..authoring.complex import Complex
+from ..authoring.tensor import Tensor
+from ..engine.definitions import constant_of
+from ..engine.dialects import is_list, literal_of
+from ..engine.draft import array_of
+from ..engine.steps import Block, Step, Wire, attributes_of
+from ..engine.structure import all_nodes, label, reads, subgraphs
+from ..engine.sweep import Sweep
+from ..engine.writing import Writer, needed
+from ..options import Options
+from ..report.record import Comparison
+from .comparing import Tolerance, compare
+from .findings import Different, Findings
+from .oracles import complex_array
+from .original import Original
+from .runtime import CannotLoad, Pieces, Rejected
+from .trial import Trial
+
+_NODES_PER_PIECE, _WEIGHTS_PER_PIECE = 500, 2**27
+
+
+class Lockstep:
+    def __init__(self, sweep: Sweep, options: Options, pieces: Pieces) -> None:
+        self.sweep, self._options, self._pieces = sweep, options, pieces
+        self.findings = Findings()
+        self._original = Original(sweep.model, pieces)
+        self._values: dict[ir.Value, Any] = {}  # of the original
+        self._held: dict[Wire, Any] = {}  # the same arrays, as the replacements know them
+        self._given = self._follow_reference = False
+        self._crossing: set[Wire] = set()  # made for one node and read by another
+        self._expiring = self._lifetimes()
+
+    def run(self, feeds: Mapping[str, Any], given: bool, follow_reference: bool = False) -> list[Any]:
+        """The original's outputs. `given` says that the inputs are the user's own."""
+        graph, self._given, self._follow_reference = self.sweep.model.graph, given, follow_reference
+        try:
+            self._walk(graph, [feeds.get(str(value.name)) for value in graph.inputs], top=True)
+            return [self._fetch(value) for value in graph.outputs]
+        finally:
+            self._values, self._held = {}, {}
+
+    def _lifetimes(self) -> dict[ir.Node, list[Any]]:
+        """The values and wires that each node of the main graph is the last to need."""
+        nodes = list(self.sweep.model.graph)
+        place = {inner: i for i, node in enumerate(nodes) for inner in all_nodes([node])}
+        last: dict[Any, int] = {}
+
+        def use(items: Iterable[Any], until: int) -> None:
+            for item in items:
+                last[item] = max(last.get(item, 0), until)
+
+        def visit(block: Block) -> None:
+            for step in reversed(block.steps):
+                inputs = list(filter(None, step.inputs))
+                for inner in step.blocks:
+                    visit(inner)
+                    inputs += inner.outputs
+                # A list is put together where it is read, not where its items were made.
+                use(inputs, len(nodes) if step.op_type == "SequenceConstruct" else place.get(step.source, len(nodes)))
+                self._crossing.update(wire for wire in inputs if wire.step and wire.step.source is not step.source)
+
+        visit(self.sweep.result)
+        for node, position in place.items():
+            use((*filter(None, node.inputs), *node.outputs), position)
+            use((value for graph in subgraphs(node) for value in graph.outputs), position)
+            if rewrite := self.sweep.rewrites.get(node):
+                use((*rewrite.call.values(), *_wires(rewrite.results)), position)
+        for value, position in list(last.items()):
+            if isinstance(value, ir.Value) and isinstance(wire := self.sweep.values.get(value), Wire):
+                use([wire], position)
+        use(self.sweep.model.graph.outputs, len(nodes))
+        expiring: dict[ir.Node, list[Any]] = {}
+        for item, position in last.items():
+            if position < len(nodes):
+                expiring.setdefault(nodes[position], []).append(item)
+        return expiring
+
+    # The original
+
+    def _fetch(self, value: ir.Value) -> Any:
+        if value not in self._values and value.const_value is not None:
+            return array_of(value.const_value)
+        return self._values[value]
+
+    def _store(self, values: Iterable[ir.Value], results: Iterable[Any]) -> None:
+        for value, result in zip(values, results):
+            if result is None and value.const_value is not None:
+                result = array_of(value.const_value)
+            self._values[value] = result
+            wire = self.sweep.values.get(value)
+            if isinstance(wire, Wire) and wire.origin is value:
+                self._held[wire] = result
+
+    def _walk(self, graph: ir.Graph, inputs: Sequence[Any], top: bool = False) -> list[Any]:
+        self._store(graph.inputs, inputs)
+        pending: list[ir.Node] = []
+        passed: list[ir.Node] = []
+        weights = 0
+        for position, node in enumerate(graph):
+            passed.append(node)
+            if literal := literal_of(node):
+                self._store(node.outputs, literal)
+                continue
+            if (
+                node.op_type == "Constant"
+                and not node.domain
+                and (tensor := constant_of(attributes_of(node))) is not None
+            ):
+                self._store(node.outputs, [array_of(tensor)])
+                continue
+            if (special := self._handler(node)) is None:
+                pending.append(node)
+                weights += sum(
+                    value.const_value.nbytes for value in node.inputs if value and value.const_value is not None
+                )
+                if len(pending) < _NODES_PER_PIECE and weights < _WEIGHTS_PER_PIECE:
+                    continue
+            self._run_kept(pending)
+            if special:
+                self._expire(passed[:-1] if top else [])
+                self._store(node.outputs, special(node))
+            if top:
+                self._expire(passed)
+                self._options.progress("checking", position, len(graph))
+            pending, passed, weights = [], [], 0
+        self._run_kept(pending)
+        return [self._fetch(value) for value in graph.outputs]
+
+    def _expire(self, nodes: list[ir.Node]) -> None:
+        for item in (item for node in nodes for item in self._expiring.get(node, ())):
+            (self._held if isinstance(item, Wire) else self._values).pop(item, None)  # type: ignore[arg-type]
+
+    def _handler(self, node: ir.Node) -> Callable[[ir.Node], list[Any]] | None:
+        if node in self.sweep.rewrites:
+            return self._rewritten
+        if is_list(node):
+            return lambda node: [[value and self._fetch(value) for value in node.inputs]]
+        if node in self.sweep.decided:
+            return self._decided
+        changed = (inner in self.sweep.rewrites or inner in self.sweep.decided for inner in all_nodes([node]))
+        return self._nested if node in self.sweep.nested and any(changed) else None
+
+    def _run_kept(self, nodes: list[ir.Node]) -> None:
+        inside = set(nodes)
+        wanted = [
+            value
+            for node in nodes
+            for value in node.outputs
+            if value.is_graph_output() or any(user not in inside for user, _ in value.uses())
+        ]
+        if wanted:
+            self._store(wanted, self._original.run(nodes, self._fetch, wanted))
+
+    # The replacements
+
+    def _evaluate(self, steps: Sequence[Step], wanted: Iterable[Wire], known: Mapping[Wire, Any]) -> dict[Wire, Any]:
+        """`wanted`, with those that `steps` make computed from `known`."""
+        own = {wire for step in steps for wire in step.outputs}
+        wanted = list(dict.fromkeys(wanted))
+        outputs = [wire for wire in wanted if wire in own]
+        names: dict[Wire, str] = {}
+        numbers = itertools.count()
+        writer = Writer(
+            self.sweep.opset, lambda it: names.setdefault(it, f"§{len(names)}"), lambda _: f"¶{next(numbers)}", False
+        )
+        model = onnx.ModelProto()
+        writer.steps(model.graph, needed(steps, set(outputs)))
+        for domain, version in {**self.sweep.model.opset_imports, "": self.sweep.opset}.items():
+            model.opset_import.add(domain=domain, version=max(version, 1))
+        if any(step.kept and step.source.op_identifier() in self.sweep.model.functions for step in writer.written):
+            model.functions.extend(map(ir.serde.serialize_function, self.sweep.model.functions.values()))
+        inner = {
+            wire for step in writer.written for wire in (*step.outputs, *(it for b in step.blocks for it in b.inputs))
+        }
+
+        def value_of(wire: Wire) -> Any:
+            if wire in known:
+                return known[wire]
+            if wire.step is not None and wire.step.op_type == "SequenceConstruct":
+                return [value_of(item) for item in filter(None, wire.step.inputs)]
+            if not wire.is_constant:
+                raise CannotLoad(f"the check lost track of the value {wire.origin and wire.origin.name}")
+            return array_of(wire.weight) if wire.weight is not None else wire.array
+
+        feeds = {name: value_of(wire) for wire, name in names.items() if wire not in inner}
+        found = dict(zip(outputs, self._pieces.run(model, feeds, [names[wire] for wire in outputs])))
+        return {wire: found[wire] if wire in found else value_of(wire) for wire in wanted}
+
+    def _rewritten(self, node: ir.Node) -> list[Any]:
+        rewrite = self.sweep.rewrites[node]
+        wanted = [
+            *_wires(rewrite.results),
+            *(it for step in rewrite.steps for it in step.outputs if it in self._crossing),
+        ]
+        found: dict[Wire, Any] = {}
+
+        def replacement(instead: Mapping[ir.Value, Any]) -> list[Any]:
+            known = {wire: it for value, array in instead.items() for wire, it in self._parts(value, array)}
+            computed = self._evaluate(rewrite.steps, wanted, {**self._held, **known} if known else self._held)
+            if not instead:
+                found.update(computed)
+            return [each(result, lambda x: _array(x, computed)) for result in rewrite.results]
+
+        variable = [
+            it for it in rewrite.call.values() if not any(w.is_constant for w in _wires([self.sweep.values[it]]))
+        ]
+        trial = Trial(rewrite, self.sweep.op, self._original, self._options, self.findings, self._given)
+        got, want = trial.run(self._fetch, replacement, variable)
+        self._held.update(found)
+        if self._follow_reference and want is not None:
+            got = [
+                each(b, lambda it, a=a: it.astype(a.dtype), np.ndarray) if isinstance(a, np.ndarray) else a
+                for a, b in zip(got, want)
+            ]
+            self._held.update(part for value, array in zip(node.outputs, got) for part in self._parts(value, array))
+        return got
+
+    def _parts(self, value: ir.Value, array: Any) -> list[tuple[Wire, Any]]:
+        known = self.sweep.values[value]
+        if isinstance(known, Complex):
+            return [(known.re._wire, array.real.copy()), (known.im._wire, array.imag.copy())]
+        return [(known, array)] if isinstance(known, Wire) else []
+
+    # Control flow
+
+    def _decided(self, node: ir.Node) -> list[Any]:
+        taken = node.attributes["then_branch" if self._fetch(reads(node)[0]).all() else "else_branch"].value
+        if taken is not self.sweep.decided[node]:
+            raise Different(Comparison(label(node), "ONNX Runtime", problem="this If took the branch that was removed"))
+        return self._walk(taken, [])
+
+    def _nested(self, node: ir.Node) -> list[Any]:
+        """The bodies are walked to check the nodes inside them. The results come from the rewritten node as a whole."""
+        step, inputs = self.sweep.nested[node], [value and self._fetch(value) for value in node.inputs]
+        walk = {"If": self._if, "Loop": self._loop, "Scan": self._scan}.get(node.op_type)
+        want = walk(attributes_of(node), inputs) if walk else None
+        try:
+            found = self._evaluate([step], step.outputs, self._held)
+        except Rejected as error:
+            if want is None:
+                raise
+            raise Different(Comparison(label(node), "its own body", problem=f"it fails: {error}")) from None
+        got = [found[wire] for wire in step.outputs]
+        is_random = any(it in self.findings.doubts for it in all_nodes([node]))
+        if want is not None and not is_random:
+            tolerance = Tolerance(self._options.rtol, self._options.atol, "float32", 10)
+            comparison = compare(Comparison(label(node), "its own body"), got[: len(want)], want, tolerance)
+            if comparison.problem:
+                raise Different(comparison)
+        return got
+
+    def _if(self, attributes: dict[str, Any], inputs: list[Any]) -> list[Any]:
+        taken, other = (attributes[name] for name in ("then_branch", "else_branch")[:: 1 if inputs[0].all() else -1])
+        try:
+            self._walk(other, [])
+        except (Rejected, Different) as error:  # the condition may be there to keep these values out
+            inner = (node for node in all_nodes(other) if node in self.sweep.rewrites)
+            if isinstance(error, Different) and error.comparison.error and any(inner):
+                raise
+        return self._walk(taken, [])
+
+    def _loop(self, attributes: dict[str, Any], inputs: list[Any]) -> list[Any] | None:
+        count, going, *state = inputs
+        going = np.array(True) if going is None else going
+        for turn in range(limits.CHECKED_ITERATIONS + 1):
+            if not going.all() or (count is not None and turn >= count.item()):
+                return state
+            if turn < limits.CHECKED_ITERATIONS:
+                counter = np.full([1] * len(self.sweep.values[attributes["body"].inputs[0]].shape), turn, np.int64)
+                still, *results = self._walk(attributes["body"], [counter, going, *state])
+                going, state = going if inputs[1] is None else still, results[: len(state)]
+        return None
+
+    def _scan(self, attributes: dict[str, Any], inputs: list[Any]) -> list[Any] | None:
+        state, scanned = inputs[: -attributes["num_scan_inputs"]], inputs[-attributes["num_scan_inputs"] :]
+        axes, backwards = (
+            attributes.get(f"scan_input_{name}") or [0] * len(scanned) for name in ("axes", "directions")
+        )
+        rows = [
+            np.moveaxis(array, axis, 0)[:: -1 if back else 1] for array, axis, back in zip(scanned, axes, backwards)
+        ]
+        for turn in range(min(len(rows[0]), limits.CHECKED_ITERATIONS)):
+            state = self._walk(attributes["body"], [*state, *(np.asarray(row[turn]) for row in rows)])[: len(state)]
+        return state if len(rows[0]) <= limits.CHECKED_ITERATIONS else None
+
+
+def _wires(results: Sequence[Any]) -> list[Wire]:
+    parts = (part for it in leaves(list(results)) for part in ((it.re, it.im) if isinstance(it, Complex) else (it,)))
+    return [part._wire if isinstance(part, Tensor) else part for part in parts if isinstance(part, Tensor | Wire)]
+
+
+def _array(x: Tensor | Complex, computed: Mapping[Wire, Any]) -> Any:
+    return complex_array(computed[x.re._wire], computed[x.im._wire]) if isinstance(x, Complex) else computed[x._wire]

@@ -1,0 +1,111 @@
+"""What a rewritten node should have given: by ONNX Runtime, PyTorch, the rule's reference or ONNX's evaluator."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ..authoring.binding import bind, each, update
+from ..authoring.builder import Op
+from ..authoring.complex import Complex
+from ..authoring.tensor import Tensor
+from ..engine.candidates import Rewrite
+from ..engine.dialects import is_from_pytorch
+from ..engine.registry import failure_in
+from ..engine.steps import Array, constant_wire
+from ..errors import Unsupported
+from .comparing import Transform, is_inexact, unhalved
+from .original import Fetch, Original
+from .runtime import CannotLoad, Rejected
+
+Oracle = Callable[[Transform], list[Any]]  # the node's results, with each float argument transformed first
+
+
+def oracles(
+    rewrite: Rewrite, fetch: Fetch, original: Original, op: Op, use_torch: bool
+) -> Iterator[tuple[str, Oracle]]:
+    """In order of authority. One that does not know the node raises CannotLoad."""
+    node = rewrite.node
+    outputs = [value for value in node.outputs if value.name]
+
+    def placed(results: list[Any]) -> list[Any]:
+        found = dict(zip(outputs, results))
+        return [found.get(value) for value in node.outputs]
+
+    def changed(transform: Transform) -> Fetch:
+        return lambda value: _floats(fetch(value), transform)
+
+    if not is_from_pytorch(rewrite.call):
+        yield "ONNX Runtime", lambda transform: placed(original.in_runtime([node], changed(transform), outputs))
+    elif use_torch:
+        from .pytorch import call_operator
+
+        yield "PyTorch", lambda transform: _per_output(rewrite, call_operator(rewrite.call, changed(transform)))
+    if rewrite.rule.reference is not None:
+        yield "the NumPy reference", lambda transform: _reference(rewrite, fetch, op, transform)
+    elif not node.domain and not is_from_pytorch(rewrite.call):
+        why = CannotLoad("it has no kernel")
+        yield (
+            "ONNX's evaluator",
+            lambda transform: placed(original.in_evaluator(node, changed(transform), outputs, why)),
+        )
+
+
+def _floats(tree: Any, transform: Transform) -> Any:
+    return each(tree, lambda array: transform(array) if is_inexact(array) else array, np.ndarray)
+
+
+def reference_arguments(rewrite: Rewrite, fetch: Fetch, op: Op) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The rule's own parameters, with an array for each tensor."""
+
+    def symbolic(array: Array) -> Tensor | Complex:
+        if array.dtype.kind == "c":
+            return Complex(Tensor(op, constant_wire(array.real)), Tensor(op, constant_wire(array.imag)))
+        return Tensor(op, constant_wire(array))
+
+    def concrete(x: Tensor | Complex) -> Any:
+        return complex_array(concrete(x.re), concrete(x.im)) if isinstance(x, Complex) else x.constant
+
+    def promoted(x: Tensor | Complex) -> Any:
+        dtype = rewrite.promoted
+        if dtype is not None and isinstance(x, Complex):
+            dtype = np.result_type(unhalved(np.empty(0, dtype)), np.complex64)
+        with np.errstate(all="ignore"):
+            return concrete(x) if dtype is None else concrete(x).astype(dtype, copy=False)
+
+    arguments = each(each(rewrite.call.arguments, fetch, ir.Value), symbolic, np.ndarray)
+    try:
+        bound = update(rewrite.rule, bind(op, rewrite.rule, arguments, rewrite.call.attributes), promoted)
+    except Unsupported as error:
+        raise Rejected(str(error)) from None
+    return each(bound.args, concrete), {name: each(value, concrete) for name, value in bound.kwargs.items()}
+
+
+def complex_array(re: Array, im: Array) -> Array:
+    """`re + 1j * im` would turn an infinite part into NaN."""
+    array = np.empty(np.broadcast_shapes(re.shape, im.shape), np.result_type(unhalved(re), np.complex64))
+    array.real, array.imag = re, im
+    return array
+
+
+def _reference(rewrite: Rewrite, fetch: Fetch, op: Op, transform: Transform) -> list[Any]:
+    reference: Any = rewrite.rule.reference
+    args, kwargs = reference_arguments(rewrite, fetch, op)
+    # A read-only view keeps a careless reference from changing what the replacement is fed.
+    args = each(_floats(args, transform), lambda array: np.broadcast_to(array, array.shape), np.ndarray)
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            return _per_output(
+                rewrite, reference(*args, **{name: _floats(it, transform) for name, it in kwargs.items()})
+            )
+    except Exception as error:  # the reference's own code, which may be the user's
+        filename = getattr(getattr(reference, "__code__", None), "co_filename", "")
+        raise Rejected(f"the reference of the rule {rewrite.rule.name} raised {failure_in(error, filename)}") from None
+
+
+def _per_output(rewrite: Rewrite, returned: Any) -> list[Any]:
+    spread = isinstance(returned, list) and not isinstance(rewrite.results[0], list)
+    spread = spread and all(isinstance(item, np.ndarray | np.generic) for item in returned) and bool(returned)
+    return list(returned) if isinstance(returned, tuple) or spread else [returned]

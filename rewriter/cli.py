@@ -1,0 +1,120 @@
+"""Flags in, text out. Nothing heavy is imported before the flags are read."""
+
+import argparse
+import io
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from .errors import RewriterError
+from .options import Options
+from .report import text
+from .report.progress import progress_on
+
+_UNCHECKED, _INTERRUPTED = 4, 130
+_EXITS = """exit codes:
+  0  written, valid and shown equivalent (or --no-check)
+  1  the check found a difference; nothing written
+  2  bad usage, or no usable model; nothing written
+  3  nodes remain that no rule takes; nothing written, unless --partial
+  4  written and valid, but a part could not be checked"""
+
+
+def _shape(given: str) -> tuple[str, list[int]]:
+    name, _, sizes = given.rpartition("=")
+    items = sizes.split(",") if sizes else []
+    if not name or not all(item.strip().isdecimal() for item in items):
+        raise argparse.ArgumentTypeError(f"write NAME=2,3,64,64, not {given!r}")
+    return name, [int(item) for item in items]
+
+
+def _names(given: str) -> list[str]:
+    return given.replace(",", " ").split()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m rewriter",
+        usage="%(prog)s [options] in.onnx [out.onnx]",
+        description="Rewrites ATen, vendor and unsupported nodes into standard ONNX, and checks the result.",
+        epilog=_EXITS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+    )
+    parser.add_argument("model", nargs="?", default=None, metavar="in.onnx")
+    parser.add_argument(
+        "output", nargs="?", default=None, metavar="out.onnx", help="without it, only list what would be done"
+    )
+    add = parser.add_argument_group("rewriting").add_argument
+    add("--target", metavar="NAME", help="onnx (the default), onnxruntime, tensorrt, openvino, opencv, or a plugin's")
+    add("--forbid", metavar="OP", type=_names, action="extend", help="rewrite this standard operator too")
+    add("--opset", metavar="N", type=int, help="raise the model to this opset")
+    add("--keep-opset", action="store_true", help="refuse rather than raise the opset")
+    add("--optimize", action="store_true", help="also fold constants and fuse nodes in the whole graph")
+    add("--rules", metavar="FILE_OR_MODULE", action="append", help="your own rules, patterns and targets")
+    add("--skip", metavar="RULE", type=_names, action="extend", help="turn a rule off")
+    add("--partial", action="store_true", help="write what could be done, even if nodes remain")
+    add = parser.add_argument_group("checking").add_argument
+    add("--inputs", metavar="PATH", help="an .npz by input name, or a folder of test_data_set_N")
+    add("--expected", metavar="FILE", help="an .npz of the framework's outputs for --inputs")
+    add("--shape", metavar="NAME=2,3,64,64", type=_shape, action="append", help="the shape of a generated input")
+    add("--reference", choices=["numpy", "torch"], help="what ATen nodes are compared with")
+    add("--rtol", type=float, help="relative tolerance; the default follows the type")
+    add("--atol", type=float, help="absolute tolerance; the default follows the type and the size of the values")
+    add("--seed", type=int, help="for generated inputs")
+    add("--no-check", action="store_true", help="validate and save without running anything")
+    add = parser.add_argument_group("reporting").add_argument
+    add("--report", metavar="FILE", help="write everything to a .json or .html file")
+    add("--verbose", action="store_true", help="say why each candidate rule declined")
+    add("--list-rules", action="store_true", help="print what is covered")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    flags = vars(parser.parse_intermixed_args(arguments))
+    if flags["model"] is None and "list_rules" not in flags:
+        parser.error("name a model to rewrite")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler) if in_main_thread else None
+    try:
+        return _run(flags)
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    finally:
+        if previous is not None:
+            signal.signal(signal.SIGTERM, previous)
+
+
+def _run(flags: dict[str, Any]) -> int:
+    from .pipeline import run
+    from .report.catalogue import listing
+
+    model, output, list_rules = flags.pop("model"), flags.pop("output"), flags.pop("list_rules", False)
+    options = Options(shape=dict(flags.pop("shape", ())), **flags)
+    try:
+        if list_rules:
+            _say(listing(options))
+            return 0
+        with progress_on(sys.stderr) as options.progress:
+            report = run(model, output, options, plan_only=output is None).report
+    except RewriterError as error:
+        _say(text.render(error.report, options.verbose) if error.exit_code != 2 else "")
+        print(f"error: {text.printable(error.report.message or str(error))}", file=sys.stderr)
+        return error.exit_code
+    _say(f"{text.render(report, options.verbose)}\n{text.printable(report.message)}")
+    return _UNCHECKED if report.unchecked else 0
+
+
+def _say(lines: str) -> None:
+    try:
+        print(lines, end="\n" if lines else "", flush=True)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        sys.stdout = io.StringIO()

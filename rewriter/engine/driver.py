@@ -1,0 +1,83 @@
+"""Sweeps a model at the opset asked for, or at the lowest one that works."""
+
+import onnx
+import onnx_ir as ir
+
+from ..errors import InputError, NeedsOpset
+from ..options import Options
+from ..report.record import Report
+from .dialects import is_list, literal_of
+from .prepare import freeze, inline
+from .registry import Registry
+from .spelling import NEWEST_OPSET, schema_at
+from .sweep import Sweep
+from .targets import Target
+
+_OLDEST_OPSET = 7  # that ONNX Runtime runs in full
+_SMALL = 64
+
+
+def swept(model: ir.Model, registry: Registry, target: Target, options: Options, report: Report) -> Sweep:
+    own = model.opset_imports[""]
+    opset = _starting_opset(own, options, report)
+    raised_for = ""
+    while True:
+        _inline(model, registry, target, everything=opset != own or not target.functions)
+        try:
+            sweep = Sweep(model, registry, target, opset, options)
+        except NeedsOpset as need:
+            opset, raised_for = need.opset, need.what
+            continue
+        if not _freeze_arguments(sweep, report):
+            break
+    if raised_for:
+        report.note(
+            f"the opset was raised from {own} to {opset}, which {raised_for} needs; --keep-opset refuses instead"
+        )
+    return sweep
+
+
+def _starting_opset(own: int, options: Options, report: Report) -> int:
+    if options.opset is not None:
+        if options.opset < own:
+            raise InputError(
+                f"--opset {options.opset} is below the model's own opset, {own}; an opset is never lowered"
+            )
+        if options.opset != own and not _OLDEST_OPSET <= options.opset <= NEWEST_OPSET:
+            raise InputError(f"--opset takes {_OLDEST_OPSET} to {NEWEST_OPSET}, the opsets that ONNX Runtime runs")
+    if own < _OLDEST_OPSET and (options.keep_opset or options.opset == own):
+        raise InputError(f"ONNX Runtime does not run opset {own}, so it cannot be kept; pass --opset 7 or above")
+    if own < _OLDEST_OPSET and options.opset is None:
+        report.note(f"ONNX Runtime does not run opset {own}, so the opset was raised")
+    return max(options.opset or own, _OLDEST_OPSET)
+
+
+def _inline(model: ir.Model, registry: Registry, target: Target, everything: bool) -> None:
+    def has_given_rule(operator: str) -> bool:
+        return any(map(registry.was_given, registry.rules_for(operator)))
+
+    def needs_a_look(node: ir.Node) -> bool:
+        schema: onnx.defs.OpSchema | None = schema_at(
+            node.op_type, model.opset_imports.get(node.domain, 1), node.domain
+        )
+        if everything or schema is None or literal_of(node) or (is_list(node) and not all(node.inputs)):
+            return True
+        return bool(target.limits_on(node.op_type)) or has_given_rule(node.op_type)
+
+    inline(model, needs_a_look, keep=lambda function: has_given_rule(f"{function.domain}::{function.name}"))
+
+
+def _freeze_arguments(sweep: Sweep, report: Report) -> bool:
+    """An input with a default may be overridden, so it counts as a constant only where a rule needs that."""
+    values = {
+        value: None
+        for node, blocked in sweep.blocked.items()
+        if blocked.has_rule and "constant" in str(blocked.cause)
+        for value in node.inputs
+        if value is not None and value.is_graph_input() and value.const_value is not None
+        if value.graph is sweep.model.graph and value.const_value.size <= _SMALL
+    }
+    freeze(sweep.model, list(values))
+    for value in values:
+        report.note(f"the optional input {value.name} became a constant, because a rule needs its value")
+    return bool(values)

@@ -1,0 +1,33 @@
+"""Shows that long work goes on: one line that changes on a terminal, plain lines anywhere else."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+from ..options import Progress
+
+_QUIET_SECONDS = 2.0
+
+
+@contextmanager
+def progress_on(stream: TextIO) -> Iterator[Progress]:
+    live = stream.isatty()
+    interval = 0.1 if live else 10.0
+    start = time.monotonic()
+    shown_at, shown_stage = start, ""
+
+    def show(stage: str, done: int, total: int) -> None:
+        nonlocal shown_at, shown_stage
+        now = time.monotonic()
+        if (not live and now - start < _QUIET_SECONDS) or (stage == shown_stage and now - shown_at < interval):
+            return
+        shown_at, shown_stage = now, stage
+        line = f"{stage}: {done * 100 // total}% of {total} nodes" if total > 1 else f"{stage}..."
+        print(f"\r\x1b[K{line}" if live else line, end="" if live else "\n", file=stream, flush=True)
+
+    try:
+        yield show
+    finally:
+        if live and shown_stage:
+            print("\r\x1b[K", end="", file=stream, flush=True)

@@ -1,0 +1,112 @@
+"""The report as a few lines for a terminal."""
+
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from .record import Blocker, Comparison, Report, Rewritten, Summary
+
+_LISTED = 5
+Item = TypeVar("Item")
+
+
+def printable(text: str) -> str:
+    """Control characters in a model's names would otherwise drive the terminal."""
+    return "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def kinds(report: Report) -> list[list[Rewritten]]:
+    return grouped(report.rewrites, lambda it: (it.operator, it.rule))
+
+
+def worst(comparisons: Iterable[Comparison | None]) -> Comparison | None:
+    return max(filter(None, comparisons), key=lambda it: (bool(it.problem), it.share), default=None)
+
+
+def replacement_of(rewrites: Sequence[Rewritten], most: int = 4) -> str:
+    counts: Counter[str] = Counter()
+    for rewrite in rewrites:
+        counts.update(rewrite.replacement)
+    names = [name for name, _ in counts.most_common(most)]
+    more = f" and {len(counts) - most} more" if len(counts) > most else ""
+    return ", ".join(names) + more if names else "no node"
+
+
+def size_text(size: int) -> str:
+    unit, factor = next(it for it in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1)) if size >= it[1] or it[1] == 1)
+    return f"{size / factor:.{0 if unit == 'B' else 1}f} {unit}"
+
+
+def change_of(before: Summary, after: Summary) -> str:
+    parts = []
+    for name, old, new in (("opset", before.opset, after.opset), ("nodes", before.nodes, after.nodes)):
+        if old is not None and new is not None:
+            parts.append(f"{name} {old} -> {new}")
+    if before.bytes is not None and after.bytes is not None:
+        parts.append(f"size {size_text(before.bytes)} -> {size_text(after.bytes)}")
+    return ", ".join(parts)
+
+
+def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [min(48, max(map(len, column))) for column in zip(*rows)]
+    return ("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows)
+
+
+def render(report: Report, verbose: bool = False) -> str:
+    return "\n".join(map(printable, _lines(report, verbose)))
+
+
+def _lines(report: Report, verbose: bool) -> Iterator[str]:
+    if report.rewrites:
+        rows = [("nodes", "operator", "became", "largest error" if report.comparisons else "")]
+        for group in kinds(report):
+            check = worst(it.check for it in group)
+            error = "" if check is None else "DIFFERS" if check.problem else f"{check.error:.1e}"
+            rows.append((f"{len(group):5}", group[0].operator, replacement_of(group), error))
+        yield from table(rows)
+        yield ""
+    for rewrite in report.rewrites if verbose else ():
+        yield f"{rewrite.node}: {rewrite.operator} was taken by the rule {rewrite.rule}"
+        yield from (f"  declined by {reason}" for reason in rewrite.declined)
+    if change := change_of(report.before, report.after):
+        yield change
+    for group in grouped(report.comparisons, lambda it: it.against):
+        if (check := worst(group)) and not check.problem:
+            yield f"against {check.against}: largest error {check.error:.1e} of {check.tolerance:.1e} allowed, at {check.subject}"
+    yield from (f"checked on {name}" for name in report.input_sets)
+    yield from (f"note: {text}" for text in report.notes)
+    for doubts in grouped(report.unchecked, lambda it: (it.reason, it.way_out)):
+        yield f"not checked: {_listed([it.subject for it in doubts], verbose)}"
+        yield f"  because {doubts[0].reason}" + (f"; {doubts[0].way_out}" if doubts[0].way_out else "")
+    yield from blocker_lines(report.blockers, verbose)
+
+
+def blocker_lines(blockers: Sequence[Blocker], verbose: bool = False) -> Iterator[str]:
+    for same_operator in grouped(blockers, lambda it: it.operator):
+        yield ""
+        yield f"blocked: {same_operator[0].operator}, {len(same_operator)} node{'s' * (len(same_operator) > 1)}"
+        for group in grouped(same_operator, lambda it: it.reason):
+            yield f"  why: {group[0].reason}"
+            for blocker in group:
+                yield f"    {blocker.node}" + (f"  ({blocker.where})" if blocker.where else "")
+                yield from (f"      declined by {reason}" for reason in blocker.declined if verbose)
+            if group[0].way_out:
+                yield f"  way out: {group[0].way_out}" + ". A start:" * bool(group[0].starter_rule)
+            if group[0].starter_rule:
+                yield from ("", *textwrap.indent(group[0].starter_rule, "    ").splitlines())
+
+
+def _listed(names: Sequence[str], every: bool) -> str:
+    return (
+        ", ".join(names)
+        if every or len(names) <= _LISTED
+        else f"{', '.join(names[:_LISTED])} and {len(names) - _LISTED} more"
+    )

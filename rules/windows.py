@@ -1,0 +1,136 @@
+"""Sliding windows, for every rule that pools. Tensors are [N, C, *spatial] here."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rewriter import Op, Size, Tensor, Unsupported
+
+
+def per_axis(values: Sequence[Any], n: int) -> list[Any]:
+    """PyTorch lets one number stand for every axis."""
+    if len(values) not in (1, n):
+        raise Unsupported(f"it has {len(values)} values for {n} spatial axes")
+    return list(values) * (n // len(values))
+
+
+def product(sizes: Sequence[Size]) -> Size:
+    return math.prod(sizes)  # type: ignore[arg-type]
+
+
+def batched(x: Tensor, n: int, function: Callable[[Tensor], Sequence[Tensor | None]]) -> tuple[Any, ...]:
+    """Applies `function` to `x` with exactly two axes before its `n` spatial ones."""
+    if x.rank not in (n + 1, n + 2):
+        raise Unsupported(f"its input has rank {x.rank}, not {n + 1} or {n + 2}")
+    if x.rank == n + 2:
+        return tuple(function(x))
+    return tuple(None if y is None else y.squeeze(0) for y in function(x.unsqueeze(0)))
+
+
+def plane_starts(op: Op, batch: Size, channels: Size, spatial: Sequence[Size]) -> Tensor:
+    """ONNX counts a position over the whole tensor, PyTorch within its (n, c) plane. This is the difference."""
+    return (op.arange(batch * channels) * product(spatial)).reshape([batch, channels, *[1] * len(spatial)])
+
+
+@dataclass(frozen=True)
+class Window:
+    kernel: list[int]
+    stride: list[int]
+    before: list[int]
+    after: list[int]
+    dilation: list[int]
+    ceil_mode: bool
+
+    def __post_init__(self) -> None:
+        if min(*self.kernel, *self.stride, *self.dilation) < 1 or min(*self.before, *self.after) < 0:
+            raise Unsupported("its kernel, stride or dilation is not positive, or its padding is negative")
+
+    @staticmethod
+    def of(
+        n: int, kernel: list[int], stride: list[int], padding: list[int], dilation: list[int], ceil_mode: bool
+    ) -> "Window":
+        """From PyTorch's arguments."""
+        pads = per_axis(padding or [0], n)
+        return Window(
+            per_axis(kernel, n), per_axis(stride or kernel, n), pads, pads, per_axis(dilation or [1], n), ceil_mode
+        )
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return {
+            "kernel_shape": self.kernel,
+            "strides": self.stride,
+            "dilations": self.dilation if max(self.dilation) > 1 else None,
+        }
+
+    def ends(self, op: Op, x: Tensor) -> list[Size]:
+        """The padding after each axis with which a floor-mode pool has exactly these windows."""
+        ends: list[Size] = []
+        for axis, (k, stride, before, after, d) in enumerate(
+            zip(self.kernel, self.stride, self.before, self.after, self.dilation)
+        ):
+            if not self.ceil_mode or stride == 1:
+                ends.append(after)
+                continue
+            size, extent = x.size(2 + axis), d * (k - 1) + 1
+            last = op.minimum(size + (before + after - extent + stride - 1), size + (before - 1)) // stride
+            ends.append(op.maximum(last * stride + (extent - before) - size, 0))
+        return ends
+
+    def fits_attribute(self, ends: Sequence[Size]) -> bool:
+        """ONNX Runtime takes only static pads that are smaller than the kernel."""
+        return all(isinstance(pad, int) and pad < k for pad, k in zip([*self.before, *ends], self.kernel * 2))
+
+
+def _padded(x: Tensor, before: Sequence[Size], after: Sequence[Size], value: float = 0) -> Tensor:
+    return x.pad({2 + axis: pair for axis, pair in enumerate(zip(before, after))}, value)
+
+
+def average_pool(op: Op, x: Tensor, window: Window, count_pads: bool, divisor: int | None = None) -> Tensor:
+    """What hangs over the padding under `ceil_mode` never counts towards the divisor."""
+    ends, none = window.ends(op, x), [0] * len(window.kernel)
+    overhang = [op.maximum(end - after, 0) for end, after in zip(ends, window.after)]
+    count_pads = count_pads and any([*window.before, *window.after])
+    if window.fits_attribute(ends):
+        pads = [*window.before, *ends]
+        if divisor is not None:
+            return op.AveragePool(x, **window.attributes, pads=pads, count_include_pad=1) * (
+                math.prod(window.kernel) / divisor
+            )
+        if not count_pads or not any(overhang):
+            return op.AveragePool(x, **window.attributes, pads=pads, count_include_pad=count_pads)
+        return op.AveragePool(_padded(x, window.before, window.after), **window.attributes, pads=[*none, *overhang])
+    mean = op.AveragePool(_padded(x, window.before, ends), **window.attributes)
+    if divisor is not None:
+        return mean * (math.prod(window.kernel) / divisor)
+    counted = op.full([1, 1, *x.sizes[2:]], 1, x.dtype)
+    if count_pads:
+        counted = _padded(_padded(counted, window.before, window.after, 1), none, overhang)
+    else:
+        counted = _padded(counted, window.before, ends)
+    return mean / op.AveragePool(counted, **window.attributes)
+
+
+def max_pool(op: Op, x: Tensor, window: Window, indices: bool = False) -> tuple[Tensor, Tensor | None]:
+    """The maxima and, if asked for, the position of each within its plane."""
+    if not x.is_float:
+        values, positions = max_pool(op, x.cast(np.float64 if x.dtype.itemsize > 2 else np.float32), window, indices)
+        return values.cast(x.dtype), positions
+    ends = window.ends(op, x)
+    if window.fits_attribute(ends):
+        source, pads = x, [*window.before, *ends]
+    else:
+        source, pads = _padded(x, [0] * len(ends), ends, -np.inf), [*window.before, *[0] * len(ends)]
+    if not indices:
+        return op.MaxPool(source, **window.attributes, pads=pads), None
+    values, positions = op.several(2, "MaxPool", source, **window.attributes, pads=pads)
+    positions = positions - plane_starts(op, x.size(0), x.size(1), source.sizes[2:])
+    if source is x:
+        return values, positions
+    flat: Size = 0  # counted again without the padding
+    for axis in range(2, x.rank):
+        flat = flat * x.size(axis) + positions // product(source.sizes[axis + 1 :]) % source.size(axis)
+    return values, op.tensor(flat)
