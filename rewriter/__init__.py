@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .authoring.builder import Op
     from .authoring.complex import Complex
-    from .authoring.pattern import Pattern
+    from .authoring.pattern import pattern
     from .authoring.promotion import INT_TO_FLOAT, SAME_TYPE, result_type
     from .authoring.rule import aten, node
     from .authoring.surgeon import graphsurgeon
@@ -27,7 +27,6 @@ __all__ = [
     "InputError",
     "Limit",
     "Op",
-    "Pattern",
     "Report",
     "Result",
     "RewriterError",
@@ -42,6 +41,7 @@ __all__ = [
     "export",
     "graphsurgeon",
     "node",
+    "pattern",
     "result_type",
     "rewrite",
 ]
@@ -50,7 +50,7 @@ __all__ = [
 _HOMES = {
     "authoring.builder": "Op",
     "authoring.complex": "Complex",
-    "authoring.pattern": "Pattern",
+    "authoring.pattern": "pattern",
     "authoring.promotion": "INT_TO_FLOAT SAME_TYPE result_type",
     "authoring.rule": "aten node",
     "authoring.surgeon": "graphsurgeon",

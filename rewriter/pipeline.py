@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -17,7 +18,7 @@ from .engine.draft import Draft
 from .engine.registry import Registry
 from .engine.stages import Stages, transform
 from .engine.validation import validate
-from .errors import InputError, RewriterError, UncheckedWarning, UnsupportedError
+from .errors import CheckError, InputError, RewriterError, UncheckedWarning, UnsupportedError
 from .files import saving
 from .files.loading import Source, is_graphsurgeon, load
 from .options import Keywords, Location, Options
@@ -59,7 +60,16 @@ def run(model: Any, output: Location | None, options: Options, plan_only: bool =
     page = _report_file(options.report, model, output)
     try:
         with _without_cycle_collection():
-            return _run(model, output, options, report, plan_only)
+            try:
+                return _run(model, output, options, report, plan_only)
+            except CheckError:
+                # A fusion that nobody asked for is not worth a refusal.
+                failed = next((it for it in report.rewrites if it.check and it.check.problem), None)
+                optional = [it.name for it in Registry().patterns if it.scope == "rewrites" and not options.optimize]
+                if failed is None or failed.rule not in optional:
+                    raise
+                report = Report(notes=[f"{failed.rule} was left out, because it changes the results at {failed.node}"])
+                return _run(model, output, replace(options, skip=[*options.skip, failed.rule]), report, plan_only)
     except RewriterError as error:
         error.report, report.message = report, report.message or str(error)
         raise

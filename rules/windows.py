@@ -134,3 +134,15 @@ def max_pool(op: Op, x: Tensor, window: Window, indices: bool = False) -> tuple[
     for axis in range(2, x.rank):
         flat = flat * x.size(axis) + positions // product(source.sizes[axis + 1 :]) % source.size(axis)
     return values, op.tensor(flat)
+
+
+def best_in_windows(op: Op, x: Tensor, positions: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Each window's maximum and its first position in the plane. `positions` holds [windows, taps] for each axis."""
+    n = len(positions)
+    flat: Size = 0
+    for i, along in enumerate(positions):
+        flat = flat * x.size(2 + i) + along.unsqueeze(*(axis for axis in range(2 * n) if axis % n != i))
+    windows = op.tensor(flat).flatten(n)
+    candidates, counts = x.flatten(2).take(2, windows), [along.size(0) for along in positions]
+    starts = (op.arange(product(counts)) * windows.size(-1)).reshape(counts)
+    return candidates.max(-1), windows.flatten().take(0, op.ArgMax(candidates, axis=-1, keepdims=0) + starts)

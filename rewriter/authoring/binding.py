@@ -94,7 +94,7 @@ def _convert(op: Op, value: Any, hint: Any, complex_too: bool, exact: bool = Fal
     if hint in (bool, int, float):
         return _number(value, hint, exact)
     if origin is np.dtype:
-        number = _number(value, int, exact)
+        number = _number(value, int, exact=True)
         if not 0 <= number < len(TORCH_TYPES) or TORCH_TYPES[number] is None:
             raise Mismatch(f"is a type that has no ONNX counterpart ({number})")
         return np.dtype(TORCH_TYPES[number])
@@ -197,14 +197,22 @@ def _is_half(dtype: DType) -> bool:
     return dtype.name in ("float16", "bfloat16")
 
 
+def _exceeds_half(x: Tensor | Complex) -> bool:
+    """PyTorch keeps a Python number in float32 when it meets a float16 tensor."""
+    number = x._wire.constant(1) if isinstance(x, Tensor) and x._wire.shape == () and x.dtype != np.float16 else None
+    return number is not None and 0 < abs(float(number)) < np.inf and not 2**-14 <= abs(float(number)) <= 65504
+
+
 def apply(op: Op, rule: Rule, bound: inspect.BoundArguments) -> tuple[Any, DType | None]:
     """The rule's results, and the type that its operands were promoted to."""
     operands = [x for name in _operands(rule, bound) for x in leaves(bound.arguments[name]) if x is not None]
     dtype = promoted_type(rule.promote, operands) if rule.promote else None
     dtypes = [x.dtype for x in operands] if dtype is None and rule.widen else [dtype]
-    half = next((it for it in dtypes if it is not None and _is_half(it)), None) if rule.widen else None
+    widen = rule.widen or (dtype == np.float16 and any(map(_exceeds_half, operands)))
+    half = next((it for it in dtypes if it is not None and _is_half(it)), None) if widen else None
     if dtype is not None:
-        bound = update(rule, bound, lambda x: _cast(x, dtype if half is None else np.float32))
+        wide = dtype = dtype if half is None else np.dtype(np.float32)
+        bound = update(rule, bound, lambda x: _cast(x, wide))
     elif half is not None:
         bound = update(rule, bound, lambda x: _cast(x, np.float32, _is_half))
 

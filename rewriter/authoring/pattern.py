@@ -1,27 +1,45 @@
-"""A rule for several nodes at once, in onnxscript's pattern language."""
+"""A rule for several nodes at once. What it matches is written in onnxscript's pattern language."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias, Unpack
+
+from .rule import DECLARED, Function, Rule, RuleOptions
+
+Scope: TypeAlias = Literal["model", "rewrites", "optimize"]
 
 
 @dataclass(frozen=True, eq=False)
 class Pattern:
-    """`match`, `replace` and `when` are the three functions of an onnxscript `RewriteRule`.
+    """Each form is an onnxscript pattern function, or a whole `RewriteRule`, which brings its own replacement."""
 
-    docs/rules.md explains the other fields.
-    """
-
-    name: str
-    match: Callable[..., Any]
-    replace: Callable[..., Any]
-    when: Callable[..., Any] | None = None
-    reference: Callable[..., Any] | None = None
+    forms: Sequence[Any]
+    rule: Rule
+    scope: Scope = "model"
     emits: str = ""
-    scope: Literal["model", "rewrites", "optimize"] = "model"
-    limits: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.rule.name
 
     @staticmethod
-    def of(rule: Any, name: str) -> "Pattern":
-        """A finished `RewriteRule` stands in for all three functions."""
-        return Pattern(rule.name or name, rule, rule)
+    def of(rewrite_rule: Any, name: str) -> "Pattern":
+        name = rewrite_rule.name or name
+        return Pattern([rewrite_rule], Rule(name, rewrite_rule.try_rewrite, "", name))
+
+
+def pattern(
+    *forms: Callable[..., Any], scope: Scope = "model", emits: str = "", **options: Unpack[RuleOptions]
+) -> Callable[[Function], Function]:
+    """Declares a rule for the nodes that any of `forms` matches. Its parameters bind to a form's variables by name."""
+    namespace = sys._getframe(1).f_globals
+
+    def decorate(function: Function) -> Function:
+        named: RuleOptions = {"name": getattr(function, "__name__", "pattern"), **options}
+        declared = Pattern(forms, Rule(named["name"], function, namespace["__name__"], **named), scope, emits)
+        for home in (namespace, vars(function)):
+            home.setdefault(DECLARED, []).append(declared)
+        return function
+
+    return decorate

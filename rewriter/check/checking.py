@@ -10,10 +10,11 @@ from ..files.samples import read_samples
 from ..options import Options
 from ..report.record import Report
 from ..report.text import printable
-from .equivalence import Equivalence
+from .equivalence import Equivalence, Stage, downstream_of_chance
 from .findings import Different
 from .generating import Generator
 from .lockstep import Lockstep
+from .regions import Regions
 from .runtime import Pieces
 
 
@@ -26,16 +27,22 @@ def check(stages: Stages, stage: Callable[[Draft], list[Path]], options: Options
             raise InputError("--reference torch needs PyTorch; install the `torch` extra") from None
     samples = read_samples(options.inputs, options.expected, stages.sweep.model.graph)
     generator = Generator(stages.sweep, options.shape, options.seed)
-    first = Lockstep(stages.sweep, options, Pieces())
-    equivalence = Equivalence(first, [], {node: it.operator for node, it in stages.records.items()}, options, report)
+    pieces = Pieces()
+    first = Lockstep(stages.sweep, options, pieces)
+    later: list[Stage] = []
+    if stages.optimization:
+        later.append(Regions(*stages.optimization, options, pieces, downstream_of_chance(stages.sweep)))
+    if stages.fusing:
+        later.append(Lockstep(stages.fusing, options, pieces))
+    equivalence = Equivalence(first, later, {node: it.operator for node, it in stages.records.items()}, options, report)
     try:
         equivalence.of_stages(samples, generator)
         files = stage(stages.draft)
-        equivalence.of_file(files[-1], stages.draft.skeleton.graph, untouched=not stages.records)
+        equivalence.of_file(files[-1], stages.draft.skeleton.graph, untouched=not stages.records and not later)
     except Different as difference:
         raise _failure(difference, stages, report) from None
     finally:
-        for node, comparison in first.findings.agreed.items():
+        for node, comparison in (item for it in (first, *later) for item in it.findings.agreed.items()):
             stages.records[node].check = stages.records[node].check or comparison
     return files
 

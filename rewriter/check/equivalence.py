@@ -52,7 +52,7 @@ class Equivalence:
         self._runs: list[_Run] = []
         self._obstacle: tuple[str, str] | None = None
         self._names = [str(value.name) for value in self._sweep.model.graph.outputs]
-        self._random = _downstream_of_chance(self._sweep)
+        self._random = downstream_of_chance(self._sweep)
         dtypes = [wire.dtype for wire in self._sweep.values.values() if getattr(wire, "shape", None)]
         narrowed = any(rewrite.narrowed for rewrite in self._sweep.rewrites.values())
         precision = coarsest([*set(dtypes), np.dtype(np.float32) if narrowed else None])
@@ -233,7 +233,7 @@ class Equivalence:
             self._outputs(got, dict(zip(self._names, want)), f"ONNX Runtime, when run in {shown}")
 
 
-def _downstream_of_chance(sweep: Sweep) -> set[str]:
+def downstream_of_chance(sweep: Sweep) -> set[str]:
     """The outputs that random numbers flow into."""
 
     def draws(node: ir.Node) -> bool:

@@ -42,6 +42,7 @@ class Lockstep:
         self._held: dict[Wire, Any] = {}  # the same arrays, as the replacements know them
         self._given = self._follow_reference = False
         self._crossing: set[Wire] = set()  # made for one node and read by another
+        self._arguments: set[ir.Value] = set()  # of any rewrite
         self._expiring = self._lifetimes()
 
     def run(self, feeds: Mapping[str, Any], given: bool, follow_reference: bool = False) -> list[Any]:
@@ -78,7 +79,9 @@ class Lockstep:
             use((*filter(None, node.inputs), *node.outputs), position)
             use((value for graph in subgraphs(node) for value in graph.outputs), position)
             if rewrite := self.sweep.rewrites.get(node):
-                use((*rewrite.call.values(), *_wires(rewrite.results)), position)
+                arguments = [*rewrite.call.values(), *(it for member in rewrite.members for it in reads(member))]
+                self._arguments.update(arguments)
+                use((*arguments, *_wires(rewrite.results)), position)
         for value, position in list(last.items()):
             if isinstance(value, ir.Value) and isinstance(wire := self.sweep.values.get(value), Wire):
                 use([wire], position)
@@ -112,6 +115,8 @@ class Lockstep:
         weights = 0
         for position, node in enumerate(graph):
             passed.append(node)
+            if node in self.sweep.absorbed:
+                continue
             if literal := literal_of(node):
                 self._store(node.outputs, literal)
                 continue
@@ -160,7 +165,9 @@ class Lockstep:
             value
             for node in nodes
             for value in node.outputs
-            if value.is_graph_output() or any(user not in inside for user, _ in value.uses())
+            if value.is_graph_output()
+            or value in self._arguments
+            or any(user not in inside for user, _ in value.uses())
         ]
         if wanted:
             self._store(wanted, self._original.run(nodes, self._fetch, wanted))

@@ -38,14 +38,17 @@ def oracles(
         return lambda value: _floats(fetch(value), transform)
 
     if not is_from_pytorch(rewrite.call):
-        yield "ONNX Runtime", lambda transform: placed(original.in_runtime([node], changed(transform), outputs))
+        yield (
+            "ONNX Runtime",
+            lambda transform: placed(original.in_runtime(rewrite.members or [node], changed(transform), outputs)),
+        )
     elif use_torch:
         from .pytorch import call_operator
 
         yield "PyTorch", lambda transform: _per_output(rewrite, call_operator(rewrite.call, changed(transform)))
     if rewrite.rule.reference is not None:
         yield "the NumPy reference", lambda transform: _reference(rewrite, fetch, op, transform)
-    elif not node.domain and not is_from_pytorch(rewrite.call):
+    elif not node.domain and not rewrite.members and not is_from_pytorch(rewrite.call):
         why = CannotLoad("it has no kernel")
         yield (
             "ONNX's evaluator",
@@ -75,9 +78,12 @@ def reference_arguments(rewrite: Rewrite, fetch: Fetch, op: Op) -> tuple[tuple[A
         with np.errstate(all="ignore"):
             return concrete(x) if dtype is None else concrete(x).astype(dtype, copy=False)
 
-    arguments = each(each(rewrite.call.arguments, fetch, ir.Value), symbolic, np.ndarray)
+    def given(argument: Any) -> Any:
+        return each(argument, lambda value: each(fetch(value), symbolic, np.ndarray), ir.Value)
+
+    named = {name: given(value) for name, value in rewrite.call.attributes.items()}
     try:
-        bound = update(rewrite.rule, bind(op, rewrite.rule, arguments, rewrite.call.attributes), promoted)
+        bound = update(rewrite.rule, bind(op, rewrite.rule, given(rewrite.call.arguments), named), promoted)
     except Unsupported as error:
         raise Rejected(str(error)) from None
     return each(bound.args, concrete), {name: each(value, concrete) for name, value in bound.kwargs.items()}

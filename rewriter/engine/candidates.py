@@ -32,6 +32,7 @@ class Rewrite:
     narrowed: bool = False
     notes: Sequence[str] = ()
     declined: list[str] = field(default_factory=list)
+    members: Sequence[ir.Node] = ()  # of a pattern, `node` last
 
 
 class Declined(Exception):
@@ -46,7 +47,8 @@ def engine_rule(name: str, function: Callable[[Op], Any]) -> Rule:
     return Rule("", lambda op, *inputs, **attributes: function(op), __name__, name)
 
 
-def first_that_works(op: Op, node: ir.Node, call: Call, arguments: list[Any], rules: Sequence[Rule]) -> Rewrite:
+def first_that_works(op: Op, node: ir.Node, call: Call, given: Call, rules: Sequence[Rule]) -> Rewrite:
+    """`given` is `call` with a tensor for each value."""
     emitter = op._emitter
     op._wanted = [is_read(value) for value in node.outputs]
     op._list_length = len(node.outputs) if call.spreads else None
@@ -54,7 +56,9 @@ def first_that_works(op: Op, node: ir.Node, call: Call, arguments: list[Any], ru
     for rule in rules:
         emitter.begin(node)
         try:
-            results, promoted = apply(op, rule, bind(op, rule, arguments if rule.operator else [], call.attributes))
+            results, promoted = apply(
+                op, rule, bind(op, rule, given.arguments if rule.operator else [], given.attributes)
+            )
             results = _fitted(op, node, call, results, keep_unread=rule.align is not None)
         except Exception as error:  # a rule's own code, which may be the user's
             emitter.undo()

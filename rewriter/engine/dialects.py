@@ -62,7 +62,9 @@ _VIEWS = frozenset(
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """Each argument is an ir.Value, a list of arguments, a string or None. Attributes are plain values."""
+    """Each argument is an ir.Value, a list of arguments, a string or None. Attributes are plain values,
+    except those of a pattern, whose variables all go by name.
+    """
 
     operator: str  # `aten::add`, `TRT::EfficientNMS_TRT`, or `MaxUnpool` in the default domain
     arguments: list[Any]
@@ -71,7 +73,7 @@ class Call:
     spreads: bool = False  # a list of results fills the node's outputs, rather than one sequence
 
     def values(self) -> Iterator[ir.Value]:
-        for argument in self.arguments:
+        for argument in (*self.arguments, *self.attributes.values()):
             items = argument if isinstance(argument, list) else [argument]
             yield from (item for item in items if isinstance(item, ir.Value))
 

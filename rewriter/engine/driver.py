@@ -7,10 +7,12 @@ from ..errors import InputError, NeedsOpset
 from ..options import Options
 from ..report.record import Report
 from .dialects import is_list, literal_of
+from .matching import Match, applicable, find
 from .prepare import freeze, inline
 from .registry import Registry
 from .spelling import NEWEST_OPSET, schema_at
-from .sweep import Sweep
+from .structure import all_nodes
+from .sweep import Setting, Sweep
 from .targets import Target
 
 _OLDEST_OPSET = 7  # that ONNX Runtime runs in full
@@ -24,7 +26,8 @@ def swept(model: ir.Model, registry: Registry, target: Target, options: Options,
     while True:
         _inline(model, registry, target, everything=opset != own or not target.functions)
         try:
-            sweep = Sweep(model, registry, target, opset, options)
+            setting = Setting(opset, options.keep_opset, _matches(model, registry), options.progress)
+            sweep = Sweep(model, registry, target, setting)
         except NeedsOpset as need:
             opset, raised_for = need.opset, need.what
             continue
@@ -35,6 +38,13 @@ def swept(model: ir.Model, registry: Registry, target: Target, options: Options,
             f"the opset was raised from {own} to {opset}, which {raised_for} needs; --keep-opset refuses instead"
         )
     return sweep
+
+
+def _matches(model: ir.Model, registry: Registry) -> dict[ir.Node, list[Match]]:
+    """A pattern of standard nodes that the user passed waits for the later sweep, where shapes are known."""
+    op_types = {node.op_type for node in all_nodes(model.graph)}
+    forms = applicable((pattern for pattern in registry.patterns if pattern.scope == "model"), op_types)
+    return find(model, [it for it in forms if it.is_foreign or not registry.was_given(it.pattern)], lambda *_: True)
 
 
 def _starting_opset(own: int, options: Options, report: Report) -> int:

@@ -35,7 +35,8 @@ class Emitter:
         self.notes: list[str] = []
         self.narrowed = False  # float64 was computed in float32
         self._constants: dict[object, Wire] = {}
-        self._shared: dict[object, list[Wire]] = {}  # size arithmetic, across rewrites
+        self._shared: dict[object, list[Wire]] = {}  # what follows from sizes and constants, across rewrites
+        self._from_sizes: set[Wire] = set()
         self._local: dict[object, list[Wire]] = {}  # everything else, within one rewrite
         self._marks = (0, 0)
         self._emitted = 0
@@ -107,12 +108,19 @@ class Emitter:
     ) -> list[Wire]:
         """Raises Unsupported if the opset or the target does not allow the node."""
         inputs = [wire and self._plain(wire) for wire in given]
+        if op_type == "Add" and (minuend := _undone(*inputs)):
+            return [minuend]
         key = op_type, count, frozen(attributes), *inputs
         if op_type not in RANDOM and (known := self._local.get(key) or self._shared.get(key)):
             return known
         outputs = self._folded(op_type, inputs, attributes, count) or self._append(op_type, inputs, attributes, count)
         outputs = [self._plain(output) for output in outputs]
-        (self._shared if outputs[0].sizes is not None else self._local)[key] = outputs
+        from_sizes = op_type not in RANDOM and all(
+            it is None or it.is_constant or it in self._from_sizes for it in inputs
+        )
+        if from_sizes or outputs[0].sizes is not None:
+            self._from_sizes.update(outputs)
+        (self._shared if outputs[0] in self._from_sizes else self._local)[key] = outputs
         return outputs
 
     def add(self, op_type: str, inputs: list[Wire | None], attributes: dict[str, Any], outputs: list[Wire]) -> None:
@@ -153,7 +161,7 @@ class Emitter:
                 spelled[position] = self.cast(wire, self._stand_in(schema, *detours[variable]))
         outputs = self.inference.outputs(schema, spelled, spelled_attributes, count, _FOLD_UP_TO)
         if any(output.array is None for output in outputs):
-            self.add(op_type, spelled, spelled_attributes, outputs)
+            self.add(schema.name, spelled, spelled_attributes, outputs)
         if not detours:
             return outputs
         variables = kernels.type_variables(schema, count, True)
@@ -186,3 +194,11 @@ class Emitter:
             why = self.target.refusal(Use(schema.name, spelled_attributes, 1, opset, spelled))
             return Unsupported(f"{op_type}: {why}") if why else NeedsOpset(what, opset)
         return Unsupported(f"no opset from {self.opset} on has {what}")
+
+
+def _undone(total: Wire | None, term: Wire | None) -> Wire | None:
+    """`a` in `(a - b) + b`, for integers: positions that one rule counts per plane and the next per tensor."""
+    step = total and total.step
+    if not step or step.op_type != "Sub" or step.inputs[1] is not term or not (minuend := step.inputs[0]):
+        return None
+    return minuend if minuend.dtype == np.int64 and minuend.shape == step.outputs[0].shape else None

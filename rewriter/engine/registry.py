@@ -95,7 +95,7 @@ def failure_in(error: BaseException, filename: str) -> str:
 def _declared_in(module: ModuleType) -> Iterator[Any]:
     yield from vars(module).get(DECLARED, ())
     for name, value in list(vars(module).items()):
-        if isinstance(value, Pattern | Target):
+        if isinstance(value, Target):
             yield value
         elif _is_onnxscript_rule(value):
             yield Pattern.of(value, name)
@@ -124,7 +124,7 @@ def _installed() -> list[Any]:
 
 
 def _from_source(source: Any) -> list[Any]:
-    if isinstance(source, Pattern | Target):
+    if isinstance(source, Target):
         return [source]
     if _is_onnxscript_rule(source):
         return [Pattern.of(source, "pattern")]

@@ -14,6 +14,7 @@ RULE_OPSET = 20
 NEWEST_OPSET = 28  # the newest that ONNX Runtime loads
 
 _ATTRIBUTE_OF_INPUT = {"constant_value": "value", "K": "k"}
+_OLD_NAMES = {"ScatterElements": "Scatter"}
 _OLD_GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
 _OLD_DEFAULTS: dict[str, tuple[int, dict[str, Any]]] = {  # before this opset, these were implied
     "DFT": (20, {"axis": 1}),
@@ -82,7 +83,7 @@ def in_rule_spelling(op_type: str, attributes: dict[str, Any], opset: int) -> di
 def spell(
     op_type: str, inputs: Sequence[Wire | None], attributes: dict[str, Any], opset: int
 ) -> tuple[onnx.defs.OpSchema, list[Wire | None], dict[str, Any]]:
-    written, schema = rule_schema(op_type), schema_at(op_type, opset)
+    written, schema = rule_schema(op_type), schema_at(op_type, opset) or schema_at(_OLD_NAMES.get(op_type, op_type), opset)
     if written is None or schema is None:
         raise Misfit(op_type)
     spelled, attributes = list(inputs), dict(attributes)

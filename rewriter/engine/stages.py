@@ -1,7 +1,8 @@
-"""The transformations of a run, in order. Each keeps what the check needs to repeat it."""
+"""The transformations of a run, in order. Each keeps what the check needs to follow it."""
 
 from dataclasses import dataclass, field
 
+import onnx
 import onnx_ir as ir
 
 from ..files.loading import Source
@@ -9,32 +10,85 @@ from ..options import Options
 from ..report.collecting import collect
 from ..report.record import Report, Rewritten, Summary
 from .assemble import Assembly
-from .draft import Draft
+from .draft import Draft, shell_of
 from .driver import swept
+from .matching import Form, applicable, find
+from .optimizing import optimized
 from .prepare import prepare
 from .registry import Registry
 from .structure import all_nodes
-from .sweep import Sweep
+from .sweep import Setting, Sweep
 from .targets import Target
 
 
 @dataclass
 class Stages:
+    """The sweep of the original, then `--optimize`, then a sweep for patterns on what came of it."""
+
     sweep: Sweep
     draft: Draft
     records: dict[ir.Node, Rewritten] = field(default_factory=dict)
+    optimization: tuple[Draft, Draft] | None = None
+    fusing: Sweep | None = None
 
 
 def transform(source: Source, registry: Registry, target: Target, options: Options, report: Report) -> Stages:
     model = source.model
     report.target = target.name
+    if target.caveat:
+        report.note(target.caveat)
     nodes = sum(1 for _ in all_nodes(model.graph))
     prepare(model, report)
-    report.before = Summary(source.path and str(source.path), model.opset_imports[""], nodes, source.size)  # type: ignore[arg-type]
+    report.before = Summary(
+        None if source.path is None else str(source.path), model.opset_imports[""], nodes, source.size
+    )
     sweep = swept(model, registry, target, options, report)
-    assembly = Assembly(sweep, source.shell)
-    stages = Stages(sweep, assembly.draft, collect(sweep, assembly.steps, report))
+    stages = Stages(sweep, Draft(source.shell, {}))
+    assembly = _assemble(stages, sweep, source.shell, report)
+    if report.blockers:
+        return stages
+    if options.optimize:
+        stages.optimization = stages.draft, optimized(stages.draft)
+        stages.draft = stages.optimization[1]
+    _fuse(stages, assembly, options, report)
+    return stages
+
+
+def _assemble(stages: Stages, sweep: Sweep, shell: onnx.ModelProto, report: Report) -> Assembly:
+    assembly = Assembly(sweep, shell)
+    stages.draft = assembly.draft
+    stages.records |= collect(sweep, assembly.steps, report)
     for text in assembly.notes:
         report.note(text)
     report.after = Summary(None, sweep.opset, len(assembly.steps))
-    return stages
+    return assembly
+
+
+def _fuse(stages: Stages, assembly: Assembly, options: Options, report: Report) -> None:
+    registry, target = stages.sweep.registry, stages.sweep.target
+    emitted = {assembly.name(step.outputs[0]) for step in assembly.steps if not step.kept}
+    patterns = [
+        pattern
+        for pattern in registry.patterns
+        if options.optimize or (pattern.scope == "rewrites" and emitted) or registry.was_given(pattern)
+        if not any(map(target.limits_on, pattern.emits.split()))
+    ]
+    op_types = {step.op_type for step in assembly.steps} | {node.op_type for node in stages.draft.skeleton.graph.node}
+    forms = [form for form in applicable(patterns, op_types) if not form.is_foreign]
+    if not forms and not options.optimize:
+        return
+
+    def in_scope(form: Form, members: list[ir.Node]) -> bool:
+        if options.optimize or form.pattern.scope == "model":
+            return True
+        return form.pattern.scope == "rewrites" and any(node.outputs[0].name in emitted for node in members)
+
+    model = stages.draft.to_ir()
+    prepare(model, Report())
+    matches = find(model, forms, in_scope)
+    if matches or options.optimize:
+        setting = Setting(stages.sweep.opset, True, matches, options.progress, first=False)
+        sweep = Sweep(model, registry, target, setting)
+        if sweep.rewrites or options.optimize:
+            stages.fusing = sweep
+            _assemble(stages, sweep, shell_of(stages.draft.skeleton), report)

@@ -90,6 +90,13 @@ def tensor_wire(tensor: ir.TensorProtocol, origin: ir.Value | None = None) -> Wi
     return Wire(tensor.dtype.numpy(), tensor.shape.numpy(), tensor.numpy() if small else None, tensor, origin=origin)
 
 
+def sharper(shape: Shape | None, other: Shape | None) -> Shape | None:
+    """`shape`, with what `other` knows of the sizes that have only a made-up name."""
+    if shape is None or other is None:
+        return other if shape is None else shape
+    return tuple(b if str(a).startswith("?") and not str(b).startswith("?") else a for a, b in zip(shape, other))
+
+
 def onnx_type(dtype: DType) -> ir.DataType:
     return ir.DataType.from_numpy(dtype)
 

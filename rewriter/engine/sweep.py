@@ -1,7 +1,7 @@
 """One forward pass: a node that may stay is inferred, any other is rewritten. The original is only read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from ..authoring.complex import Complex
 from ..authoring.rule import Rule
 from ..authoring.tensor import Tensor
 from ..errors import InputError, NeedsOpset, Unsupported
-from ..options import Options
+from ..options import Progress
 from . import kernels
 from .candidates import Declined, Rewrite, engine_rule, first_that_works
 from .control_flow import sweep_subgraphs
@@ -22,9 +22,10 @@ from .definitions import constant_of, replay_spelled
 from .dialects import ATEN_DOMAIN, COMPLEX_FROM_REAL, Call, is_list, literal_of, lost_write, read_call
 from .emitter import Emitter
 from .inference import Invalid
+from .matching import Match
 from .registry import Registry
 from .spelling import NEWEST_OPSET, in_rule_spelling, schema_at
-from .steps import Block, Dim, Step, Wire, attributes_of, tensor_wire
+from .steps import Block, Dim, Step, Wire, attributes_of, sharper, tensor_wire
 from .structure import all_nodes, label, subgraphs
 from .targets import Target
 from .upgrade import upgraded
@@ -42,18 +43,29 @@ class Blocked:
     waits: bool = False  # for the type of what another blocked node gives
 
 
+@dataclass(frozen=True)
+class Setting:
+    opset: int
+    keep_opset: bool
+    matches: dict[ir.Node, list[Match]]
+    progress: Progress
+    first: bool = True  # a later sweep reads our own output: its shapes are true, and the user's rules have run
+
+
 class Sweep:
     """Raises NeedsOpset unless the opset is to be kept. A value stands for a Wire, a Complex, a list or a string."""
 
-    def __init__(self, model: ir.Model, registry: Registry, target: Target, opset: int, options: Options) -> None:
-        self.model, self.registry, self.target, self.opset, self._options = model, registry, target, opset, options
-        self.emitter = Emitter(opset, target)
+    def __init__(self, model: ir.Model, registry: Registry, target: Target, setting: Setting) -> None:
+        self.model, self.registry, self.target, self.opset = model, registry, target, setting.opset
+        self._setting = setting
+        self.emitter = Emitter(self.opset, target)
         self.inference, self.op = self.emitter.inference, Op(self.emitter, registry)
         self.values: dict[ir.Value, Any] = {}
         self.rewrites: dict[ir.Node, Rewrite] = {}
         self.blocked: dict[ir.Node, Blocked] = {}
         self.decided: dict[ir.Node, ir.Graph] = {}  # each If that became one of its branches
         self.nested: dict[ir.Node, Step] = {}  # each node that stays and has subgraphs
+        self.absorbed: set[ir.Node] = set()  # by a pattern
         self.varying: set[Dim] = set()  # sizes that change from one iteration of a loop to the next
         self.depth = -1
         self._position = {node: i for i, node in enumerate(all_nodes(model.graph))}
@@ -78,10 +90,12 @@ class Sweep:
                 self.values[value] = tensor_wire(value.const_value, value)
         for node in graph:
             if not self._position[node] % 512:
-                self._options.progress("rewriting", self._position[node], len(self._position))
+                self._setting.progress("rewriting", self._position[node], len(self._position))
             for found in (self.rewrites, self.blocked, self.decided):  # a loop's body may be swept again
                 found.pop(node, None)
-            self._visit(node)
+            self.absorbed.discard(node)
+            if not any(self._fused(node, match) for match in self._setting.matches.get(node, ())):
+                self._visit(node)
 
     def _schema(self, node: ir.Node) -> onnx.defs.OpSchema | None:
         return schema_at(node.op_type, self.model.opset_imports.get(node.domain, 1), node.domain)
@@ -98,7 +112,7 @@ class Sweep:
             return
         operator = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
         rules = self.registry.rules_for(operator)
-        if rules and (schema or self._may_stay(node)):
+        if rules and self._setting.first and (schema or self._may_stay(node)):
             old = self.model.opset_imports[""]
             first = [rule for rule in rules if (old <= rule.until if rule.until else self.registry.was_given(rule))]
             if first and self._rewritten(node, first, quietly=True):
@@ -179,6 +193,8 @@ class Sweep:
                     wire.other_type = None if wire.dtype else declared.other_type
                 if node in self.blocked or not self._unknown.isdisjoint(inputs):
                     self._unknown.add(wire)
+            if not self._setting.first and wire.dtype is not None and wire.sizes is None:
+                wire.shape = sharper(wire.shape, self.inference.declared(value, True).shape)
             wire.origin, self.values[value] = value, wire
         step = Step(node.op_type, inputs, attributes, outputs, node, kept=True)
         self.emitter.block.steps.append(step)
@@ -232,10 +248,11 @@ class Sweep:
             self.emitter.begin(node)
             if call.in_place and (lost := lost_write(node, call, self._position)):
                 raise Unsupported(lost)
-            arguments = [self._argument(argument) for argument in call.arguments]
+            named = {name: self._argument(value) for name, value in call.attributes.items()}
+            given = replace(call, arguments=self._argument(call.arguments), attributes=named)
         except Unsupported as refusal:
             raise Declined(refusal, []) from None
-        return first_that_works(self.op, node, call, arguments, rules)
+        return first_that_works(self.op, node, call, given, rules)
 
     def _rewritten(
         self, node: ir.Node, rules: Sequence[Rule] | None, quietly: bool = False, why: str | None = None
@@ -244,19 +261,40 @@ class Sweep:
         call = read_call(node, self.registry, self.model.opset_imports[""])
         rules = self.registry.rules_for(call.operator) if rules is None else rules
         try:
-            rewrite = self.rewrites[node] = self._try(node, call, rules)
+            self._accept(self._try(node, call, rules))
         except Declined as declined:
-            if isinstance(declined.cause, NeedsOpset) and not self._options.keep_opset:
+            if isinstance(declined.cause, NeedsOpset) and not self._setting.keep_opset:
                 raise NeedsOpset(f"{call.operator} ({declined.cause.what})", declined.cause.opset) from None
             if quietly and declined.__cause__ is None:
                 return False
             self._block(node, call, declined, bool(rules), why)
-            return True
-        for value, result in zip(node.outputs, rewrite.results):
+        return True
+
+    def _fused(self, node: ir.Node, match: Match) -> bool:
+        """The members before `node` were swept as usual. Those that only the pattern reads are taken back."""
+        try:
+            rewrite = self._try(node, match.call, [match.rule])
+        except Declined as declined:
+            if declined.__cause__ is not None:
+                self._block(node, match.call, declined, True, None)
+            return declined.__cause__ is not None
+        rewrite.members, gone, bound = match.members, {node}, set(match.call.values())
+        for member in reversed(match.members[:-1]):
+            users = [user for value in member.outputs for user, _ in value.uses()]
+            if gone.issuperset(users) and not any(it.is_graph_output() or it in bound for it in member.outputs):
+                gone.add(member)
+                self.absorbed.add(member)
+                self.rewrites.pop(member, None)
+                self.blocked.pop(member, None)
+        self._accept(rewrite)
+        return True
+
+    def _accept(self, rewrite: Rewrite) -> None:
+        self.rewrites[rewrite.node] = rewrite
+        for value, result in zip(rewrite.node.outputs, rewrite.results):
             self.values[value] = result._wire if isinstance(result, Tensor) else result
             if isinstance(result, Tensor) and result._wire.origin is None and result._wire.step:
                 result._wire.origin = value
-        return True
 
     def _block(self, node: ir.Node, call: Call, declined: Declined, has_rule: bool, why: str | None) -> None:
         cause = declined.cause
@@ -311,7 +349,7 @@ class Sweep:
                 try:
                     return self.emitter.emit("SequenceConstruct", inputs, {})[0], None
                 except (Unsupported, Invalid) as refusal:
-                    if isinstance(refusal, NeedsOpset) and not self._options.keep_opset:
+                    if isinstance(refusal, NeedsOpset) and not self._setting.keep_opset:
                         raise
                     why = str(refusal)
         self.emitter.block.steps.append(Step(source.op_type, inputs, {}, [output], source, kept=True))

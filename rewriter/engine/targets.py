@@ -55,6 +55,7 @@ class Target:
     source: str = ""
     keeps: Sequence[str] = ()  # domains, or single `domain::op_type`s, that may stay
     functions: bool = True  # whether the model's own functions may stay
+    caveat: str = ""  # for the report of each run
     runtime: Literal["openvino", "opencv"] | None = None  # where the check also runs the result
 
     @cached_property

@@ -20,7 +20,7 @@ def listing(options: Options) -> str:
     rows = [("operator", "rule", "limits")]
     for operator, rules in sorted(registry.rules.items()):
         rows.append((operator, ", ".join(dict.fromkeys(rule.name for rule in rules)), _limits(rules)))
-    rows += [("(several nodes)", pattern.name, pattern.limits) for pattern in registry.patterns]
+    rows += dict.fromkeys(("(several nodes)", pattern.name, pattern.rule.limits) for pattern in registry.patterns)
     summary = f"{len(registry.rules)} operators; targets: {', '.join(sorted(registry.targets))}"
     return "\n".join(map(printable, (*table(rows), "", summary)))
 
@@ -46,7 +46,9 @@ def _page(registry: Registry) -> Iterator[str]:
             names = ", ".join(f"`{group[0].operator.removeprefix('aten::')}`" for group in same)
             yield f"- {names}: {_limits(same[0])}" if _limits(same[0]) else f"- {names}"
     yield "\n## Patterns\n"
-    yield from (f"- `{pattern.name}`: {pattern.limits}" for pattern in registry.patterns if pattern.limits)
+    yield from dict.fromkeys(
+        f"- `{it.name}`: {it.rule.limits}" for it in registry.patterns if it.rule.module.startswith(BUILT_IN)
+    )
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import numpy as np
 
 from rewriter import Op, Size, Tensor, aten
 
-from ..windows import Window, average_pool, batched, max_pool, per_axis, plane_starts, product
+from ..windows import Window, average_pool, batched, best_in_windows, max_pool, per_axis, plane_starts
 from .references import pooling as reference
 
 _LONGEST_UNROLLED = 16  # output positions along an axis
@@ -54,7 +54,7 @@ def max_unpool(
     def unpool(x: Tensor) -> list[Tensor]:
         # With `output_shape` the window plays no part, and the real one makes ONNX Runtime reject some sizes.
         sizes, ones = [*x.sizes[:2], *output_size[-n:]], [1] * n
-        positions = indices.reshape(x.sizes) + plane_starts(op, x.size(0), x.size(1), sizes[2:])
+        positions = indices.unsqueeze(*range(x.rank - indices.rank)) + plane_starts(op, x.size(0), x.size(1), sizes[2:])
         return [op.MaxUnpool(x, positions, sizes, kernel_shape=ones, strides=ones)]
 
     return op.tensor(batched(x, n, unpool)[0])
@@ -127,15 +127,7 @@ def adaptive_max_pool(n: int, op: Op, x: Tensor, output_size: list[Size]) -> tup
         return [x, None]
 
     def with_indices(x: Tensor) -> list[Tensor | None]:
-        flat: Size = 0  # [*counts, *longest]: each window's positions in the plane, in PyTorch's order of search
-        for i, count in enumerate(counts):
-            positions = _gathered(op, x.size(2 + i), count)[0]
-            flat = flat * x.size(2 + i) + positions.unsqueeze(*(axis for axis in range(2 * n) if axis % n != i))
-        windows = op.tensor(flat).flatten(n)
-        candidates = x.flatten(2).take(2, windows)
-        best = op.ArgMax(candidates, axis=-1, keepdims=0)
-        starts = (op.arange(product(counts)) * windows.size(-1)).reshape(counts)
-        return [candidates.max(-1), windows.flatten().take(0, best + starts)]
+        return list(best_in_windows(op, x, [_gathered(op, x.size(2 + i), count)[0] for i, count in enumerate(counts)]))
 
     return batched(x, n, with_indices if op.wants(1) else maxima)
 
