@@ -53,6 +53,9 @@ class Options:
     seed: int = 0
     report: Location | None = None
     verbose: bool = False
+    # The rest is for the command and for `export`.
+    may_lower: bool = False
+    notes: Sequence[str] = ()
     progress: Progress = lambda stage, done, total: None
 
     def __post_init__(self) -> None:

@@ -54,14 +54,16 @@ def warned(result: Result) -> Result:
     return result
 
 
-def run(model: Any, output: Location | None, options: Options, plan_only: bool = False) -> Result:
-    report = Report()
+def run(model: Any, output: Location | None, options: Options, plan_only: bool = False, kind: str = "") -> Result:
+    """`kind` is that of the result's model, if not of `model` itself."""
+    kind = kind or _kind_of(model)
+    report = Report(notes=list(options.notes))
     options.validate()
     page = _report_file(options.report, model, output)
     try:
         with _without_cycle_collection():
             try:
-                return _run(model, output, options, report, plan_only)
+                return _run(model, output, options, report, plan_only, kind)
             except CheckError:
                 # A fusion that nobody asked for is not worth a refusal.
                 failed = next((it for it in report.rewrites if it.check and it.check.problem), None)
@@ -69,7 +71,7 @@ def run(model: Any, output: Location | None, options: Options, plan_only: bool =
                 if failed is None or failed.rule not in optional:
                     raise
                 report = Report(notes=[f"{failed.rule} was left out, because it changes the results at {failed.node}"])
-                return _run(model, output, replace(options, skip=[*options.skip, failed.rule]), report, plan_only)
+                return _run(model, output, replace(options, skip=[*options.skip, failed.rule]), report, plan_only, kind)
     except RewriterError as error:
         error.report, report.message = report, report.message or str(error)
         raise
@@ -81,7 +83,7 @@ def run(model: Any, output: Location | None, options: Options, plan_only: bool =
             saving.write_text(page, _rendered(report, page))
 
 
-def _run(model: Any, output: Location | None, options: Options, report: Report, plan_only: bool) -> Result:
+def _run(model: Any, output: Location | None, options: Options, report: Report, plan_only: bool, kind: str) -> Result:
     destination = None if output is None else Path(os.path.realpath(output))
     with ExitStack() as stack:
         on_disk = destination is not None or not (options.no_check or plan_only)
@@ -110,7 +112,7 @@ def _run(model: Any, output: Location | None, options: Options, report: Report, 
         raise _refusal(report, f"the rest was rewritten and saved as {output}, unchecked" if output else "")
     _conclude(report, options, plan_only)
     saved = destination if len(files) > 1 else None  # the weights that were read may have been replaced
-    return Result(report, functools.partial(_as_given, _kind_of(model), stages.draft, saved))
+    return Result(report, functools.partial(_as_given, kind, stages.draft, saved))
 
 
 def _checked_files(

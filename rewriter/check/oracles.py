@@ -42,7 +42,7 @@ def oracles(
             "ONNX Runtime",
             lambda transform: placed(original.in_runtime(rewrite.members or [node], changed(transform), outputs)),
         )
-    elif use_torch:
+    if use_torch and "::" in rewrite.call.operator:
         from .pytorch import call_operator
 
         yield "PyTorch", lambda transform: _per_output(rewrite, call_operator(rewrite.call, changed(transform)))

@@ -35,7 +35,7 @@ def swept(model: ir.Model, registry: Registry, target: Target, options: Options,
             break
     if raised_for:
         report.note(
-            f"the opset was raised from {own} to {opset}, which {raised_for} needs; --keep-opset refuses instead"
+            f"the opset was raised from {options.opset or own} to {opset}, which {raised_for} needs; --keep-opset refuses instead"
         )
     return sweep
 
@@ -49,7 +49,7 @@ def _matches(model: ir.Model, registry: Registry) -> dict[ir.Node, list[Match]]:
 
 def _starting_opset(own: int, options: Options, report: Report) -> int:
     if options.opset is not None:
-        if options.opset < own:
+        if options.opset < own and not options.may_lower:
             raise InputError(
                 f"--opset {options.opset} is below the model's own opset, {own}; an opset is never lowered"
             )

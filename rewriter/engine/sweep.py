@@ -219,6 +219,8 @@ class Sweep:
         newer = schema_at(node.op_type, self.opset)
         if newer is not None and newer.since_version == schema.since_version:
             return False
+        if self.opset < self.model.opset_imports[""]:
+            return self._rewritten(node, [self._emitted_anew(node, inputs, "respell")])
         try:
             graph = upgraded(node, inputs, self.model.opset_imports[""], self.opset)
         except Unsupported as refusal:

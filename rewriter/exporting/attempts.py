@@ -1,0 +1,136 @@
+"""Decides which operators go past PyTorch's exporter, and tries again with others if that does not work."""
+
+import contextlib
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from ..engine.dialects import MISTRANSLATED
+from ..engine.registry import Registry
+from ..errors import CheckError, InputError, RewriterError, UnsupportedError, first_line
+from ..files.loading import quiet
+from ..options import Location, Options
+from ..pipeline import Result, run
+from .eager import eager_samples
+from .passing import Passage, operator_of, tensors_of
+
+_EXPORTERS_OPSET = 18  # the oldest that it writes
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    dynamic_shapes: Any
+    input_names: Sequence[str] | None
+    output_names: Sequence[str] | None
+
+
+def export_checked(request: Request, output: Location | None, options: Options) -> Result:
+    if not isinstance(request.model, torch.nn.Module):
+        raise InputError(f"rewriter.export takes a torch.nn.Module, not {type(request.model).__name__}")
+    if options.inputs is not None or options.expected is not None:
+        raise InputError("rewriter.export takes its inputs from `args`, and its expected outputs from the module")
+    registry = Registry(options.rules, options.skip)
+    with _in_eval_mode(request.model):
+        program = _captured(request)
+        samples, notes = ([], []) if options.no_check else eager_samples(request.model, request.args, request.kwargs, program)
+        calls = [node for node in program.graph.nodes if operator_of(node)]
+        with_rule = {operator_of(node) for node in calls if registry.rules_for(operator_of(node))}
+        foreign = {name for node in calls if not (name := operator_of(node)).startswith("aten::") and not _translated(node)}
+        passed = foreign | {operator_of(node) for node in calls if _needs_us(node, registry)} & with_rule
+        declined: set[str] = set()
+        first_failure = None
+        while True:
+            try:
+                model = _exported(request, program, passed - declined, options.opset)
+                names = [value.name for value in model.graph.inputs]
+                inputs = [dict(zip(names, arrays)) for arrays, _ in samples] or None
+                expected = [outputs for _, outputs in samples] or None
+                settled = replace(options, inputs=inputs, expected=expected, may_lower=True, notes=notes)
+                return run(model, output, settled, kind="proto")
+            except RewriterError as error:
+                first_failure = first_failure or error
+                blocked = {it.operator for it in error.report.blockers} & passed - declined - foreign
+                if isinstance(error, UnsupportedError) and blocked:
+                    declined |= blocked  # the exporter may know a form that our rule does not
+                elif isinstance(error, CheckError | _ExporterFailed) and not with_rule <= passed:
+                    passed |= with_rule  # one of its translations is wrong or missing
+                else:
+                    raise first_failure from first_failure.__cause__
+            program = _captured(request)
+
+
+class _ExporterFailed(InputError):
+    """`torch.onnx.export` raised."""
+
+
+def _translated(node: Any) -> bool:
+    from onnxscript.function_libs.torch_lib import ops, registration  # noqa: F401  (importing `ops` registers them)
+
+    return node.target.name() in registration.default_registry
+
+
+def _needs_us(node: Any, registry: Registry) -> bool:
+    operator = operator_of(node)
+    is_complex = any(tensor.is_complex() for it in (node, *node.all_input_nodes) for tensor in tensors_of(it))
+    users_own = any(map(registry.was_given, registry.rules_for(operator)))
+    return is_complex or users_own or operator.startswith(MISTRANSLATED) or not _translated(node)
+
+
+@contextlib.contextmanager
+def _in_eval_mode(model: Any) -> Iterator[None]:
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        model.eval()
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+@contextlib.contextmanager
+def _tracing() -> Iterator[None]:
+    """Silent, and with an example size of 1 left dynamic, as in `torch.onnx.export` itself."""
+    with (
+        torch.fx.experimental._config.patch(backed_size_oblivious=True),
+        warnings.catch_warnings(action="ignore"),
+        quiet("torch.onnx", "torch.export", "onnxscript", "onnx_ir"),
+        contextlib.redirect_stderr(io.StringIO()),
+    ):
+        yield
+
+
+def _captured(request: Request) -> Any:
+    dims = pytree.tree_map(lambda it: torch.export.Dim.DYNAMIC if isinstance(it, str) else it, request.dynamic_shapes)
+    try:
+        with _tracing():
+            program = torch.export.export(request.model, request.args, request.kwargs, dynamic_shapes=dims, strict=False)
+            return program.run_decompositions({})  # only removes in-place operators
+    except Exception as error:  # the model's own code
+        raise InputError(f"torch.export cannot capture the model: {first_line(error)}") from error
+
+
+def _exported(request: Request, program: Any, passed: set[str], opset: int | None) -> Any:
+    passage = Passage()
+    try:
+        with _tracing():
+            passage.divert(program, passed)
+            exported = torch.onnx.export(
+                program,
+                dynamic_shapes=request.dynamic_shapes,
+                input_names=request.input_names,
+                output_names=request.output_names,
+                opset_version=opset and max(opset, _EXPORTERS_OPSET),
+                verbose=False,
+            )
+    except Exception as error:
+        raise _ExporterFailed(f"PyTorch's exporter fails: {first_line(error.__cause__ or error)}") from error
+    passage.restore(exported.model)
+    return exported.model
