@@ -1,13 +1,15 @@
 """The four operations, remainders and powers."""
 
 import functools
+from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rewriter import INT_TO_FLOAT, SAME_TYPE, Complex, Op, Tensor, Unsupported, aten
+from rewriter import INT_TO_FLOAT, SAME_TYPE, Complex, DType, Op, Tensor, Unsupported, aten
 
+from ..elementary import complex_exp, complex_log
 from .references import arithmetic as reference
 
 Value = Tensor | Complex
@@ -21,6 +23,15 @@ def cast(x: Value, dtype: DTypeLike | None) -> Value:
     if np.dtype(dtype).kind == "c":
         return Complex.of(x).map(lambda part: part.cast(np.empty(0, dtype).real.dtype))
     return (x.re if isinstance(x, Complex) else x).cast(dtype)
+
+
+def each_part(x: Value, function: Callable[[Tensor], Tensor]) -> Value:
+    return x.map(function) if isinstance(x, Complex) else function(x)
+
+
+def accumulator(x: Value, dtype: DType | None) -> Value:
+    """`x` in the type that PyTorch sums it in."""
+    return cast(x, np.int64 if dtype is None and x.dtype.kind in "biu" else dtype)
 
 
 def scalar_of(x: Value) -> float | None:
@@ -90,7 +101,7 @@ def lerp(op: Op, x: Value, end: Value, weight: Value) -> Value:
 
 
 def truncated(op: Op, x: Tensor) -> Tensor:
-    return op.Where(x < 0, op.Ceil(x), op.Floor(x)) if x.is_float else x
+    return op.Where(x > 0, op.Floor(x), op.Ceil(x)) if x.is_float else x
 
 
 @aten("true_divide", promote=INT_TO_FLOAT, reference=np.true_divide)
@@ -153,11 +164,22 @@ def _integer_power(op: Op, x: Tensor, exponent: Tensor) -> Tensor:
     for _ in range(7):
         result = result * op.Where((bits % 2).cast(bool), squared, 1)
         bits, squared = op.Div(bits, 2), squared * squared
-    return op.Where((exponent < 0) & ((x > 1) | (x < 0) & op.Not(op.Equal(x + 1, 0))), 0, result)
+    return op.Where((exponent < 0) & ~op.Equal(abs(x), 1), 0, result)
+
+
+def _complex_power(op: Op, x: Complex, exponent: Value) -> Complex:
+    known = scalar_of(exponent)
+    if known and abs(known) <= 64 and known == int(known):
+        return _by_squaring(x if known > 0 else 1 / x, int(abs(known)))
+    result, vanishes = complex_exp(complex_log(x) * exponent), ~(x.re.cast(bool) | x.im.cast(bool))
+    at_zero = Complex.of(0 ** Complex.of(exponent).re)
+    return Complex(op.Where(vanishes, at_zero.re, result.re), op.Where(vanishes, 0, result.im))
 
 
 @aten("pow", promote=SAME_TYPE, reference=reference.power)
-def power(op: Op, x: Tensor, exponent: Tensor) -> Tensor:
+def power(op: Op, x: Value, exponent: Value) -> Value:
+    if isinstance(x, Complex) or isinstance(exponent, Complex):
+        return _complex_power(op, Complex.of(x), exponent)
     known = scalar_of(exponent)
     if x.is_float:
         return op.Sqrt(x) if known == 0.5 else x**exponent
