@@ -1,0 +1,58 @@
+"""DFT, STFT and the windows, for targets that refuse them and opsets that lack them."""
+
+import math
+from functools import partial
+
+import numpy as np
+import onnx
+
+from rewriter import Complex, Op, Size, Tensor, node
+
+from ..aten.complex import view_as_complex, view_as_real
+from ..fourier import Signal, Transform, part, short_time, transform
+
+
+def _signal(op: Op, x: Tensor) -> Signal:
+    return view_as_complex(op, x) if x.static(-1) == 2 else x.squeeze(-1)
+
+
+@node("DFT", widen=True, limits="a constant axis")
+def dft(
+    op: Op, x: Tensor, dft_length: Size | None = None, axis: int = -2, *, inverse: bool = False, onesided: bool = False
+) -> Tensor:
+    dim, to_real = x.axis(axis), inverse and onesided
+    n = dft_length if dft_length is not None else 2 * (x.size(dim) - 1) if to_real else x.size(dim)
+    how = Transform(n, inverse, inverse, "input" if to_real else "output" if onesided else None)
+    y = transform(op, _signal(op, x), dim, how, operator=False)
+    return view_as_real(op, y) if isinstance(y, Complex) else y.unsqueeze(-1)
+
+
+@node("STFT", widen=True)
+def stft(
+    op: Op,
+    signal: Tensor,
+    frame_step: Size,
+    window: Tensor | None = None,
+    frame_length: Size | None = None,
+    *,
+    onesided: bool = True,
+) -> Tensor:
+    x = signal if signal.rank == 2 else _signal(op, signal)
+    n = frame_length if frame_length is not None else part(x).size(1) if window is None else window.size(0)
+    weights = op.full([n], 1, signal.dtype) if window is None else window
+    return view_as_real(op, short_time(op, x, weights, frame_step, Transform(n, half="output" if onesided else None)))
+
+
+def cosine_window(
+    weights: tuple[float, ...], op: Op, size: Size, *, periodic: bool = True, output_datatype: int = 1
+) -> Tensor:
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(output_datatype)
+    exact = np.float64 if dtype == np.float64 else np.float32
+    angles = op.arange(size, exact) * math.tau / op.tensor(size if periodic else size - 1, exact)
+    terms = (weight * op.Cos(k * angles) for k, weight in enumerate(weights) if k)
+    return sum(terms, op.tensor(weights[0], exact)).cast(dtype)
+
+
+node("HannWindow")(partial(cosine_window, (0.5, -0.5)))
+node("HammingWindow")(partial(cosine_window, (25 / 46, -21 / 46)))
+node("BlackmanWindow")(partial(cosine_window, (0.42, -0.5, 0.08)))
