@@ -63,7 +63,7 @@ class Warp(nn.Module):
     """Warps an image by the inverse of a homography."""
 
     def forward(self, image, homography):
-        rows, columns = (torch.linspace(-1, 1, size) for size in image.shape[-2:])
+        rows, columns = (torch.arange(size) * 2 / (size - 1) - 1 for size in image.shape[-2:])
         y, x = torch.meshgrid(rows, columns, indexing="ij")
         points = torch.stack([x, y, torch.ones_like(x)], -1) @ torch.linalg.inv(homography).mT[:, None]
         return functional.grid_sample(image, points[..., :2] / points[..., 2:], align_corners=True)

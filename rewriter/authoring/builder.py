@@ -171,6 +171,9 @@ class Op:
         """A tensor from a number, an array, a size or a list of sizes. Python floats are float32 by default."""
         if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
             kind = next(item.dtype for item in value if isinstance(item, Tensor)) if dtype is None else dtype
+            is_sizes = kind == np.int64 and all(isinstance(it, int) or it._wire.shape == () for it in value)
+            if is_sizes and (known := self._emitter.vector_of(self._shape_of(value))):
+                return Tensor(self, known)
             return self.concat([self.tensor(item, kind).reshape([1]) for item in value])
         if isinstance(value, Tensor):
             return value if dtype is None else value.cast(dtype)
@@ -266,7 +269,12 @@ class Op:
     def _elements(self, x: Tensor) -> list[Any]:
         """A scalar or a vector as sizes."""
         whole = x.cast(np.int64)
-        return [self._as_size(item) for item in (whole.reshape([-1]) if whole.rank else [whole])]
+        self._emitter.sizes_in(whole._wire)
+        return [self._one_of_its_name(item) for item in (whole.reshape([-1]) if whole.rank else [whole])]
+
+    def _one_of_its_name(self, x: Tensor) -> Size:
+        name = None if x.constant is not None or x._wire.sizes is None else x._wire.sizes.item()
+        return self._as_size(x) if name is None else Tensor(self, self._emitter.size_named(name, lambda: x._wire))
 
     def _shape_of(self, sizes: Sequence[Size]) -> Shape:
         dims: list[Dim] = []

@@ -92,6 +92,14 @@ class Emitter:
             self._shared[name] = [measure()]
         return self._shared[name][0]
 
+    def sizes_in(self, wire: Wire) -> None:
+        """Remembers a vector of sizes, so that a rule that takes it apart and joins it again gets it back."""
+        if wire.sizes is not None and wire.dtype == np.int64 and wire.sizes.ndim == 1 and None not in wire.sizes.tolist():
+            self._shared.setdefault(("sizes", *wire.sizes.tolist()), [wire])
+
+    def vector_of(self, dims: Sequence[Dim]) -> Wire | None:
+        return self._shared.get(("sizes", *dims), [None])[0]
+
     def cast(self, wire: Wire, dtype: DType) -> Wire:
         return wire if wire.dtype == dtype else self.emit("Cast", [wire], {"to": int(onnx_type(dtype))})[0]
 
@@ -118,6 +126,7 @@ class Emitter:
         from_sizes = op_type not in RANDOM and all(
             it is None or it.is_constant or it in self._from_sizes for it in inputs
         )
+        self.sizes_in(outputs[0])
         if from_sizes or outputs[0].sizes is not None:
             self._from_sizes.update(outputs)
         (self._shared if outputs[0] in self._from_sizes else self._local)[key] = outputs
