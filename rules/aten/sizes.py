@@ -65,6 +65,8 @@ def to(
     op: Op, x: Tensor | Complex, dtype: DType | Tensor | Complex | None = None, *placement: object
 ) -> Tensor | Complex:
     """To a type, or to that of another tensor. Layout, device and copying do not change a value."""
+    if (dtype is None and len(placement) == 3) or (isinstance(dtype, Tensor) and len(placement) < 2):
+        raise Unsupported("")  # overloads whose second argument is a device or a flag
     if dtype is None:
         return x
     if isinstance(dtype, Tensor) and dtype.constant is not None and dtype.dtype == np.int64 and not dtype.rank:
@@ -74,7 +76,7 @@ def to(
 
 @aten("to", reference=lambda x, device, dtype, *placement: reference.to(x, dtype))
 def to_device(
-    op: Op, x: Tensor | Complex, device: str, dtype: DType | None = None, *placement: object
+    op: Op, x: Tensor | Complex, device: str | None, dtype: DType | None = None, *placement: object
 ) -> Tensor | Complex:
     return to(op, x, dtype)
 

@@ -28,14 +28,10 @@ def alias(op: Op, x: Tensor, *placement: object) -> Tensor:
 
 
 @aten("reshape", "view", "view_copy", "_unsafe_view", "_reshape_copy", per_part=True, reference=np.reshape)
-def reshape(op: Op, x: Tensor, size: list[Size]) -> Tensor:
-    if len(size) == 1 and isinstance(size[0], int) and size[0] >= 0 and x.numel != size[0] and not _is_dynamic(x):
-        raise Unsupported(f"{x.numel} elements do not fill the shape {size}; a view as another type is not handled")
+def reshape(op: Op, x: Tensor, size: list[Size] | int) -> Tensor:
+    if isinstance(size, int):  # the number of a type
+        raise Unsupported("ONNX cannot view the bits of a tensor as another type")
     return x.reshape(size)
-
-
-def _is_dynamic(x: Tensor) -> bool:
-    return isinstance(x.numel, Tensor)
 
 
 @aten("reshape_as", "view_as", reference=lambda x, other: x.reshape(other.shape))
@@ -49,7 +45,7 @@ def flatten(op: Op, x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 
 @aten("unflatten", per_part=True, reference=reference.unflatten)
-def unflatten(op: Op, x: Tensor, dim: int, sizes: list[Size], names: None = None) -> Tensor:
+def unflatten(op: Op, x: Tensor, dim: int, sizes: list[Size], names: object = None) -> Tensor:
     if -1 in sizes and 0 in x.shape:  # with no elements, only this axis can tell the missing size
         sizes = [x.size(dim) // -int(np.prod(np.array(sizes))) if size == -1 else size for size in sizes]
     return x.unflatten(dim, sizes)

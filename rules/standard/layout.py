@@ -103,3 +103,38 @@ def top_k(
 
     values, indices = op.several(2, "TopK", mirrored(x), k, axis=axis)
     return mirrored(values), indices
+
+
+@node("Pad", limits="constant axes")
+def padded(
+    op: Op,
+    x: Tensor,
+    pads: list[Size],
+    value: Tensor | float | None = None,
+    axes: list[int] | None = None,
+    *,
+    mode: str = "constant",
+) -> Tensor:
+    """Below opset 11 the amounts must be constants and the elements floats, and below 19 nothing wraps."""
+    dims = [x.axis(dim) for dim in axes or range(x.rank)]
+    for dim, before, after in zip(dims, pads, pads[len(dims) :]):
+        if before == 0 and after == 0:
+            continue
+        x = x.slice(dim, op.maximum(-before, 0), x.size(dim) - op.maximum(-after, 0))
+        size, before, after = x.size(dim), op.maximum(before, 0), op.maximum(after, 0)
+        if mode == "constant":
+            filler = op.tensor(0 if value is None else value, x.dtype).reshape([])
+            ends = [filler.expand([*x.sizes[:dim], amount, *x.sizes[dim + 1 :]]) for amount in (before, after)]
+        else:
+            outside = op.arange(before) - before, op.arange(after) + size
+            ends = [x.take(dim, _folded_back(op, positions, size, mode)) for positions in outside]
+        x = op.concat([ends[0], x, ends[1]], dim)
+    return x
+
+
+def _folded_back(op: Op, positions: Tensor, size: Size, mode: str) -> Tensor:
+    if mode == "wrap":
+        return positions % size
+    if mode == "edge":
+        return (positions > 0).cast(np.int64) * (size - 1)
+    return size - 1 - abs(positions % op.maximum(2 * size - 2, 1) - (size - 1))

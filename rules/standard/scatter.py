@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from rewriter import Op, Tensor, Unsupported, node
+from rewriter import DType, Op, Tensor, Unsupported, node
 
-from .layout import flat_positions, flat_rows, product
+from .layout import flat_positions, flat_rows, from_front, product
 
 _COMBINE = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 _REDUCE = {"add": "ReduceSum", "mul": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
+_SINCE = {"add": 16, "mul": 16, "max": 18, "min": 18}
 _DENSE_UP_TO = 2**16  # pairs of a place and an update
 
 
-def neutral(reduction: str, dtype: np.dtype[np.generic]) -> float:
+def neutral(reduction: str, dtype: DType) -> float:
     """The value that leaves another unchanged."""
     if reduction in ("add", "mul") or dtype.kind == "b":
         return int(reduction in ("mul", "min"))
@@ -33,22 +34,34 @@ def scatter_elements(
 
 @node("ScatterND", limits="a static number of coordinates")
 def scatter_nd(op: Op, x: Tensor, index: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    depth = index.static(-1)
-    rows, table = flat_rows(op, x.sizes, index).flatten(), x.flatten(0, depth - 1)
+    depth, rows = index.static(-1), flat_rows(op, x.sizes, index).flatten()
     updates = updates.reshape([rows.size(0), *x.sizes[depth:]])
-    if reduction == "none" or (
-        op.opset >= (16 if reduction in ("add", "mul") else 18) and op.allows("ScatterElements")
-    ):
-        spread = _per_row(rows, updates).expand(updates.sizes)
-        return op.ScatterElements(table, spread, updates, axis=0, reduction=reduction).reshape(x.sizes)
-    return _combined(op, table, rows, updates, reduction).reshape(x.sizes)
+    return scatter_along(op, x.flatten(0, depth - 1), 0, rows, updates, reduction).reshape(x.sizes)
+
+
+def scatter_along(
+    op: Op, x: Tensor, dim: int, index: Tensor, updates: Tensor, reduction: str, is_sorted: bool = False
+) -> Tensor:
+    """Slice `index[i]` of `x` is combined with slice i of `updates`. `is_sorted` promises rising natural indices.
+
+    It avoids ScatterND, whose threads may race on a repeated index in ONNX Runtime.
+    """
+    if 0 in updates.shape:
+        return x
+    is_native = reduction == "none" or (op.opset >= _SINCE[reduction] and op.allows("ScatterElements"))
+    if not is_sorted and (op.opset < 11 or not is_native):
+        index = from_front(op, index, x.size(dim))
+    if is_native:
+        spread = index.unsqueeze(*(axis for axis in range(x.rank) if axis != dim)).expand(updates.sizes)
+        return op.ScatterElements(x, spread, updates, axis=dim, reduction=reduction)
+    return _combined(op, x.movedim(dim, 0), index, updates.movedim(dim, 0), reduction, is_sorted).movedim(0, dim)
 
 
 def _per_row(vector: Tensor, like: Tensor) -> Tensor:
     return vector.unsqueeze(*range(vector.rank, vector.rank + like.rank - 1))
 
 
-def _combined(op: Op, x: Tensor, rows: Tensor, updates: Tensor, reduction: str) -> Tensor:
+def _combined(op: Op, x: Tensor, rows: Tensor, updates: Tensor, reduction: str, is_sorted: bool = False) -> Tensor:
     """`x[rows[i]]` is combined with `updates[i]`, for each i."""
     if x.dtype.kind == "b":
         return _combined(op, x.cast(np.int32), rows, updates.cast(np.int32), reduction).cast(bool)
@@ -63,25 +76,27 @@ def _combined(op: Op, x: Tensor, rows: Tensor, updates: Tensor, reduction: str) 
 
     # Sorting brings equal rows together, and a scan leaves the total of each run in its last place.
     count = rows.size(0)
-    rows, order = op.several(2, "TopK", rows, [count], axis=0)
+    if not is_sorted:
+        rows, order = op.several(2, "TopK", rows, [count], axis=0)
+        updates = updates.take(0, order)
 
-    def scan(values: Tensor, distance: Tensor) -> tuple[Tensor, Tensor]:
+    def scan(_: object, values: Tensor, distance: Tensor) -> tuple[Tensor, Tensor]:
         same = op.Equal(rows[distance:], rows[:-distance])
         later = op.Where(_per_row(same, x), combine(values[distance:], values[:-distance]), values[distance:])
         return op.concat([values[:distance], later]), distance * 2
 
     totals, _ = op.loop(
         (count - 1).bit_length() if isinstance(count, int) else count,
-        lambda _, *state: scan(*state),
-        updates.take(0, order),
+        scan,
+        updates,
         op.tensor(1),
         unroll=64,
         until=lambda _, distance: ~op.Equal(rows[distance:], rows[:-distance]).any(),
     )
-    is_last = rows > op.concat([rows, op.tensor([-1])])[1:]
+    is_last = ~op.Equal(rows, op.concat([rows, op.tensor([-1])])[1:])
     places = op.Where(is_last, rows, x.size(0))  # partial totals go to a spare row
     spare = op.concat([x, op.full([1, *x.sizes[1:]], 0, x.dtype)])
     results = combine(x.take(0, rows), totals)
     if op.allows("ScatterND"):
-        return op.ScatterND(spare, places[:, None], results)[:-1]
-    return op.ScatterElements(spare, _per_row(places, x).expand(updates.sizes), results, axis=0)[:-1]
+        return op.ScatterND(spare, places[:, None], results)[:-1].reshape(x.sizes)
+    return op.ScatterElements(spare, _per_row(places, x).expand(updates.sizes), results, axis=0)[:-1].reshape(x.sizes)

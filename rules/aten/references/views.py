@@ -1,4 +1,4 @@
-"""Sizes, types, views and joins in NumPy."""
+"""Sizes, types and views in NumPy."""
 
 from typing import Any
 
@@ -61,8 +61,3 @@ def narrow(x: Array, dim: int, start: int, length: int) -> Array:
     if abs(start) > x.shape[dim] or not 0 <= length <= rest.shape[dim]:
         raise IndexError(f"{length} elements from {start} on do not fit into {x.shape[dim]}")
     return rest[along(dim, x, slice(length))]
-
-
-def cat(tensors: list[Array], dim: int) -> Array:
-    kept = [x for x in tensors if x.shape != (0,)]
-    return np.concatenate(kept, dim) if kept else tensors[0]
