@@ -23,7 +23,9 @@ def test_every_mode(mode, padding, align_corners):
 
 @pytest.mark.parametrize("mode", [0, 1])
 def test_float_types(mode):
-    agrees("grid_sampler", IMAGE, np.round(GRID * 8) / 8, mode, 2, True, dtypes=FLOATS, opsets=[11, 20], dynamic=[False])
+    agrees(
+        "grid_sampler", IMAGE, np.round(GRID * 8) / 8, mode, 2, True, dtypes=FLOATS, opsets=[11, 20], dynamic=[False]
+    )
 
 
 def test_an_infinite_pixel_stays_out_of_the_padding():

@@ -63,7 +63,7 @@ def grid_sampler(x: Array, grid: Array, mode: int, padding_mode: int, align_corn
             row, column = (np.floor(at) + step for at, step in zip(positions, steps))
             weight = keys(positions[0] - row, -0.75) * keys(positions[1] - column, -0.75)
             y = y + read(x, confined([row, column])) * weight[..., None]
-    return np.moveaxis(y, -1, 1)
+    return np.moveaxis(np.asarray(y), -1, 1)
 
 
 def affine_grid(theta: Array, size: list[int], align_corners: bool | None) -> Array:
