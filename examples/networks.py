@@ -1,4 +1,4 @@
-"""Modules that PyTorch's default exporter refuses, gets wrong or makes slow. `python examples/networks.py` exports each."""
+"""Modules that PyTorch's default exporter refuses, gets wrong or makes slow. As a script, it exports three."""
 
 import torch
 from torch import nn
@@ -12,7 +12,9 @@ class PyramidHead(nn.Module):
 
     def __init__(self, channels=8, classes=5):
         super().__init__()
-        stages = [(nn.AdaptiveAvgPool2d(bins), nn.Conv2d(channels, channels // 4, 1), nn.ReLU()) for bins in (1, 2, 3, 6)]
+        stages = [
+            (nn.AdaptiveAvgPool2d(bins), nn.Conv2d(channels, channels // 4, 1), nn.ReLU()) for bins in (1, 2, 3, 6)
+        ]
         self.stages = nn.ModuleList(nn.Sequential(*stage) for stage in stages)
         self.classify = nn.Conv2d(2 * channels, classes, 1)
 
@@ -84,6 +86,12 @@ class RaySampler(nn.Module):
 
 if __name__ == "__main__":
     image_axes = {0: "batch", 2: "height", 3: "width"}
-    for name, module, channels in (("pspnet", PyramidHead(), 8), ("resnet_d", resnet_d(), 3), ("lama", FourierConvolution(), 4)):
-        result = rewriter.export(module, (torch.randn(2, channels, 24, 30),), f"{name}.onnx", dynamic_shapes=[image_axes])
+    for name, module, channels in (
+        ("pspnet", PyramidHead(), 8),
+        ("resnet_d", resnet_d(), 3),
+        ("lama", FourierConvolution(), 4),
+    ):
+        result = rewriter.export(
+            module, (torch.randn(2, channels, 24, 30),), f"{name}.onnx", dynamic_shapes=[image_axes]
+        )
         print(result.report.message)

@@ -92,7 +92,7 @@ def _run(model: Any, output: Location | None, options: Options, report: Report, 
         target = registry.target(options.target, options.forbid)
         options.progress("loading", 0, 1)
         source = load(model)
-        if destination in (file.resolve() for file in source.data_files):
+        if destination in [file.resolve() for file in source.data_files]:
             raise InputError(f"{output} holds the model's weights; choose another output")
         stages = transform(source, registry, target, options, report)
         if report.blockers and (plan_only or not options.partial):

@@ -52,7 +52,8 @@ def check_rule(
             model, feeds = one_node_model(
                 operator, *given, attributes=attributes, outputs=kinds, opset=opset, dynamic=symbolic
             )
-            case = f"{operator} at opset {opset} with {'dynamic' if symbolic else 'static'} sizes{f' in {np.dtype(dtype)}' if dtype else ''}"
+            case = f"{operator} at opset {opset} with {'dynamic' if symbolic else 'static'} sizes"
+            case += f" in {np.dtype(dtype)}" if dtype else ""
             try:
                 result = run(model, None, Options(inputs=feeds, expected=answers, **keywords))
             except RewriterError as error:
@@ -78,8 +79,8 @@ def one_node_model(
     opset: int = 17,
     dynamic: bool = False,
 ) -> tuple[onnx.ModelProto, dict[str, Any]]:
-    """A model of one node, written as PyTorch's exporter would, and its inputs. `outputs` holds a dtype or None each."""
-    graph, feeds = onnx.GraphProto(name="one_node"), {}
+    """A model of one node, written as PyTorch's exporter would, and its inputs. An output is a dtype or None."""
+    graph, feeds = onnx.GraphProto(name="one_node"), dict[str, Any]()
     numbers = itertools.count()
 
     def add(name: str, inputs: Sequence[str], count: int = 1, /, **named: Any) -> list[str]:

@@ -25,8 +25,16 @@ CASES = {
     "video": (video_net, lambda n, h, w: (torch.randn(n, 3, n + 3, h, w),), [{0: "batch", 2: "d", 3: "h", 4: "w"}]),
     "resnet_d": (resnet_d, images(3), [IMAGE]),
     "fourier": (FourierConvolution, images(4), [IMAGE]),
-    "homography": (Warp, lambda n, h, w: (torch.rand(n, 3, h, w), torch.eye(3) + torch.randn(n, 3, 3) / 20), [IMAGE, {0: "batch"}]),
-    "nerf": (RaySampler, lambda n, h, w: (torch.randn(n, h), torch.rand(n, h).sort().values), [{0: "rays", 1: "samples"}] * 2),
+    "homography": (
+        Warp,
+        lambda n, h, w: (torch.rand(n, 3, h, w), torch.eye(3) + torch.randn(n, 3, 3) / 20),
+        [IMAGE, {0: "batch"}],
+    ),
+    "nerf": (
+        RaySampler,
+        lambda n, h, w: (torch.randn(n, h), torch.rand(n, h).sort().values),
+        [{0: "rays", 1: "samples"}] * 2,
+    ),
 }
 
 

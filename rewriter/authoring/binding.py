@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..engine.dialects import TORCH_TYPES
+from ..engine.steps import Wire
 from ..errors import Unsupported
 from .complex import Complex
 from .promotion import promoted_type
@@ -132,7 +133,12 @@ def bind(op: Op, rule: Rule, arguments: list[Any], attributes: dict[str, Any]) -
             continue
         hint = hints[name]
         if parameter.kind is parameter.VAR_POSITIONAL:
-            value, rest, hint = rest, [], list[hint]  # type: ignore[valid-type]
+            # An ATen rule's required parameters after `*rest` take the last inputs.
+            last = [it for it in signature.parameters.values() if it.kind is it.KEYWORD_ONLY and it.default is it.empty]
+            names = [it.name for it in last if it.name not in spare and rule.operator.startswith("aten::")]
+            cut = max(len(rest) - len(names), 0)
+            spare.update(zip(names, rest[cut:]))
+            value, rest, hint = rest[:cut], [], list[hint]  # type: ignore[valid-type]
         elif name in spare:
             value = spare.pop(name)
         elif rest and parameter.kind is not parameter.KEYWORD_ONLY:
@@ -153,7 +159,7 @@ def bind(op: Op, rule: Rule, arguments: list[Any], attributes: dict[str, Any]) -
         raise Mismatch(f"it has {len(arguments)} inputs, {len(rest)} more than the rule takes")
     if spare:
         raise Mismatch(f"the attribute {min(spare)} is not handled")
-    return inspect.BoundArguments(signature, found)  # type: ignore[arg-type]
+    return inspect.BoundArguments(signature, found)
 
 
 def each(tree: Any, function: Callable[[Any], Any], kinds: Any = Tensor | Complex) -> Any:
@@ -171,6 +177,11 @@ def leaves(tree: Any) -> Iterator[Any]:
         yield tree
 
 
+def wires_of(tree: Any) -> list[Wire]:
+    parts = (part for it in leaves(tree) for part in ((it.re, it.im) if isinstance(it, Complex) else (it,)))
+    return [part._wire if isinstance(part, Tensor) else part for part in parts if isinstance(part, Tensor | Wire)]
+
+
 def _operands(rule: Rule, bound: inspect.BoundArguments) -> list[str]:
     """The parameters that hold data, as opposed to sizes."""
     hints = _signature(rule.function)[1]
@@ -184,7 +195,7 @@ def _operands(rule: Rule, bound: inspect.BoundArguments) -> list[str]:
 
 def update(rule: Rule, bound: inspect.BoundArguments, function: Callable[[Any], Any]) -> inspect.BoundArguments:
     changed = {name: each(bound.arguments[name], function) for name in _operands(rule, bound)}
-    return inspect.BoundArguments(bound.signature, {**bound.arguments, **changed})  # type: ignore[arg-type]
+    return inspect.BoundArguments(bound.signature, {**bound.arguments, **changed})
 
 
 def _cast(x: Tensor | Complex, dtype: DType | type, only: Callable[[DType], bool] = lambda _: True) -> Any:

@@ -96,7 +96,7 @@ class Tensor:
 
     @property
     def numel(self) -> Size:
-        return math.prod(self.sizes)  # type: ignore[arg-type]
+        return math.prod(self.sizes)
 
     # Type and layout
 
@@ -109,7 +109,7 @@ class Tensor:
 
     def flatten(self, first: int = 0, last: int = -1) -> Tensor:
         sizes, first, last = self.sizes, self.axis(first), self.axis(last)
-        merged = math.prod(sizes[first : last + 1])  # type: ignore[arg-type]
+        merged = math.prod(sizes[first : last + 1])
         return self.reshape([*sizes[:first], merged, *sizes[last + 1 :]])
 
     def unflatten(self, dim: int, sizes: Sequence[Size]) -> Tensor:
@@ -283,16 +283,16 @@ class Tensor:
     def __abs__(self) -> Tensor:
         return self.op.Abs(self)
 
-    def __lt__(self, other: Operand) -> Tensor:
+    def __lt__(self, other: Any) -> Tensor:
         return self._binary("Less", other)
 
-    def __le__(self, other: Operand) -> Tensor:
+    def __le__(self, other: Any) -> Tensor:
         return self._binary("LessOrEqual", other)
 
-    def __gt__(self, other: Operand) -> Tensor:
+    def __gt__(self, other: Any) -> Tensor:
         return self._binary("Greater", other)
 
-    def __ge__(self, other: Operand) -> Tensor:
+    def __ge__(self, other: Any) -> Tensor:
         return self._binary("GreaterOrEqual", other)
 
     def __and__(self, other: Tensor | bool | Array) -> Tensor:

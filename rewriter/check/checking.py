@@ -57,6 +57,7 @@ def _failure(difference: Different, stages: Stages, report: Report) -> CheckErro
         subject = found.subject
     else:
         record.check = found
-        subject = f"the node {found.subject} ({', '.join(filter(None, (record.operator, record.where)))}), rewritten by the rule {record.rule},"
+        what = ", ".join(filter(None, (record.operator, record.where)))
+        subject = f"the node {found.subject} ({what}), rewritten by the rule {record.rule},"
     report.verdict, report.message = "different", f"{subject} differs from {found.against}: {found.problem}"
     return CheckError(printable(report.message))

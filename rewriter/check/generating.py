@@ -80,7 +80,7 @@ class Generator:
 
     def candidates(self) -> Iterator[Iterator[dict[str, Any]]]:
         """For each set of sizes, inputs of several kinds, to be tried until the model accepts one."""
-        seen = []
+        seen: list[dict[ir.Value, tuple[int, ...]]] = []
         for batch, others in _SIZES:
             sizes = self._sizes(batch, others)
             shapes = {value: self._shape(value, wire, sizes) for value, wire in self._inputs.items()}
@@ -135,7 +135,7 @@ class Generator:
         dtype, name, random = self._inputs[value].dtype, str(value.name).lower(), self._random
         if "mask" in name and shape and kind == 0:  # a padded batch, in which no row is all padding
             lengths = random.integers((shape[-1] + 1) // 2, shape[-1] + 1, (*shape[:-1], 1))
-            array = np.arange(shape[-1]) < lengths
+            array: Any = np.arange(shape[-1]) < lengths
         elif is_float(dtype) or dtype.kind == "c":
             array = PROBES[kind](random, shape)
         elif dtype.kind == "b":

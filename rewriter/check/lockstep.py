@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from .. import limits
-from ..authoring.binding import each, leaves
+from ..authoring.binding import each, wires_of
 from ..authoring.complex import Complex
 from ..authoring.tensor import Tensor
 from ..engine.definitions import constant_of
@@ -81,7 +81,7 @@ class Lockstep:
             if rewrite := self.sweep.rewrites.get(node):
                 arguments = [*rewrite.call.values(), *(it for member in rewrite.members for it in reads(member))]
                 self._arguments.update(arguments)
-                use((*arguments, *_wires(rewrite.results)), position)
+                use((*arguments, *wires_of(rewrite.results)), position)
         for value, position in list(last.items()):
             if isinstance(value, ir.Value) and isinstance(wire := self.sweep.values.get(value), Wire):
                 use([wire], position)
@@ -147,7 +147,7 @@ class Lockstep:
 
     def _expire(self, nodes: list[ir.Node]) -> None:
         for item in (item for node in nodes for item in self._expiring.get(node, ())):
-            (self._held if isinstance(item, Wire) else self._values).pop(item, None)  # type: ignore[arg-type]
+            (self._held if isinstance(item, Wire) else self._values).pop(item, None)
 
     def _handler(self, node: ir.Node) -> Callable[[ir.Node], list[Any]] | None:
         if node in self.sweep.rewrites:
@@ -210,7 +210,7 @@ class Lockstep:
     def _rewritten(self, node: ir.Node) -> list[Any]:
         rewrite = self.sweep.rewrites[node]
         wanted = [
-            *_wires(rewrite.results),
+            *wires_of(rewrite.results),
             *(it for step in rewrite.steps for it in step.outputs if it in self._crossing),
         ]
         found: dict[Wire, Any] = {}
@@ -223,16 +223,13 @@ class Lockstep:
             return [each(result, lambda x: _array(x, computed)) for result in rewrite.results]
 
         variable = [
-            it for it in rewrite.call.values() if not any(w.is_constant for w in _wires([self.sweep.values[it]]))
+            it for it in rewrite.call.values() if not any(w.is_constant for w in wires_of([self.sweep.values[it]]))
         ]
         trial = Trial(rewrite, self.sweep.op, self._original, self._options, self.findings, self._given)
         got, want = trial.run(self._fetch, replacement, variable)
         self._held.update(found)
         if self._follow_reference and want is not None:
-            got = [
-                each(b, lambda it, a=a: it.astype(a.dtype), np.ndarray) if isinstance(a, np.ndarray) else a
-                for a, b in zip(got, want)
-            ]
+            got = [np.asarray(b, a.dtype) if isinstance(a, np.ndarray) else a for a, b in zip(got, want)]
             self._held.update(part for value, array in zip(node.outputs, got) for part in self._parts(value, array))
         return got
 
@@ -303,11 +300,6 @@ class Lockstep:
         for turn in range(min(len(rows[0]), limits.CHECKED_ITERATIONS)):
             state = self._walk(attributes["body"], [*state, *(np.asarray(row[turn]) for row in rows)])[: len(state)]
         return state if len(rows[0]) <= limits.CHECKED_ITERATIONS else None
-
-
-def _wires(results: Sequence[Any]) -> list[Wire]:
-    parts = (part for it in leaves(list(results)) for part in ((it.re, it.im) if isinstance(it, Complex) else (it,)))
-    return [part._wire if isinstance(part, Tensor) else part for part in parts if isinstance(part, Tensor | Wire)]
 
 
 def _array(x: Tensor | Complex, computed: Mapping[Wire, Any]) -> Any:

@@ -113,8 +113,8 @@ def _converted(value: Any, kind: str) -> tuple[Any, int]:
         if not isinstance(value, str):
             raise TypeError
         return ("cpu" if kind == "Device" else value), 0
-    number = value.item() if is_array else value
-    if not isinstance(number, int | float | complex):
+    number: Any = value.item() if is_array else value
+    if type(number) not in (bool, int, float, complex):
         raise TypeError
     cost = (1 + value.ndim) if is_array else 0
     if kind in ("number", "float"):

@@ -1,4 +1,4 @@
-"""Checks `--optimize`. Wherever the optimised graph makes a named value in a new way, both ways run on the same values."""
+"""Checks `--optimize`. Wherever a named value is made in a new way, both ways run on the same values."""
 
 from collections import Counter, defaultdict
 from typing import Any

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -48,7 +49,7 @@ class Assembly:
         else:
             name = self._fresh("constant" if wire.is_constant else "state")
         if wire.step is None and wire.is_constant:
-            self.draft.weights[name] = wire.weight if wire.weight is not None else ir.Tensor(wire.array)
+            self.draft.weights[name] = wire.weight if wire.weight is not None else ir.Tensor(np.asarray(wire.array))
         return self._claim(wire, name)
 
     def _claim(self, wire: Wire, name: str) -> str:
@@ -104,11 +105,8 @@ class Assembly:
         dims = inferred
         if declared is not None and inferred is not None and len(declared) == len(inferred):
             dims = [self._output_dim(*pair) for pair in zip(declared, inferred)]
-        if declared is not None and dims is not None:
-            if len(dims) != len(declared) or any(
-                isinstance(old, int) and old != new for old, new in zip(declared, dims)
-            ):
-                self.notes.append(f"the output {value.name} was declared as {_text(declared)}; it is {_text(dims)}")
+        if declared is not None and dims is not None and _contradicts(declared, dims):
+            self.notes.append(f"the output {value.name} was declared as {_text(declared)}; it is {_text(dims)}")
         if dims != declared or not value.dtype:
             info.type.CopyFrom(onnx.helper.make_tensor_type_proto(ir.DataType.from_numpy(wire.dtype), dims))
 
@@ -147,6 +145,10 @@ def _retain(repeated: Any, keep: Callable[[Any], bool]) -> None:
     for position in reversed(range(len(repeated))):
         if not keep(repeated[position]):
             del repeated[position]
+
+
+def _contradicts(declared: list[Any], dims: list[Any]) -> bool:
+    return len(dims) != len(declared) or any(isinstance(old, int) and old != new for old, new in zip(declared, dims))
 
 
 def _text(dims: list[int | str | None]) -> str:

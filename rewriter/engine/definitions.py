@@ -63,7 +63,7 @@ def replay_spelled(op: Op, graph: ir.Graph, inputs: Sequence[Wire | None]) -> tu
         value: op._tensor_of(inputs[int(name[1:])]) for value in graph.inputs if (name := value.name or "")[0] == "x"
     }
     for node in graph:
-        wires = [value and values[value]._wire for value in node.inputs]
+        wires = [values[value]._wire if value else None for value in node.inputs]
         attributes, schema = attributes_of(node), schema_at(node.op_type, op.opset)
         if (
             node.op_type == "Constant"

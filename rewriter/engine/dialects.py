@@ -21,7 +21,15 @@ TORCH_TYPES = (
 # What PyTorch's default exporter gets wrong for some sizes or arguments, by the start of the name.
 MISTRANSLATED = tuple(
     f"aten::{name}"
-    for name in ("adaptive_", "_adaptive_", "avg_pool", "logcumsumexp", "scatter_reduce", "_upsample_bi", "index_reduce")
+    for name in (
+        "adaptive_",
+        "_adaptive_",
+        "avg_pool",
+        "logcumsumexp",
+        "scatter_reduce",
+        "_upsample_bi",
+        "index_reduce",
+    )
 )
 _LOST_AT_EXPORT = "aten::Placeholder"
 _BOOKKEEPING = ("operator", "overload_name", "_outputs")
@@ -111,7 +119,7 @@ def literal_of(node: ir.Node) -> tuple[Any] | None:
 
 
 def _argument(value: ir.Value | None, in_list: bool = False) -> Any:
-    producer = value and value.producer()
+    producer = None if value is None else value.producer()
     if producer is None:
         return value
     if is_list(producer) and not in_list:

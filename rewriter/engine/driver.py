@@ -34,9 +34,7 @@ def swept(model: ir.Model, registry: Registry, target: Target, options: Options,
         if not _freeze_arguments(sweep, report):
             break
     if raised_for:
-        report.note(
-            f"the opset was raised from {options.opset or own} to {opset}, which {raised_for} needs; --keep-opset refuses instead"
-        )
+        report.note(f"the opset was raised from {options.opset or own} to {opset}, which {raised_for} needs")
     return sweep
 
 

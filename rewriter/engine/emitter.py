@@ -36,7 +36,7 @@ class Emitter:
         self.narrowed = False  # float64 was computed in float32
         self._constants: dict[object, Wire] = {}
         self._shared: dict[object, list[Wire]] = {}  # what follows from sizes and constants, across rewrites
-        self._from_sizes: set[Wire] = set()
+        self.from_sizes: set[Wire] = set()
         self._local: dict[object, list[Wire]] = {}  # everything else, within one rewrite
         self._marks = (0, 0)
         self._emitted = 0
@@ -94,7 +94,12 @@ class Emitter:
 
     def sizes_in(self, wire: Wire) -> None:
         """Remembers a vector of sizes, so that a rule that takes it apart and joins it again gets it back."""
-        if wire.sizes is not None and wire.dtype == np.int64 and wire.sizes.ndim == 1 and None not in wire.sizes.tolist():
+        if (
+            wire.sizes is not None
+            and wire.dtype == np.int64
+            and wire.sizes.ndim == 1
+            and None not in wire.sizes.tolist()
+        ):
             self._shared.setdefault(("sizes", *wire.sizes.tolist()), [wire])
 
     def vector_of(self, dims: Sequence[Dim]) -> Wire | None:
@@ -124,12 +129,12 @@ class Emitter:
         outputs = self._folded(op_type, inputs, attributes, count) or self._append(op_type, inputs, attributes, count)
         outputs = [self._plain(output) for output in outputs]
         from_sizes = op_type not in RANDOM and all(
-            it is None or it.is_constant or it in self._from_sizes for it in inputs
+            it is None or it.is_constant or it in self.from_sizes for it in inputs
         )
         self.sizes_in(outputs[0])
         if from_sizes or outputs[0].sizes is not None:
-            self._from_sizes.update(outputs)
-        (self._shared if outputs[0] in self._from_sizes else self._local)[key] = outputs
+            self.from_sizes.update(outputs)
+        (self._shared if outputs[0] in self.from_sizes else self._local)[key] = outputs
         return outputs
 
     def add(self, op_type: str, inputs: list[Wire | None], attributes: dict[str, Any], outputs: list[Wire]) -> None:

@@ -75,17 +75,17 @@ def _settle_opset(model: ir.Model, report: Report) -> None:
     if imports.get("", 0) > 0:
         return
     nodes = [node for node in all_nodes(model.graph) if not node.domain and onnx.defs.has(node.op_type)]
-    forms = {(node.op_type, len(node.inputs), *node.attributes) for node in nodes}
+    forms = {(node.op_type, len(node.inputs), frozenset(node.attributes)) for node in nodes}
 
-    def fits(opset: int, op_type: str, inputs: int, *attributes: str) -> bool:
+    def fits(opset: int, op_type: str, inputs: int, attributes: frozenset[str]) -> bool:
         schema = schema_at(op_type, opset)
-        return bool(schema and schema.min_input <= inputs <= schema.max_input and {*attributes} <= {*schema.attributes})
+        return bool(schema and schema.min_input <= inputs <= schema.max_input and attributes <= {*schema.attributes})
 
     # Before IR version 3 there were no imports, and opset 1 was implied.
     first = 1 if model.ir_version < 3 else 7
     order = [*range(first, NEWEST_OPSET + 1), *range(first - 1, 0, -1)]
     fitting = [opset for opset in order if all(fits(opset, *form) for form in forms)]
-    unclear = [op for op, *_ in forms if len({opset < _CHANGED_MEANING.get(op, 0) for opset in fitting}) > 1]
+    unclear = [op for op, _, _ in forms if len({opset < _CHANGED_MEANING.get(op, 0) for opset in fitting}) > 1]
     if not fitting or (unclear and first > 1):
         cause = f"the meaning of its {min(unclear)} depends on it" if unclear else "its nodes fit none"
         raise InputError(f"the model declares no opset, and {cause}; add an opset_import to the file")

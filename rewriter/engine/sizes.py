@@ -112,9 +112,9 @@ def _static(dim: Dim | None) -> int | None:
 
 def _given_shape(position: int) -> Callable[[_Node], None]:
     def sharpen(node: _Node) -> None:
-        if (dims := node.ints(position)) and "axes" not in node.attributes:
-            if node.attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch":
-                node.improve(dims)
+        stretches = node.attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch"
+        if (dims := node.ints(position)) and stretches and "axes" not in node.attributes:
+            node.improve(dims)
 
     return sharpen
 
@@ -229,7 +229,7 @@ _SHAPES: dict[str, Callable[[_Node], None]] = {
 
 
 def _moved(node: _Node) -> None:
-    arrays = [wire and wire.constant(_LONGEST) for wire in node.inputs[1:]]
+    arrays = [wire.constant(_LONGEST) if wire else None for wire in node.inputs[1:]]
     if all(wire is None or array is not None for wire, array in zip(node.inputs[1:], arrays)):
         found = fold(node.schema.name, [elements(node.inputs[0]), *arrays], node.attributes)
         node.holds(None if found is None else found.astype(object))

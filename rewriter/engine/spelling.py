@@ -49,7 +49,7 @@ def input_names(schema: onnx.defs.OpSchema) -> list[str]:
 
 @functools.cache
 def attribute_types(schema: onnx.defs.OpSchema) -> dict[str, ir.AttributeType]:
-    return {name: ir.AttributeType(int(formal.type.value)) for name, formal in schema.attributes.items()}
+    return {name: ir.AttributeType(int(formal.type)) for name, formal in schema.attributes.items()}
 
 
 def attribute_for(schema: onnx.defs.OpSchema, name: str, value: Any) -> ir.Attr:
@@ -83,7 +83,10 @@ def in_rule_spelling(op_type: str, attributes: dict[str, Any], opset: int) -> di
 def spell(
     op_type: str, inputs: Sequence[Wire | None], attributes: dict[str, Any], opset: int
 ) -> tuple[onnx.defs.OpSchema, list[Wire | None], dict[str, Any]]:
-    written, schema = rule_schema(op_type), schema_at(op_type, opset) or schema_at(_OLD_NAMES.get(op_type, op_type), opset)
+    written, schema = (
+        rule_schema(op_type),
+        schema_at(op_type, opset) or schema_at(_OLD_NAMES.get(op_type, op_type), opset),
+    )
     if written is None or schema is None:
         raise Misfit(op_type)
     spelled, attributes = list(inputs), dict(attributes)

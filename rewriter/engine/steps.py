@@ -87,7 +87,9 @@ def constant_wire(array: Array) -> Wire:
 def tensor_wire(tensor: ir.TensorProtocol, origin: ir.Value | None = None) -> Wire:
     """Only a small tensor is read at once."""
     small = tensor.size <= 64 and tensor.dtype != ir.DataType.STRING
-    return Wire(tensor.dtype.numpy(), tensor.shape.numpy(), tensor.numpy() if small else None, tensor, origin=origin)
+    return Wire(
+        tensor.dtype.numpy(), tuple(tensor.shape.numpy()), tensor.numpy() if small else None, tensor, origin=origin
+    )
 
 
 def sharper(shape: Shape | None, other: Shape | None) -> Shape | None:

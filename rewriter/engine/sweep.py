@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ..authoring.binding import each, leaves
+from ..authoring.binding import each, wires_of
 from ..authoring.builder import Op
 from ..authoring.complex import Complex
 from ..authoring.rule import Rule
@@ -101,7 +101,7 @@ class Sweep:
         return schema_at(node.op_type, self.model.opset_imports.get(node.domain, 1), node.domain)
 
     def _visit(self, node: ir.Node) -> None:
-        inputs = [value and self.values[value] for value in node.inputs]
+        inputs: list[Any] = [value and self.values[value] for value in node.inputs]
         if literal := literal_of(node):
             self.values[node.outputs[0]] = literal[0]
             return
@@ -120,7 +120,7 @@ class Sweep:
         if schema is not None and not plain:
             if self._rewritten(node, self._lowerings(node), quietly=True):
                 return
-            inputs = [value and self._wire(value, node) for value in node.inputs]
+            inputs = [self._wire(value, node) if value else None for value in node.inputs]
         if schema is not None:
             try:
                 self._standard(node, schema, inputs)
@@ -302,10 +302,9 @@ class Sweep:
         cause = declined.cause
         if why and why not in str(cause) and not isinstance(cause, NeedsOpset):
             cause = Unsupported("; ".join(filter(None, (why, str(cause)))))
-        known = leaves([self.values[value] for value in call.values()])
-        waits = has_rule and any(getattr(item, "_wire", item) in self._unknown for item in known if item is not None)
+        waits = has_rule and not self._unknown.isdisjoint(wires_of([self.values[it] for it in call.values()]))
         self.blocked[node] = Blocked(call.operator, cause, declined.declined, has_rule or bool(str(cause)), waits)
-        inputs = [value and self._wire(value, node) for value in node.inputs]
+        inputs = [self._wire(value, node) if value else None for value in node.inputs]
         self._append(node, inputs, attributes_of(node), [Wire() for _ in node.outputs])
 
     # Values

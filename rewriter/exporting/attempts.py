@@ -40,10 +40,14 @@ def export_checked(request: Request, output: Location | None, options: Options) 
     registry = Registry(options.rules, options.skip)
     with _in_eval_mode(request.model):
         program = _captured(request)
-        samples, notes = ([], []) if options.no_check else eager_samples(request.model, request.args, request.kwargs, program)
+        samples, notes = (
+            ([], []) if options.no_check else eager_samples(request.model, request.args, request.kwargs, program)
+        )
         calls = [node for node in program.graph.nodes if operator_of(node)]
         with_rule = {operator_of(node) for node in calls if registry.rules_for(operator_of(node))}
-        foreign = {name for node in calls if not (name := operator_of(node)).startswith("aten::") and not _translated(node)}
+        foreign = {
+            name for node in calls if not (name := operator_of(node)).startswith("aten::") and not _translated(node)
+        }
         passed = foreign | {operator_of(node) for node in calls if _needs_us(node, registry)} & with_rule
         declined: set[str] = set()
         first_failure = None
@@ -111,7 +115,9 @@ def _captured(request: Request) -> Any:
     dims = pytree.tree_map(lambda it: torch.export.Dim.DYNAMIC if isinstance(it, str) else it, request.dynamic_shapes)
     try:
         with _tracing():
-            program = torch.export.export(request.model, request.args, request.kwargs, dynamic_shapes=dims, strict=False)
+            program = torch.export.export(
+                request.model, request.args, request.kwargs, dynamic_shapes=dims, strict=False
+            )
             return program.run_decompositions({})  # only removes in-place operators
     except Exception as error:  # the model's own code
         raise InputError(f"torch.export cannot capture the model: {first_line(error)}") from error

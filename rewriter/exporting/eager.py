@@ -15,7 +15,9 @@ _CHANGES = ((1, 1), (1, 2), (1, 8), (1, 32), (2, 0), (1, -1), (0.5, 0))
 Sample = tuple[list[Any], list[Any]]  # inputs and outputs
 
 
-def eager_samples(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], program: Any) -> tuple[list[Sample], list[str]]:
+def eager_samples(
+    model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], program: Any
+) -> tuple[list[Sample], list[str]]:
     """The samples, and what the report should say about them."""
     given, structure = pytree.tree_flatten((args, kwargs))
     places = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
@@ -23,14 +25,22 @@ def eager_samples(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], pro
     traced = [places[spec.arg.name] for spec in specs]
 
     def sample(inputs: list[Any], module: Any) -> Sample:
-        args, kwargs = pytree.tree_unflatten([it.clone() if isinstance(it, torch.Tensor) else it for it in inputs], structure)
+        args, kwargs = pytree.tree_unflatten(
+            [it.clone() if isinstance(it, torch.Tensor) else it for it in inputs], structure
+        )
         with torch.no_grad():
             outputs = [it for it in pytree.tree_leaves(module(*args, **kwargs)) if it is not None]
         fed = [it for it, fake in zip(inputs, traced) if isinstance(fake, torch.Tensor | torch.SymInt)]
         return [_array(it) for it in fed], [_array(it) for it in outputs]
 
     samples, notes = [sample(given, model)], list[str]()
-    sizes = [size.node for it in traced if isinstance(it, torch.Tensor) for size in it.shape if isinstance(size, torch.SymInt)]
+    sizes = [
+        size.node
+        for it in traced
+        if isinstance(it, torch.Tensor)
+        for size in it.shape
+        if isinstance(size, torch.SymInt)
+    ]
     symbols = list(dict.fromkeys(symbol for size in sizes for symbol in sorted(size.expr.free_symbols, key=str)))
     if not symbols:
         return samples, notes
@@ -39,10 +49,16 @@ def eager_samples(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], pro
     for factor, step in _CHANGES:
         values = {}
         for turn, symbol in enumerate(symbols):
-            wish = int(example[symbol] * factor) + step * (2 * turn + 1) if turn or factor != 1 or len(symbols) == 1 else example[symbol] + 1
+            wish = (
+                int(example[symbol] * factor) + step * (2 * turn + 1)
+                if turn or factor != 1 or len(symbols) == 1
+                else example[symbol] + 1
+            )
             allowed = program.range_constraints.get(symbol)
             values[symbol] = max(1, wish if allowed is None else min(max(wish, allowed.lower), allowed.upper))
-        inputs = [_stretched(it, fake, values) if isinstance(it, torch.Tensor) else it for it, fake in zip(given, traced)]
+        inputs = [
+            _stretched(it, fake, values) if isinstance(it, torch.Tensor) else it for it, fake in zip(given, traced)
+        ]
         try:
             other = sample(inputs, model)
         except Exception:  # the model's own code does not take these sizes
@@ -53,7 +69,10 @@ def eager_samples(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], pro
             notes = [f"torch.export captured only some of the sizes that the module takes: {first_line(error)}"]
             continue
         return [*samples, other], notes
-    return samples, [*notes, "the module ran on no other sizes that were tried, so only the example's were compared with it"]
+    return samples, [
+        *notes,
+        "the module ran on no other sizes that were tried, so only the example's were compared with it",
+    ]
 
 
 def _array(value: Any) -> Any:

@@ -106,7 +106,9 @@ class Passage:
             if domain == "aten":
                 domain, op_type, attributes = ATEN_DOMAIN, "ATen", {"operator": op_type, **attributes}
             model.opset_imports.setdefault(domain, 1)
-            made.append(ir.node(op_type, inputs, attributes, domain=domain, num_outputs=count, name=f"{node.name}/{len(made)}"))
+            made.append(
+                ir.node(op_type, inputs, attributes, domain=domain, num_outputs=count, name=f"{node.name}/{len(made)}")
+            )
             for position, value in enumerate(made[-1].outputs):
                 value.name = f"{made[-1].name}_{position}"
             return made[-1].outputs
@@ -129,7 +131,9 @@ class Passage:
         results = add(call.operator, [value(it) for it in call.arguments], len(node.outputs), **spreads)
         made[-1].name = node.name
         made[-1].metadata_props.update(node.metadata_props)
-        outputs = [add(f"aten::{REAL_FROM_COMPLEX}", [y])[0] if pairs else y for y, pairs in zip(results, call.complex_results)]
+        outputs = [
+            add(f"aten::{REAL_FROM_COMPLEX}", [y])[0] if pairs else y for y, pairs in zip(results, call.complex_results)
+        ]
         as_complex.update((pairs, y) for pairs, y in zip(outputs, results) if pairs is not y)
         ir.convenience.replace_nodes_and_values(model.graph, node, [node], made, node.outputs, outputs)
 

@@ -131,6 +131,6 @@ def _cast(name: str, array: Any, dtype: Any) -> Any:
             cast = array.astype(dtype, copy=False)
         if is_float(dtype) or np.array_equal(cast, array):
             return cast
-    elif dtype == object or array.dtype == dtype:
+    elif dtype.kind == "O" or array.dtype == dtype:
         return array.astype(dtype)
     raise InputError(f"--inputs: {name} holds {array.dtype.name} values, but the model takes {dtype.name}")

@@ -37,7 +37,7 @@ def _page(registry: Registry) -> Iterator[str]:
     yield (
         f"The built-in rules cover {len(operators)} operator names, {sum(it.startswith('aten::') for it in operators)} "
         "of them PyTorch's, shown here without `aten::`. In-place spellings such as `add_` take the same rule. A rule "
-        "works with dynamic sizes unless its limits say otherwise, and an argument that it does not handle is refused by name."
+        "works with dynamic sizes unless its limits say otherwise. An argument that it does not handle is refused."
     )
     for family in sorted(grouped(rules, lambda rule: rule.module), key=lambda group: group[0].module):
         yield f"\n## {family[0].module.removeprefix(BUILT_IN + '.').replace('.', ': ').replace('_', ' ')}\n"

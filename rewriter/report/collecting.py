@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..authoring.binding import leaves
+from ..authoring.binding import wires_of
 from ..authoring.complex import Complex
 from ..authoring.tensor import Tensor
 from ..engine.candidates import Rewrite
@@ -51,7 +51,7 @@ def origin_of(node: ir.Node) -> str:
     """The module path and the source line that an exporter recorded."""
     props = node.metadata_props
     scopes = re.findall(r"(?:^|/)([^/:]+): ", props.get("namespace", ""))
-    module = scopes[-2] if len(scopes) > 1 else ".".join((node.name or "").split("/")[1:-1])
+    module = scopes[-2] if len(scopes) > 1 else "/".join((node.name or "").split("/")[1:-1])
     frames = [(a or c, b or d) for a, b, c, d in _FRAMES.findall(props.get("pkg.torch.onnx.stack_trace", ""))][::-1]
     frames += [(a or c, b or d) for a, b, c, d in _FRAMES.findall((node.doc_string or "")[:20_000])]
     own = [frame for frame in frames if not _LIBRARY_FRAME.search(frame[0])] or frames
@@ -72,12 +72,11 @@ def _described(known: Any) -> str:
 
 
 def _drawing(sweep: Sweep, rewrite: Rewrite, steps: list[Step]) -> list[Drawn]:
-    place: dict[Wire, int] = {}
-    for position, value in enumerate(rewrite.call.values()):
-        for item in leaves(sweep.values[value]):
-            parts = (item.re, item.im) if isinstance(item, Complex) else (item,)
-            place |= {getattr(part, "_wire", part): -1 - position for part in parts}
-    drawing = []
+    """Of a long replacement, it shows the path of the data and leaves out the arithmetic on sizes."""
+    place = {wire: -1 - i for i, value in enumerate(rewrite.call.values()) for wire in wires_of(sweep.values[value])}
+    if len(steps) > _DRAWN_NODES:
+        steps = [step for step in steps if step.outputs[0] not in sweep.emitter.from_sizes]
+    drawing: list[Drawn] = []
     for step in steps[:_DRAWN_NODES]:
         inputs = [place[wire] for wire in step.inputs if wire in place and not wire.is_constant]
         place |= dict.fromkeys(step.outputs, len(drawing))
@@ -122,7 +121,8 @@ def _starter_rule(sweep: Sweep, node: ir.Node) -> str:
     names = sorted(parameters, key=lambda name: name.startswith("*"))
     function = re.sub(r"\W+", "_", call.operator.rpartition("::")[2], flags=re.ASCII).strip("_").lower()
     function = function if function.isidentifier() and not keyword.iskeyword(function) else f"rule_{function}"
-    decorator, count = "aten" if is_aten else "node", len(node.outputs)
+    decorator = "aten" if is_aten else "node"
+    results = "the result" if len(node.outputs) == 1 else f"{len(node.outputs)} results"
     function += "_rule" * (function in ("aten", "node", "reference"))
     return "\n".join(
         [
@@ -134,7 +134,7 @@ def _starter_rule(sweep: Sweep, node: ir.Node) -> str:
             f"@{decorator}({call.operator.removeprefix('aten::')!a}, reference=reference)",
             f"def {function}({', '.join(['op: Op', *(f'{name}: {parameters[name]}' for name in names)])}):",
             *([f"    # Here, {', '.join(notes)}."] if notes else []),
-            f"    ...  # return {'the result' if count == 1 else f'{count} results'}, built with op.Add(x, 1) and the like",
+            f"    ...  # return {results}, built with op.Add(x, 1) and the like",
         ]
     )
 

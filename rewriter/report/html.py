@@ -55,7 +55,9 @@ def _body(report: Report) -> Iterator[str]:
 
 def _table(titles: Sequence[str], rows: Sequence[Sequence[str]], total: int) -> str:
     cells = "".join("<tr>" + "".join(f"<td>{cell}" for cell in row) for row in rows)
-    more = f"<p class=faint>and {total - len(rows):,} more, which the JSON report lists</p>" if total > len(rows) else ""
+    more = (
+        f"<p class=faint>and {total - len(rows):,} more, which the JSON report lists</p>" if total > len(rows) else ""
+    )
     return f"<table><tr>{''.join(f'<th>{title}' for title in titles)}{cells}</table>{more}"
 
 
@@ -89,8 +91,8 @@ def _kind(group: list[Rewritten], is_open: bool) -> str:
         for it in hardest[:_ROWS]
     ]
     return (
-        f"<details{' open' * is_open}><summary><span><b>{_text(first.operator)}</b> &times; {len(group):,} "
-        f"<span class=faint>became {_text(replacement_of(group))}</span></span>{_gauge(worst(it.check for it in group))}"
+        f"<details{' open' * is_open}><summary><b>{_text(first.operator)}</b> &times; {len(group):,} "
+        f"<span class=faint>became {_text(replacement_of(group))}</span>{_gauge(worst(it.check for it in group))}"
         f"</summary><div class=drawings>{_before(first)}<span class=arrow>→</span>{_after(first)}</div>"
         f"{_table(('Node', 'From', 'Compared with', 'Error of tolerance'), rows, len(group))}</details>"
     )
@@ -125,16 +127,21 @@ def _drawing(boxes: Sequence[_Box]) -> str:
     for *_, sources in boxes:
         rows.append(1 + max((rows[source] for source in sources), default=-1))
     columns = max(map(rows.count, rows))
-    corners = [((rows[:i].count(row) + (columns - rows.count(row)) / 2) * _STEP_X + 1, row * _STEP_Y + 1) for i, row in enumerate(rows)]
+    corners = [
+        ((rows[:i].count(row) + (columns - rows.count(row)) / 2) * _STEP_X + 1, row * _STEP_Y + 1)
+        for i, row in enumerate(rows)
+    ]
     edges, shapes, middle = [], [], _BOX_WIDTH / 2
     for (style, title, detail, sources), (x, y) in zip(boxes, corners):
         for from_x, from_y in (corners[source] for source in sources):
             bend = 0 if y - from_y == _STEP_Y else middle * 1.3  # goes round the rows between
             start, end = from_x + middle, x + middle
-            edges.append(f'<path d="M{start} {from_y + _BOX_HEIGHT}C{start + bend} {from_y + _STEP_Y} {end + bend} {y - 20} {end} {y}"/>')
+            controls = f"{start + bend} {from_y + _STEP_Y} {end + bend} {y - 20}"
+            edges.append(f'<path d="M{start} {from_y + _BOX_HEIGHT}C{controls} {end} {y}"/>')
         shapes.append(
             f'<g class={style} transform="translate({x} {y})"><title>{_text(title)}: {_text(detail)}</title>'
-            f"<rect width={_BOX_WIDTH} height={_BOX_HEIGHT} rx=6 /><text x={middle} y=16>{_text(title, _LETTERS)}</text>"
+            f"<rect width={_BOX_WIDTH} height={_BOX_HEIGHT} rx=6 />"
+            f"<text x={middle} y=16>{_text(title, _LETTERS)}</text>"
             f"<text x={middle} y=30 class=shape>{_text(detail, _LETTERS + 3)}</text></g>"
         )
     width, height = (columns - 1) * _STEP_X + _BOX_WIDTH + 2, max(rows) * _STEP_Y + _BOX_HEIGHT + 2

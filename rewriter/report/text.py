@@ -78,9 +78,10 @@ def _lines(report: Report, verbose: bool) -> Iterator[str]:
         yield from (f"  declined by {reason}" for reason in rewrite.declined)
     if change := change_of(report.before, report.after):
         yield change
-    for group in grouped(report.comparisons, lambda it: it.against):
-        if (check := worst(group)) and not check.problem:
-            yield f"against {check.against}: largest error {check.error:.1e} of {check.tolerance:.1e} allowed, at {check.subject}"
+    for checks in grouped(report.comparisons, lambda it: it.against):
+        if (check := worst(checks)) and not check.problem:
+            error = f"largest error {check.error:.1e} of {check.tolerance:.1e} allowed, at {check.subject}"
+            yield f"against {check.against}: {error if check.error else 'exact'}"
     yield from (f"checked on {name}" for name in report.input_sets)
     yield from (f"note: {text}" for text in report.notes)
     for doubts in grouped(report.unchecked, lambda it: (it.reason, it.way_out)):
