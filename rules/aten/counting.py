@@ -112,7 +112,7 @@ def unique_consecutive(
     return values, inverse.reshape(x.sizes), counts
 
 
-@aten("unique_dim_consecutive", reference=lambda x, dim, *flags: reference.unique_consecutive(x, *flags, dim))
+@aten("unique_dim_consecutive", reference=lambda x, dim, *_: reference.unique_consecutive(x, True, True, dim))
 def unique_dim_consecutive(
     op: Op, x: Tensor, dim: int, return_inverse: bool = False, return_counts: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:

@@ -58,7 +58,7 @@ def embedding_bag(
 @aten(
     *("_embedding_bag", "_embedding_bag_forward_only"),
     widen=True,
-    reference=lambda *given: reference.embedding_bag(*given[:-1], None if given[-1] < 0 else given[-1]),
+    reference=reference.internal_embedding_bag,
     limits=_FIRST_RESULT,
 )
 def internal_embedding_bag(

@@ -32,8 +32,11 @@ def roll(op: Op, x: Tensor, shifts: list[Size], dims: list[int] | None = None) -
     if not dims:
         return roll(op, x.flatten(), shifts, [0]).reshape(x.sizes)
     for shift, dim in zip(shifts, dims, strict=True):
-        cut = -shift % op.maximum(x.size(dim), 1)
-        x = op.concat([x.slice(dim, cut), x.slice(dim, 0, cut)], dim).reshape(x.sizes)
+        size = x.size(dim)
+        if isinstance(size, int) and isinstance(shift, int):
+            x = op.concat([x.slice(dim, -shift % size), x.slice(dim, 0, -shift % size)], dim)
+        else:
+            x = x.take(dim, (op.arange(size) - shift) % op.maximum(size, 1))
     return x
 
 

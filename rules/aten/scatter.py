@@ -1,5 +1,6 @@
 """Writing elements by index or by mask. Where two writes meet and PyTorch leaves the winner open, the last wins."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -51,12 +52,12 @@ def _by_element(op: Op, x: Tensor, dim: int, index: Tensor, src: Tensor, reduce:
     return result.reshape(x.sizes)
 
 
-@aten("scatter", per_part=True, reference=lambda x, dim, index, src: reference.scatter(x, dim, index, src, None, True))
+@aten("scatter", per_part=True, reference=reference.scatter)
 def scatter(op: Op, x: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _by_element(op, x, dim, index, src, None, True)
 
 
-@aten("scatter_add", per_part=True, reference=lambda *arguments: reference.scatter(*arguments, "sum", True))
+@aten("scatter_add", per_part=True, reference=functools.partial(reference.scatter, reduce="sum"))
 def scatter_add(op: Op, x: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _by_element(op, x, dim, index, src, "sum", True)
 
@@ -95,7 +96,7 @@ def _by_slice(op: Op, x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: s
     return result.reshape(x.sizes)
 
 
-@aten("index_copy", "index_fill", per_part=True, reference=lambda *given: reference.index_reduce(*given, None, True))
+@aten("index_copy", "index_fill", per_part=True, reference=reference.index_reduce)
 def index_copy(op: Op, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     return _by_slice(op, x, dim, index, source, None)
 

@@ -9,6 +9,8 @@ from rewriter import Complex, Op, Size, Tensor, Unsupported, aten
 from .references import views as reference
 from .sizes import part_of
 
+_SQUEEZE = "rules after it need static sizes on the axes that may go, since those decide the rank"
+
 
 def on_parts(x: Tensor | Complex, move: Callable[[Tensor], Tensor]) -> Tensor | Complex:
     return x.map(move) if isinstance(x, Complex) else move(x)
@@ -51,15 +53,17 @@ def unflatten(op: Op, x: Tensor, dim: int, sizes: list[Size], names: object = No
     return x.unflatten(dim, sizes)
 
 
-@aten(
-    *("squeeze", "squeeze_copy"),
-    per_part=True,
-    reference=reference.squeeze,
-    limits="static sizes on the axes that may go, since they decide the rank",
-)
+@aten("squeeze", "squeeze_copy", per_part=True, reference=reference.squeeze, limits=_SQUEEZE)
 def squeeze(op: Op, x: Tensor, dim: list[int] | None = None) -> Tensor:
-    dims = range(x.rank) if dim is None or not x.rank else dim
-    return x.squeeze(*(axis for axis in dims if x.static(x.axis(axis)) == 1))
+    dims = range(x.rank) if dim is None or not x.rank else [x.axis(it) for it in dim]
+    if all(isinstance(x.shape[axis], int) for axis in dims):
+        return x.squeeze(*(axis for axis in dims if x.shape[axis] == 1))
+    op.note("it squeezes an axis of dynamic size, so the rank of its result is known only at run time")
+    if dim is None:
+        return op.Squeeze(x)
+    stays = ~op.Equal(op.Shape(x), 1) | np.isin(range(x.rank), dims, invert=True)
+    kept = op.Gather(op.Shape(x), op.NonZero(stays).squeeze(0))
+    return op.Reshape(x, kept, allowzero=op.opset >= 14)
 
 
 @aten("unsqueeze", "unsqueeze_copy", per_part=True, reference=np.expand_dims)

@@ -35,7 +35,7 @@ def flat_rows(op: Op, sizes: list[Size], index: Tensor) -> Tensor:
 
 
 def product(sizes: list[Size]) -> Size:
-    return math.prod(sizes)  # type: ignore[arg-type]
+    return math.prod(sizes)
 
 
 @node("GatherElements")
@@ -78,13 +78,15 @@ def strided_slice(
         size, back = x.size(dim), int(step < 0)
         first, stop = _clamped(op, start, size, 0, size - back), _clamped(op, end, size, -back, size - back)
         span = first - stop if back else stop - first
-        x = x.take(dim, op.arange((op.maximum(span, 0) + abs(step) - 1) // abs(step)) * step + first)
+        x = x.take(dim, op.arange((op.maximum(span, 0) + (abs(step) - 1)) // abs(step)) * step + first)
     return x
 
 
 def _clamped(op: Op, bound: Size, size: Size, low: Size, high: Size) -> Size:
     if isinstance(bound, Tensor):
         return op.minimum(op.maximum(from_front(op, bound, size), low), high)
+    if bound == 0:
+        return 0 if low == 0 else op.minimum(0, high)
     if abs(bound) >= 2**62:
         return high if bound > 0 else low
     return op.minimum(op.maximum(bound + size if bound < 0 else bound, low), high)

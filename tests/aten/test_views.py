@@ -55,6 +55,17 @@ def test_static_sizes(row):
     agrees(*row, opsets=[13], dynamic=[False])
 
 
-def test_squeeze_needs_to_know_the_rank_of_its_result():
-    with pytest.raises(UnsupportedError, match="static size"):
-        agrees("squeeze", X, 1, dynamic=[True])
+@table(("squeeze", X[:1, :, :1]), ("squeeze", X[:1, :, :1], [1, -1]), ("squeeze", X, 0))
+def test_a_dynamic_size_decides_the_rank_at_run_time(row):
+    agrees(*row, dynamic=[True])
+
+
+@table(
+    ("view", X, np.int32, "another type"),
+    ("permute", X, [0, 0, 1], "no order"),
+    ("unsqueeze", X, 4, "out of range"),
+    ("to", X, 8, False, False, None, "no ONNX counterpart"),
+)
+def test_refusals(row):
+    with pytest.raises(UnsupportedError, match=row[-1]):
+        agrees(*row[:-1], expected=None)

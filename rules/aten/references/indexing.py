@@ -27,7 +27,7 @@ def _subscript(indices: list[Array | None]) -> tuple[Any, ...]:
 
 
 def _elements(index: Array, dim: int) -> tuple[Array, ...]:
-    grid = list(np.indices(index.shape, sparse=True))
+    grid: list[Array] = list(np.indices(index.shape, sparse=True))
     grid[dim] = _natural(index)
     return tuple(grid)
 
@@ -76,7 +76,9 @@ def _written(x: Array, where: Any, src: Array, reduce: str | None, include_self:
     return result.reshape(x.shape)
 
 
-def scatter(x: Array, dim: int, index: Array, src: Array, reduce: str | None, include_self: bool) -> Array:
+def scatter(
+    x: Array, dim: int, index: Array, src: Array, reduce: str | None = None, include_self: bool = True
+) -> Array:
     if not index.size:
         return x
     index = np.atleast_1d(index)
@@ -84,7 +86,9 @@ def scatter(x: Array, dim: int, index: Array, src: Array, reduce: str | None, in
     return _written(x, _elements(index, dim), src, reduce, include_self)
 
 
-def index_reduce(x: Array, dim: int, index: Array, src: Array, reduce: str | None, include_self: bool) -> Array:
+def index_reduce(
+    x: Array, dim: int, index: Array, src: Array, reduce: str | None = None, include_self: bool = True
+) -> Array:
     if src.ndim and src.shape[dim] != index.size:
         raise ValueError(f"{index.size} indices do not go with {src.shape[dim]} slices")
     return _written(x, along(dim, np.atleast_1d(x), index.ravel()), src, reduce, include_self)
@@ -122,6 +126,11 @@ def assigned(x: Array, src: Array, dim: int, part: int | slice) -> Array:
 
 def embedding(weight: Array, ids: Array, *options: object) -> Array:
     return np.take(weight, _natural(ids), 0)
+
+
+def internal_embedding_bag(*arguments: Any) -> Array:
+    given = [*arguments[:-1], None if arguments[-1] < 0 else arguments[-1]]
+    return embedding_bag(*given)
 
 
 def embedding_bag(

@@ -15,7 +15,7 @@ def cat(tensors: list[Array], dim: int) -> Array:
 
 def block_diag(tensors: list[Array]) -> Array:
     blocks = [np.atleast_2d(x) for x in tensors]
-    result, row, column = np.zeros(np.sum([x.shape for x in blocks], 0), tensors[0].dtype), 0, 0
+    result, row, column = np.zeros(np.sum([x.shape for x in blocks], 0), np.result_type(*blocks)), 0, 0
     for x in blocks:
         result[row : row + x.shape[0], column : column + x.shape[1]] = x
         row, column = row + x.shape[0], column + x.shape[1]
@@ -58,7 +58,7 @@ def chunk(x: Array, chunks: int, dim: int) -> list[Array]:
 def unfold(x: Array, dim: int, size: int, step: int) -> Array:
     if not x.ndim:
         return x.reshape(1)[:size]
-    return sliding_window_view(x, size, dim)[along(dim, x, slice(None, None, step))]
+    return np.asarray(sliding_window_view(x, size, dim)[along(dim, x, slice(None, None, step))])
 
 
 def channel_shuffle(x: Array, groups: int) -> Array:

@@ -53,11 +53,11 @@ def sum_to_size(x: Array, sizes: list[int]) -> Array:
 
 
 def sliced(x: Array, dim: int, start: int | None, end: int | None, step: int) -> Array:
-    return x[along(dim, x, slice(start, end, step))]
+    return np.asarray(x[along(dim, x, slice(start, end, step))])
 
 
 def narrow(x: Array, dim: int, start: int, length: int) -> Array:
     rest = x[along(dim, x, slice(start, None))]
     if abs(start) > x.shape[dim] or not 0 <= length <= rest.shape[dim]:
         raise IndexError(f"{length} elements from {start} on do not fit into {x.shape[dim]}")
-    return rest[along(dim, x, slice(length))]
+    return sliced(rest, dim, 0, length, 1)
