@@ -62,7 +62,7 @@ def rrelu(
     return leaky_relu(op, x, (lower + upper) / 2)
 
 
-@aten("threshold", reference=lambda x, threshold, value: np.where(x <= threshold, value, x).astype(x.dtype))
+@aten("threshold", reference=lambda x, threshold, value: np.where(x <= threshold, x.dtype.type(value), x))
 def threshold(op: Op, x: Tensor, threshold: float, value: float) -> Tensor:
     if not x.is_float:
         threshold, value = int(threshold), int(value)

@@ -53,7 +53,11 @@ def _product(x: Value, dims: Dims, keepdim: bool) -> Value:
     if dims is None or not part.rank:
         x, dims, keepdim = each_part(x, lambda it: it.reshape([it.numel])), [0], False
     (dim,) = dims
-    x = x.pad({dim: (1, 0)}, 1) if isinstance(x, Tensor) else Complex(x.re.pad({dim: (1, 0)}, 1), x.im.pad({dim: (1, 0)}))
+    x = (
+        x.pad({dim: (1, 0)}, 1)
+        if isinstance(x, Tensor)
+        else Complex(x.re.pad({dim: (1, 0)}, 1), x.im.pad({dim: (1, 0)}))
+    )
     return each_part(cumprod(part.op, x, dim, x.dtype), lambda it: it.slice(dim, -1) if keepdim else it.take(dim, -1))
 
 

@@ -32,7 +32,7 @@ class Term:
 
     def grouped(self, batch: list[Label], rows: list[Label], columns: list[Label]) -> Tensor:
         """As a batch of matrices."""
-        merged = (math.prod(map(self.size, group)) for group in (rows, columns))  # type: ignore[arg-type]
+        merged = (math.prod(map(self.size, group)) for group in (rows, columns))
         return self.arranged([*batch, *rows, *columns]).reshape([*map(self.size, batch), *merged])
 
 

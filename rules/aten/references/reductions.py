@@ -39,7 +39,7 @@ def quantified(reduce: Callable[..., Any], x: Array, dim: Dims, keepdim: bool) -
 
 
 def logsumexp(x: Array, dim: Dims, keepdim: bool) -> Any:
-    return np.logaddexp.reduce(x.astype(np.float64), axes(x, dim), keepdims=keepdim)
+    return reduced(np.logaddexp.reduce, x.astype(np.float64), dim, keepdim)
 
 
 def scanned(function: np.ufunc, x: Array, dim: int, dtype: DType | None = None) -> Any:

@@ -14,10 +14,11 @@ def var_mean(x: Array, dim: list[int] | None, correction: float, keepdim: bool) 
 
 
 def cov(x: Array, correction: int, fweights: Array | None, aweights: Array | None) -> Any:
-    fweights, aweights = (None if it is None else np.atleast_1d(it) for it in (fweights, aweights))
+    counts = None if fweights is None else np.rint(fweights).astype(np.int64).ravel()
+    aweights = None if aweights is None else aweights.ravel()
     if x.ndim == 2 and not len(x):
         return np.empty((0, 0))
-    return np.cov(x, ddof=correction, fweights=None if fweights is None else np.round(fweights), aweights=aweights)
+    return np.cov(x, ddof=correction, fweights=counts, aweights=aweights)
 
 
 def corrcoef(x: Array) -> Any:

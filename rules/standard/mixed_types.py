@@ -1,0 +1,87 @@
+"""Standard nodes that are not valid, because an exporter gave them PyTorch's operands: of two types, or complex.
+
+They get PyTorch's meaning. A node whose types are in order is declined, so that it is never rewritten to itself.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rewriter import Complex, Op, Tensor, Unsupported, node, result_type
+
+from ..aten import arithmetic, comparison, unary
+from ..aten.arithmetic import Value, cast
+from ..aten.references import arithmetic as reference
+from ..elementary import complex_exp
+
+
+def _promoted(*operands: Value) -> list[Value]:
+    if len({x.dtype for x in operands}) == 1 and isinstance(operands[0], Tensor):
+        raise Unsupported
+    dtype = result_type(*operands)
+    real = np.empty(0, dtype).real.dtype
+    return [cast(x, dtype if isinstance(x, Complex) else real) for x in operands]
+
+
+def _in_common_type(numpy: Callable[..., Any]) -> Callable[..., Any]:
+    """A reference in which a scalar yields to a tensor of its kind, and an integer to a float."""
+
+    def promoted(*arrays: Any) -> Any:
+        highest = max(arrays, key=lambda x: ("bifc".index(x.dtype.kind.replace("u", "i")), x.ndim > 0, x.itemsize))
+        return numpy(
+            *(x if x.dtype.kind in "biu" and highest.dtype.kind in "iu" else x.astype(highest.dtype) for x in arrays)
+        )
+
+    return promoted
+
+
+def _binary(op_type: str, rule: Callable[..., Value], numpy: Callable[..., Any], on_complex: bool = True) -> None:
+    @node(op_type, reference=_in_common_type(numpy), limits="repairs operands that ONNX does not allow")
+    def repair(op: Op, a: Value, b: Value) -> Value:
+        if not on_complex and Complex in (type(a), type(b)):
+            raise Unsupported("complex numbers have no order")
+        return rule(op, *_promoted(a, b))
+
+
+_binary("Add", arithmetic.add, np.add)
+_binary("Sub", arithmetic.sub, np.subtract)
+_binary("Mul", arithmetic.mul, np.multiply)
+_binary(
+    "Div",
+    lambda op, a, b: op.Div(a, b) if a.dtype.kind in "iu" else a / b,
+    lambda a, b: reference.divide(a, b, "trunc" if a.dtype.kind in "biu" else None),
+)
+_binary("MatMul", lambda op, a, b: a @ b, np.matmul)
+_binary("Equal", comparison.eq, np.equal)
+_binary("Less", lambda op, a, b: a < b, np.less, on_complex=False)
+_binary("LessOrEqual", lambda op, a, b: a <= b, np.less_equal, on_complex=False)
+_binary("Greater", lambda op, a, b: a > b, np.greater, on_complex=False)
+_binary("GreaterOrEqual", lambda op, a, b: a >= b, np.greater_equal, on_complex=False)
+_binary("Max", lambda op, a, b: op.Max(a, b), np.maximum, on_complex=False)
+_binary("Min", lambda op, a, b: op.Min(a, b), np.minimum, on_complex=False)
+
+
+@node("Pow", reference=_in_common_type(reference.power), limits="repairs operands that ONNX does not allow")
+def power(op: Op, x: Value, exponent: Value) -> Value:
+    if op.opset >= 12 and isinstance(x, Tensor) and isinstance(exponent, Tensor):
+        raise Unsupported  # two types are valid here, and the result has the first
+    return arithmetic.power(op, *_promoted(x, exponent))
+
+
+@node("Where", reference=np.where, limits="repairs operands that ONNX does not allow")
+def where(op: Op, condition: Tensor, a: Value, b: Value) -> Value:
+    return comparison.where(op, condition, *((a, b) if condition.dtype != bool else _promoted(a, b)))
+
+
+def _on_complex(op_type: str, rule: Callable[..., Value], numpy: Callable[..., Any]) -> None:
+    @node(op_type, reference=numpy, limits="repairs a complex operand")
+    def repair(op: Op, x: Value) -> Value:
+        if isinstance(x, Tensor):
+            raise Unsupported
+        return rule(op, x)
+
+
+_on_complex("Neg", arithmetic.neg, np.negative)
+_on_complex("Abs", unary.absolute, np.abs)
+_on_complex("Exp", lambda op, z: complex_exp(z), np.exp)
