@@ -127,7 +127,7 @@ def _count(flags: Tensor) -> Tensor:
     promote=SAME_TYPE,
     widen=True,
     reference=reference.lstsq,
-    limits="the residuals of a batch need static matrix sizes, and assume full rank",
+    limits="the residuals of a batch of static size assume full rank",
 )
 def lstsq(op: Op, a: Tensor, b: Tensor, rcond: float | None = None, driver: str = "gelsy") -> tuple[Tensor | None, ...]:
     """Every driver's solution is the one of least norm. They differ in which other results are not empty."""
@@ -154,9 +154,12 @@ def _residuals(op: Op, a: Tensor, b: Tensor, x: Tensor, kept: Tensor) -> Tensor:
     if m == n or (isinstance(m, int) and isinstance(n, int) and m < n):
         return op.tensor([], a.dtype)
     squares = ((a @ x - b) ** 2).sum(-2)
-    if a.rank == 2:
-        return squares[: (kept.all() & op.tensor(m > n)).cast(np.int64) * b.size(-1)]
-    if isinstance(m, Tensor) or isinstance(n, Tensor):
-        raise Unsupported("the rank of its residuals depends on the sizes of the matrices, which are dynamic")
-    op.note("lstsq gives its residuals for a batch even if a matrix lacks full rank, where PyTorch gives none")
-    return squares
+    if a.rank > 2 and isinstance(m, int) and isinstance(n, int):
+        op.note("lstsq gives its residuals for a batch even if a matrix lacks full rank, where PyTorch gives none")
+        return squares
+    present = (kept.all() & op.tensor(m > n)).cast(np.int64)
+    flat = squares.flatten()[: present * squares.numel]
+    # For a batch, even the number of axes is decided at run time: the shape is [0] or that of the squares.
+    return (
+        flat if a.rank == 2 else op.Reshape(flat, op.tensor([0, *squares.sizes])[present : present * squares.rank + 1])
+    )

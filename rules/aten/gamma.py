@@ -87,7 +87,7 @@ def _zeta_of_positive(op: Op, s: Tensor, q: Tensor) -> Tensor:
 def _zeta(op: Op, s: Tensor, q: Tensor) -> Tensor:
     """For s above 1, and whole where q is negative. Then the terms below zero are the difference of two more sums."""
     q = q.expand(op.broadcast_sizes(s.sizes, q.sizes))
-    starts = [op.Where(q < 0, q - op.Floor(q), q), abs(op.Ceil(q) - q), abs(q) + 1]
+    starts = [abs(op.Where(q < 0, q - op.Floor(q), q)), abs(op.Ceil(q) - q), abs(q) + 1]
     above, below, beyond = _zeta_of_positive(op, s, op.stack(starts))
     sign = 1 - 2 * (s % 2)
     # At a half-integer and an odd s, the first two cancel and only the third is left.
@@ -102,7 +102,9 @@ def zeta(op: Op, s: Tensor, q: Tensor) -> Tensor:
     return op.Where(undefined & ~op.Equal(s, 1), math.nan, op.Where(pole, math.inf, _zeta(op, s, q)))
 
 
-@aten("polygamma", "special_polygamma", promote=INT_TO_FLOAT, widen=True, reference=reference.polygamma, limits="n <= 30")
+@aten(
+    "polygamma", "special_polygamma", promote=INT_TO_FLOAT, widen=True, reference=reference.polygamma, limits="n <= 30"
+)
 def polygamma(op: Op, n: int, x: Tensor) -> Tensor:
     if not 0 <= n <= 30:
         raise Unsupported(f"the order {n} is not between 0 and 30")
