@@ -18,7 +18,7 @@ from .engine.draft import Draft
 from .engine.registry import Registry
 from .engine.stages import Stages, transform
 from .engine.validation import validate
-from .errors import CheckError, InputError, RewriterError, UncheckedWarning, UnsupportedError
+from .errors import CheckError, InputError, RewriterError, UncheckedWarning, UnsupportedError, first_line
 from .files import saving
 from .files.loading import Source, is_graphsurgeon, load
 from .options import Keywords, Location, Options
@@ -78,6 +78,9 @@ def run(model: Any, output: Location | None, options: Options, plan_only: bool =
     except MemoryError:
         report.message = "the machine ran out of memory; pass smaller inputs with --shape, or --no-check"
         raise InputError(report.message, report) from None
+    except Exception as error:
+        report.message = f"an unexpected {type(error).__name__} ({first_line(error)}); the model may be malformed"
+        raise InputError(report.message, report) from error
     finally:
         if page is not None and report.message:
             saving.write_text(page, _rendered(report, page))

@@ -222,9 +222,12 @@ class Lockstep:
                 found.update(computed)
             return [each(result, lambda x: _array(x, computed)) for result in rewrite.results]
 
-        variable = [
-            it for it in rewrite.call.values() if not any(w.is_constant for w in wires_of([self.sweep.values[it]]))
-        ]
+        def is_variable(value: ir.Value) -> bool:
+            wires = wires_of(self.sweep.values[value])
+            return len(set(wires)) == len(wires) and not any(it.is_constant or it in from_sizes for it in wires)
+
+        from_sizes = self.sweep.emitter.from_sizes
+        variable = list(filter(is_variable, rewrite.call.values()))
         trial = Trial(rewrite, self.sweep.op, self._original, self._options, self.findings, self._given)
         got, want = trial.run(self._fetch, replacement, variable)
         self._held.update(found)

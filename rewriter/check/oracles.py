@@ -112,6 +112,8 @@ def _reference(rewrite: Rewrite, fetch: Fetch, op: Op, transform: Transform) -> 
 
 
 def _per_output(rewrite: Rewrite, returned: Any) -> list[Any]:
-    spread = isinstance(returned, list) and not isinstance(rewrite.results[0], list)
+    first = rewrite.results[0]
+    is_sequence = isinstance(first, list) or (isinstance(first, Tensor) and first._wire.other_type is not None)
+    spread = isinstance(returned, list) and not is_sequence
     spread = spread and all(isinstance(item, np.ndarray | np.generic) for item in returned) and bool(returned)
     return list(returned) if isinstance(returned, tuple) or spread else [returned]

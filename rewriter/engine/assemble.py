@@ -78,7 +78,12 @@ class Assembly:
             own = wire.origin is not None and wire.origin.name == name
             if own:
                 self.name(wire)
-            elif wire.step and not wire.step.kept and wire not in self._names and name not in self._claimed:
+            elif (
+                wire.step
+                and (not wire.step.kept or wire.step.source.graph is not source)
+                and wire not in self._names
+                and name not in self._claimed
+            ):
                 self._claim(wire, name)
         self._claimed.update(name for name, _ in outputs)
         steps = needed(block.steps, set(block.outputs))

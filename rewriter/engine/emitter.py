@@ -123,6 +123,9 @@ class Emitter:
         inputs = [wire and self._plain(wire) for wire in given]
         if op_type == "Add" and (minuend := _undone(*inputs)):
             return [minuend]
+        if op_type == "Div" and _is_integer_one(inputs[0]) and not all(wire and wire.is_constant for wire in inputs):
+            # ONNX Runtime's optimiser takes `1 / n * m` for `m / n`, even on integers.
+            return self.emit("Neg", self.emit("Div", [*self.emit("Neg", inputs[:1], {}), *inputs[1:]], {}), {})
         key = op_type, count, frozen(attributes), *inputs
         if op_type not in RANDOM and (known := self._local.get(key) or self._shared.get(key)):
             return known
@@ -216,3 +219,8 @@ def _undone(total: Wire | None, term: Wire | None) -> Wire | None:
     if not step or step.op_type != "Sub" or step.inputs[1] is not term or not (minuend := step.inputs[0]):
         return None
     return minuend if minuend.dtype == np.int64 and minuend.shape == step.outputs[0].shape else None
+
+
+def _is_integer_one(wire: Wire | None) -> bool:
+    array = wire.constant(1) if wire else None
+    return array is not None and array.dtype.kind == "i" and array.size == 1 and array.item() == 1

@@ -17,6 +17,7 @@ from .symbols import Symbols
 
 _SHAPE_DATA = 64
 _FLOAT_DATA = frozenset({"OneHot", "Range", "Resize", "Upsample"})
+_INFERRED_FROM_16 = frozenset({"GreaterOrEqual", "LessOrEqual"})
 _FILLS = frozenset({"ConstantOfShape", "Expand", "Tile"})  # cheap to compute, costly to store
 
 
@@ -79,7 +80,8 @@ class Inference:
             ),
         )
         if key not in self._answers:
-            self._answers[key] = self._ask_onnx(schema, inputs, data, attributes, count)
+            asked = onnx.defs.get_schema(op_type, 16) if op_type in _INFERRED_FROM_16 else schema
+            self._answers[key] = self._ask_onnx(asked, inputs, data, attributes, count)
         outputs = [self._wire(*answer) for answer in self._answers[key]]
         sizes.sharpen(self.symbols, schema, inputs, attributes, outputs)
         if count == 1 and outputs[0].array is None:

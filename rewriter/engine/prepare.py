@@ -2,7 +2,7 @@
 
 import graphlib
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import onnx
 import onnx_ir as ir
@@ -158,16 +158,19 @@ def _drop_unread(graph: ir.Graph) -> int:
     return dropped
 
 
+def _make_unique(items: Sequence[ir.Value | ir.Node]) -> None:
+    taken, seen, suffixes = {item.name for item in items}, set(), itertools.count(1)
+    for item in items if len(taken) < len(items) else ():
+        if item.name and item.name in seen:
+            item.name = next(name for n in suffixes if (name := f"{item.name}_{n}") not in taken)
+        seen.add(item.name)
+
+
 def _settle_values(model: ir.Model) -> None:
     """Names become unique across subgraphs, and every large or external tensor an initializer of the main graph."""
     graphs = list(all_graphs(model.graph))
-    every = {value.name for graph in graphs for value in defined_in(graph)} if len(graphs) > 1 else set()
-    seen: set[str] = set()
-    suffixes = itertools.count(1)
-    for value in (value for graph in graphs for value in defined_in(graph) if every and value.name):
-        if value.name in seen:
-            value.name = next(name for n in suffixes if (name := f"{value.name}_{n}") not in every)
-        seen.add(str(value.name))
+    _make_unique([value for graph in graphs for value in defined_in(graph)])
+    _make_unique([node for graph in graphs for node in graph])
 
     def is_bulky(tensor: ir.TensorProtocol | None) -> bool:
         return tensor is not None and (isinstance(tensor, ir.ExternalTensor) or tensor.size > _LARGE)

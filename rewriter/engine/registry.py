@@ -72,6 +72,7 @@ class Registry:
             limits=[Limit(" ".join(forbid), "it is forbidden"), *(it for target in chain for it in target.limits)],
             keeps=[kept for target in chain for kept in target.keeps],
             functions=all(target.functions for target in chain),
+            caveat=next((target.caveat for target in chain if target.caveat), ""),
             runtime=next((target.runtime for target in chain if target.runtime), None),
         )
 

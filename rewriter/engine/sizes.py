@@ -186,6 +186,8 @@ def pooled_size(size: int, kernel: int, stride: int, before: int, after: int, di
 
 def _window(node: _Node) -> None:
     shape, kernel, get = node.shape, node.attributes.get("kernel_shape"), node.attributes.get
+    if kernel is None and node.given(1) and (weight := node.inputs[1]) and weight.count:
+        kernel = (weight.shape or ())[2:]
     if shape is None or kernel is None or get("auto_pad", "NOTSET") != "NOTSET" or node.outputs[0].shape is None:
         return
     n = len(kernel)

@@ -31,6 +31,11 @@ class Use:
     def constant(self, position: int) -> Array | None:
         return self._input(position).constant()
 
+    def is_stored(self, position: int) -> bool:
+        """Whether the input is a constant in the file, and not just computed from constants."""
+        wire = self._input(position)
+        return wire.is_constant and (wire.step is None or wire.step.op_type == "Constant")
+
     def _input(self, position: int) -> Wire:
         return (self._inputs[position] if self.has(position) else None) or Wire()
 

@@ -1,5 +1,6 @@
 """Opens a model from a file or from memory. Weights stay where they are."""
 
+import copy
 import logging
 import math
 import os
@@ -112,6 +113,10 @@ def quiet(*libraries: str) -> Iterator[None]:
 def _from_proto(proto: onnx.ModelProto, folder: Path | None, shown: str) -> Source:
     if not proto.HasField("graph"):
         raise InputError(f"{shown} holds no graph, so it is truncated or no ONNX model; export or download it again")
+    if any(map(_is_half_typed, _declarations(proto.graph))):
+        proto = proto if folder else copy.deepcopy(proto)
+        for info in filter(_is_half_typed, _declarations(proto.graph)):
+            info.ClearField("type")
     try:
         with quiet("onnx_ir"):
             model = ir.serde.deserialize_model(proto)
@@ -124,6 +129,18 @@ def _from_proto(proto: onnx.ModelProto, folder: Path | None, shown: str) -> Sour
         raise InputError(f"{shown} has two initializers of the same name")
     _attach_sparse(model, proto.graph)
     return Source(model, shell_of(proto), data_files=_data_files(model, folder))
+
+
+def _declarations(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    return [*graph.value_info, *graph.output]
+
+
+def _is_half_typed(info: onnx.ValueInfoProto) -> bool:
+    """PyTorch declares a list of ATen results as a sequence of nothing, which onnx-ir refuses to load."""
+    sequence = info.type.sequence_type
+    return info.type.HasField("sequence_type") and not (
+        sequence.elem_type.tensor_type.elem_type or sequence.elem_type.HasField("map_type")
+    )
 
 
 def _attach_sparse(model: ir.Model, graph: onnx.GraphProto) -> None:
@@ -149,13 +166,29 @@ def _attach_sparse(model: ir.Model, graph: onnx.GraphProto) -> None:
                 value.replace_all_uses_with(first)
 
 
-def _data_files(model: ir.Model, folder: Path | None) -> tuple[Path, ...]:
-    """Finds each external tensor's bytes, and refuses any outside the model's folder."""
-    graphs = [
-        inner for outer in (model.graph, *(it.graph for it in model.functions.values())) for inner in all_graphs(outer)
+def _tensors(model: ir.Model) -> list[ir.TensorProtocol]:
+    outermost = (model.graph, *(function.graph for function in model.functions.values()))
+    graphs = [inner for outer in outermost for inner in all_graphs(outer)]
+    found = [value.const_value for graph in graphs for value in graph.initializers.values()]
+    found += [attribute.value for graph in graphs for node in graph for attribute in node.attributes.values()]
+    return [
+        tensor for tensor in found if isinstance(tensor, ir.Tensor | ir.ExternalTensor | ir.serde.TensorProtoTensor)
     ]
-    tensors = [value.const_value for graph in graphs for value in graph.initializers.values()]
-    tensors += [attribute.value for graph in graphs for node in graph for attribute in node.attributes.values()]
+
+
+def _data_files(model: ir.Model, folder: Path | None) -> tuple[Path, ...]:
+    """Makes sure that each tensor's bytes are there, and refuses any outside the model's folder."""
+    tensors = _tensors(model)
+    for tensor in tensors:
+        try:
+            size = tensor.nbytes
+            whole = min(tensor.shape.numpy(), default=0) >= 0 and (
+                isinstance(tensor, ir.ExternalTensor) or len(tensor.tobytes()) == size
+            )
+        except (TypeError, ValueError, AssertionError):
+            whole = False
+        if not whole:
+            raise InputError(f"the data of the tensor {tensor.name or 'in a Constant'} does not fit its type and shape")
     sizes: dict[Path, int] = {}
     for tensor in (tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)):
         location = os.fspath(tensor.location)

@@ -26,6 +26,7 @@ def test_names_metadata_and_opset_stay(capsys):
     model.graph.node[0].doc_string = "first"
     for holder in (model, model.graph, model.graph.node[0], model.graph.input[0]):
         holder.metadata_props.add(key="größe", value="1")
+    model.graph.node[0].ClearField("domain")
     before = model.SerializeToString()
     new = rewriter.rewrite(model).model
     assert model.SerializeToString() == before

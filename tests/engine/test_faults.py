@@ -138,7 +138,7 @@ def huge(body):
 
 CAPPED = """
 import resource, sys, warnings
-import rewriter
+import rewriter.limits
 resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
 resource.setrlimit(resource.RLIMIT_CPU, (100, 100))
 rewriter.limits.SECONDS_PER_RUN = 1
@@ -241,6 +241,7 @@ def test_mutated_models_give_a_message_or_a_valid_result(batch):
             result = rewriter.rewrite(model, no_check=dice.random() < 0.3)
         except rewriter.RewriterError as error:
             outcomes.add(error.exit_code)
+            assert "unexpected" not in str(error)[:40], onnx.printer.to_text(model)[:3000]
         else:
             outcomes.add(0)
             if all(it.type.tensor_type.HasField("shape") for it in result.model.graph.output):
