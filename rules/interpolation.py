@@ -53,8 +53,8 @@ def reflect(position: Tensor, size: Size, align_corners: bool) -> Tensor:
 
 def to_pixels(grid: Tensor, sizes: Sequence[Size], align_corners: bool) -> list[Tensor]:
     """A grid [N, *points, n], from -1 to 1 and with the last axis first, as one [N, points] for each axis."""
-    flat = grid.flatten(1, -2)
-    units = [flat.slice(2, i, i + 1).squeeze(2) + 1 for i in reversed(range(len(sizes)))]
+    planes = grid.flatten(1, -2).movedim(2, 0) + 1  # far quicker than slicing the last axis
+    units = [planes[i] for i in reversed(range(len(sizes)))]
     if align_corners:
         return [unit * (real(unit, size - 1) / 2) for unit, size in zip(units, sizes)]
     return [unit * (real(unit, size) / 2) - 0.5 for unit, size in zip(units, sizes)]

@@ -26,6 +26,11 @@ def grid_sampler(
     mode, padding = _MODES.get(interpolation_mode), _PADDINGS.get(padding_mode)
     if mode is None or padding is None or x.rank not in ((4,) if mode == "cubic" else (4, 5)):
         raise Unsupported(f"PyTorch has no mode {interpolation_mode} with padding {padding_mode} at rank {x.rank}")
+    plain = (mode, padding) == ("linear", "zeros") and x.rank == 4 and grid.dtype == "float32"
+    if plain and align_corners and op.allows("GridSample"):
+        # ONNX Runtime is several times quicker without `align_corners`, and a smaller grid reads the same pixels.
+        sizes = op.tensor([x.size(3), x.size(2)], grid.dtype)
+        grid, align_corners = grid * ((sizes - 1) / sizes).expand(grid.sizes[2:]), False
     if (mode, padding) != ("nearest", "reflection"):
         return op.GridSample(x, grid, mode=mode, padding_mode=padding, align_corners=align_corners)
     # PyTorch mirrors and then rounds, ONNX the other way round, and ties tell them apart.

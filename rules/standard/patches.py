@@ -1,23 +1,25 @@
-"""Col2Im, as a gather and a sum along each axis."""
+"""Col2Im, as shifted sums along each axis."""
 
 from rewriter import Op, Size, Tensor, node
 
 from ..windows import product
 
 
-def _overlap_add(op: Op, x: Tensor, size: Size, stride: int, pad: int, dilation: int) -> Tensor:
-    """[kernel, blocks, rest] to [size, rest]. Each position gathers what lands on it, or a row of zeros."""
-    kernel, blocks = x.static(0), x.size(1)
-    position = op.arange(size) + pad
-    if dilation == 1:  # only every stride-th tap can land here
-        tap = position % stride + op.arange(-(-kernel // stride))[:, None] * stride
-    else:
-        tap = op.arange(kernel)[:, None]
-    start = position - tap * dilation
-    block = op.Div(start, stride)
-    lands = op.Equal(block * stride, start) & (start > -1) & (block < blocks) & (tap < kernel)
-    rows = op.Where(lands, tap * blocks + block, blocks * kernel)
-    return x.flatten(0, 1).pad({0: (0, 1)}).take(0, rows).sum(0)
+def _overlap_add(op: Op, x: Tensor, axis: int, stride: int, dilation: int) -> Tensor:
+    """Axis 1 holds the kernel's taps, and `axis`, counted from the end, the blocks. Both become one padded axis.
+
+    Taps that land on the same place within a stride are shifted and summed, and those sums are interleaved.
+    """
+    taps = [divmod(tap * dilation, stride) for tap in range(x.static(1))]
+    spare = taps[-1][0] + (stride > 1)  # the last window may end before the image does
+    phases: dict[int, Tensor] = {}
+    for tap, (shift, phase) in enumerate(taps):
+        shifted = x.take(1, tap).pad({axis: (shift, spare - shift)})
+        phases[phase] = phases[phase] + shifted if phase in phases else shifted
+    if stride == 1:
+        return phases[0]
+    parts = [phases[i] if i in phases else op.full(phases[0].sizes, 0, x.dtype) for i in range(stride)]
+    return op.stack(parts, 1).movedim(1, axis).flatten(axis - 1, axis)
 
 
 @node("Col2Im", widen=True, limits="a constant block shape")
@@ -40,11 +42,7 @@ def col2im(
         )
     ]
     batch, channels = x.size(0), x.size(1) // product(block_shape)
-    # Each axis in turn comes first, and goes last once it is summed.
-    order = [dim for axis in range(n) for dim in (1 + axis, 1 + n + axis)]
-    y = x.reshape([batch * channels, *block_shape, *blocks]).permute([*order, 0])
-    for axis in range(n):
-        rest = product([*block_shape[axis + 1 :], *blocks[axis + 1 :], batch, channels, *image_shape[:axis]])
-        y = y.reshape([block_shape[axis], blocks[axis], rest])
-        y = _overlap_add(op, y, image_shape[axis], strides[axis], pads[axis], dilations[axis]).transpose()
+    y = x.reshape([batch * channels, *block_shape, *blocks])
+    for axis, size, stride, dilation, pad in zip(range(-n, 0), image_shape, strides, dilations, pads):
+        y = _overlap_add(op, y, axis, stride, dilation).slice(axis, pad, size + pad)
     return y.reshape([batch, channels, *image_shape])
