@@ -1,23 +1,15 @@
-"""The runtimes that `--target` knows."""
+"""The runtimes that `--target` knows. docs/targets.md describes them for users."""
 
-from rewriter import Limit, Target, Use
+import onnx
 
+from rewriter import Limit, Target
 
-def drops_a_window(use: Use) -> bool:
-    """Whether a `ceil_mode` pool's last window would start past the input, at a size that is known."""
-    get, shape = use.attributes.get, use.shape()
-    if not get("ceil_mode") or shape is None or get("auto_pad", "NOTSET") != "NOTSET":
-        return False
-    n = len(shape) - 2
-    pads = get("pads", [0] * 2 * n)
-    windows = zip(
-        shape[2:], get("kernel_shape", ()), get("strides", [1] * n), get("dilations", [1] * n), pads, pads[n:]
-    )
-    return any(
-        -(-(size + before + after - dilation * (kernel - 1) - 1) // stride) * stride >= size + before
-        for size, kernel, stride, dilation, before, after in windows
-        if isinstance(size, int) and stride > 0
-    )
+from . import conditions as when
+
+_SEQUENCES = """ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert
+    SequenceLength SequenceMap SplitToSequence"""
+_REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
+    ReduceSumSquare"""
 
 
 ONNX = Target(
@@ -26,7 +18,7 @@ ONNX = Target(
         Limit(
             "AveragePool LpPool MaxPool",
             "below opset 22, shape inference counts a last window that the runtime drops",
-            lambda use: use.opset < 22 and drops_a_window(use),
+            lambda use: use.opset < 22 and when.drops_a_window(use),
         )
     ],
     base=None,
@@ -34,3 +26,115 @@ ONNX = Target(
     source="measured",
 )
 ONNXRUNTIME = Target("onnxruntime", version="ONNX Runtime 1.32", keeps=["com.microsoft"])
+
+OPENVINO = Target(
+    "openvino",
+    [
+        Limit("Det", "OpenVINO lacks it"),
+        Limit("AveragePool MaxPool", "OpenVINO gets the last window of `ceil_mode` wrong", when.sets("ceil_mode")),
+        Limit("LpNormalization", "OpenVINO adds an epsilon, which spoils small vectors"),
+        Limit("DFT", "OpenVINO gives a one-sided transform the wrong rank", when.sets("onesided")),
+        Limit("GridSample", "OpenVINO samples only images", when.rank_is_not(4)),
+        Limit("Col2Im", "OpenVINO folds only images", lambda use: use.shape(1) != (2,)),
+        Limit("Add Div Mod Mul Sub", "OpenVINO computes int64 in 32 bits", when.has_a_long_constant),
+        Limit("Resize", "OpenVINO gets antialiasing wrong", when.sets("antialias")),
+        Limit("Resize", "OpenVINO lacks this coordinate transformation", when.has_rare_coordinates),
+    ],
+    version="OpenVINO 2026.5",
+    source="measured on the CPU, in float32",
+    runtime="openvino",
+)
+
+OPENCV = Target(
+    "opencv",
+    [
+        Limit(f"Col2Im DeformConv STFT {_SEQUENCES}", "OpenCV lacks it"),
+        Limit("Loop", "OpenCV fails on most loop bodies, and computes some wrongly"),
+        Limit("MaxUnpool", "OpenCV unpools only one plane"),
+        Limit(
+            "MaxPool",
+            "OpenCV gives indices only for images",
+            lambda use: when.has_more_outputs(use) and when.rank_is_not(4)(use),
+        ),
+        Limit(
+            "AveragePool",
+            "in a model from PyTorch, OpenCV counts the padding unless told not to",
+            lambda use: any(use.attributes.get("pads", ())) and "count_include_pad" not in use.attributes,
+        ),
+        Limit("LpNormalization", "OpenCV adds an epsilon, which spoils small vectors"),
+        Limit("Resize", "OpenCV gets antialiasing wrong", when.sets("antialias")),
+        Limit("Resize", "OpenCV resizes only images", when.rank_is_not(4)),
+        Limit(
+            "Resize",
+            "OpenCV needs a stated mode, no `axes`, and scales that are stored in the file",
+            lambda use: "mode" not in use.attributes or "axes" in use.attributes or when.not_stored(2)(use),
+        ),
+        Limit("ScatterElements", "OpenCV takes no more indices than the axis has elements", when.may_have_more_indices),
+        Limit("Add Div Max Min Mul Sub", "OpenCV broadcasts float64 wrongly", when.broadcasts_doubles),
+        Limit("LogSoftmax Softmax", "OpenCV has it only in float32", lambda use: use.dtype() == "float64"),
+        Limit("IsNaN", "OpenCV gets it wrong on a scalar", lambda use: use.shape() == ()),
+    ],
+    version="OpenCV 5.1",
+    source="measured on the CPU",
+    functions=False,
+    runtime="opencv",
+)
+
+_NOT_IN_TENSORRT = f"""AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im
+    Compress ConvInteger DFT Det DynamicQuantizeLinear ImageDecoder MatMulInteger MaxRoiPool MaxUnpool MelWeightMatrix
+    Multinomial NegativeLogLikelihoodLoss Optional OptionalGetElement OptionalHasElement QLinearConv QLinearMatMul
+    RegexFullMatch SoftmaxCrossEntropyLoss StringConcat StringNormalizer StringSplit TfIdfVectorizer Unique
+    {_SEQUENCES}"""
+_COMPUTING = " ".join(
+    {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    - {"Cast", "CastLike", "DequantizeLinear", "Identity", "Shape", "Size"}
+)
+
+TENSORRT = Target(
+    "tensorrt",
+    [
+        Limit(_NOT_IN_TENSORRT, "TensorRT lacks it"),
+        Limit(_COMPUTING, "TensorRT computes in no integer type but int32 and int64", when.has_unusual_integers),
+        Limit(
+            "Clip CumSum Einsum Gemm MatMul MaxPool NonZero Resize",
+            "TensorRT has it only for floats",
+            when.kind_is("biu"),
+        ),
+        Limit("Equal Pad", "TensorRT does not have it for bool", when.kind_is("b")),
+        Limit("AveragePool MaxPool", "TensorRT pools only two or three axes", when.rank_is_not(4, 5)),
+        Limit("AveragePool LpPool MaxPool", "TensorRT pools without dilation", when.is_dilated),
+        Limit("LayerNormalization MaxPool", "TensorRT gives only the first output", when.has_more_outputs),
+        Limit("GridSample", "TensorRT samples only images", when.rank_is_not(4)),
+        Limit("DeformConv", "TensorRT convolves only one or two axes", when.rank_is_not(3, 4)),
+        Limit("DeformConv", "TensorRT needs equal pads at both ends", when.has_uneven_pads),
+        Limit("Resize", "TensorRT does not antialias", when.sets("antialias")),
+        Limit("Resize", "TensorRT lists no cubic mode", when.other_than("mode", "nearest", "linear")),
+        Limit("Resize", "TensorRT only stretches", when.other_than("keep_aspect_ratio_policy", "stretch")),
+        Limit("Resize", "TensorRT lacks this coordinate transformation", when.has_rare_coordinates),
+        Limit("Resize", "TensorRT needs a scale for every axis", lambda use: "axes" in use.attributes and use.has(2)),
+        Limit("ScatterND", "TensorRT has no reduction", when.other_than("reduction", "none")),
+        Limit("TopK", "TensorRT always sorts", when.other_than("sorted", 1)),
+        Limit("TopK", f"TensorRT needs a K below {when.TOO_MANY}", when.keeps_too_many),
+        Limit(_REDUCTIONS, "TensorRT needs axes that are stored in the file", when.not_stored(1)),
+        Limit("CumSum OneHot Squeeze Unsqueeze", "TensorRT needs the second input to be constant", when.computed(1)),
+        Limit("EyeLike", "TensorRT needs static sizes", lambda use: not when.is_static(use.shape())),
+        Limit("Hardmax", "TensorRT needs a static size along the axis", when.has_dynamic_axis),
+        Limit("STFT", "TensorRT needs a step and a window that are stored in the file", when.not_stored(1, 2)),
+        Limit("STFT", "TensorRT takes only real float32 signals", when.is_no_real_float32_signal),
+        Limit("Attention", "TensorRT has only the plain form, with four axes", when.is_no_plain_attention),
+        Limit("LSTM", "TensorRT has neither `layout` nor `input_forget`", when.sets("layout", "input_forget")),
+        Limit("GRU LSTM RNN", "TensorRT needs the same activations in both directions", when.differs_by_direction),
+        Limit("DequantizeLinear QuantizeLinear", "TensorRT needs a zero point of 0", when.may_be_nonzero(2)),
+        Limit("Dropout", "TensorRT does not train", when.may_be_nonzero(2)),
+        Limit(
+            "If", "its condition is known, and TensorRT would still parse the other branch", when.has_known_condition
+        ),
+        Limit("If", "TensorRT needs branches of equal rank", when.has_unequal_branches),
+        Limit("Loop", "TensorRT needs a state of fixed shape", when.changes_its_state),
+        Limit("Loop", "TensorRT needs scan outputs of a static length", when.scans_a_dynamic_length),
+    ],
+    version="TensorRT 10.15",
+    source="docs/operators.md of github.com/onnx/onnx-tensorrt",
+    caveat="the result follows NVIDIA's published table for TensorRT 10.15, and was not run in TensorRT",
+    functions=False,
+)

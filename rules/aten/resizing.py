@@ -79,7 +79,9 @@ def nearest(n: int, shift: float, op: Op, x: Tensor, output_size: list[Size] | N
     whole = not output_size and all(axis.factor in (1, 2, 3, 4, 5, 6, 7, 8, 16, 32) for axis in axes)
     alike = all(_rounds_alike(axis) and (not shift or axis.count % axis.size == 0) for axis in axes)
     if whole or alike:
-        return _resize(op, x, axes, whole, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+        return _resize(
+            op, x, axes, whole, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+        )
     for dim, axis in reversed(list(enumerate(axes, 2))):
         pixels = _nearest_pixels(op, axis, shift)
         if axis.factor is not None and n == 2 and not shift:

@@ -1,6 +1,7 @@
-"""Resize, one axis at a time."""
+"""Resize, respelled or one axis at a time."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,27 @@ def source_positions(op: Op, transformation: str, size: Size, count: Size, scale
         case "align_corners":
             return i * (old - 1) / op.Max(new - 1, 1.0)
     raise Unsupported(f"the coordinate transformation {transformation} is not handled")
+
+
+@node("Resize", name="Resize.explicit", limits="states the mode, and every axis")
+def explicit_resize(
+    op: Op,
+    x: Tensor,
+    roi: Tensor | None = None,
+    scales: list[float] | None = None,
+    sizes: list[Size] | None = None,
+    *,
+    axes: list[int] | None = None,
+    mode: str = "nearest",
+    **attributes: Any,
+) -> Tensor:
+    """Where the target takes this spelling it stays one node. If not, the builder goes on to the next rule."""
+    plain = attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch" and (scales or sizes)
+    if not op.allows("Resize") or not plain or attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        raise Unsupported
+    given: dict[int, Any] = dict(zip(map(x.axis, axes or range(x.rank)), sizes or scales or ()))
+    every = [given.get(axis, size if sizes else 1) for axis, size in enumerate(x.sizes)]
+    return op.Resize(x, None, *((None, every) if sizes else (np.array(every, np.float32),)), mode=mode, **attributes)
 
 
 @node("Resize", widen=True, limits="no cropping, and no kept aspect ratio")

@@ -1,0 +1,150 @@
+"""Questions that a target's limits ask about one node."""
+
+from collections.abc import Callable, Sequence
+
+from rewriter import Use
+
+Condition = Callable[[Use], object]
+
+TOO_MANY = 3840  # for TensorRT's TopK
+
+
+def sets(*names: str) -> Condition:
+    """Any of these attributes is there and not zero."""
+    return lambda use: any(use.attributes.get(name) for name in names)
+
+
+def other_than(name: str, *values: object) -> Condition:
+    """The attribute is there and has none of these values."""
+    return lambda use: use.attributes.get(name, values[0]) not in values
+
+
+def rank_is_not(*ranks: int) -> Condition:
+    return lambda use: (shape := use.shape()) is not None and len(shape) not in ranks
+
+
+def computed(*positions: int) -> Condition:
+    """Any of these inputs is known only at run time."""
+    return lambda use: any(use.has(position) and use.constant(position) is None for position in positions)
+
+
+def not_stored(*positions: int) -> Condition:
+    """Any of these inputs comes from other nodes, even if their result is known."""
+    return lambda use: any(use.has(position) and not use.is_stored(position) for position in positions)
+
+
+def may_be_nonzero(position: int) -> Condition:
+    return lambda use: use.has(position) and ((value := use.constant(position)) is None or value.any())
+
+
+def kind_is(kinds: str) -> Condition:
+    """By NumPy's letters: `b` for bool, `i` and `u` for integers."""
+    return lambda use: (dtype := use.dtype()) is not None and dtype.kind in kinds
+
+
+def has_more_outputs(use: Use) -> bool:
+    return use.outputs > 1
+
+
+def is_dilated(use: Use) -> bool:
+    return any(dilation > 1 for dilation in use.attributes.get("dilations", ()))
+
+
+def has_uneven_pads(use: Use) -> bool:
+    pads = list(use.attributes.get("pads", ()))
+    return pads[: len(pads) // 2] != pads[len(pads) // 2 :]
+
+
+def drops_a_window(use: Use) -> bool:
+    """Whether a `ceil_mode` pool's last window would start past the input, at a size that is known."""
+    get, shape = use.attributes.get, use.shape()
+    if not get("ceil_mode") or shape is None or get("auto_pad", "NOTSET") != "NOTSET":
+        return False
+    n = len(shape) - 2
+    pads = get("pads", [0] * 2 * n)
+    windows = zip(
+        shape[2:], get("kernel_shape", ()), get("strides", [1] * n), get("dilations", [1] * n), pads, pads[n:]
+    )
+    return any(
+        -(-(size + before + after - dilation * (kernel - 1) - 1) // stride) * stride >= size + before
+        for size, kernel, stride, dilation, before, after in windows
+        if isinstance(size, int) and stride > 0
+    )
+
+
+def is_static(shape: Sequence[object] | None) -> bool:
+    return shape is not None and all(isinstance(size, int) for size in shape)
+
+
+def has_dynamic_axis(use: Use) -> bool:
+    shape = use.shape()
+    return not shape or isinstance(shape[use.attributes.get("axis", -1)], str)
+
+
+def has_unusual_integers(use: Use) -> bool:
+    return (dtype := use.dtype()) is not None and dtype.kind in "iu" and dtype.name not in ("int32", "int64")
+
+
+def has_a_long_constant(use: Use) -> bool:
+    constants = map(use.constant, (0, 1)) if use.dtype() == "int64" else ()
+    return any(it is not None and (it != it.astype("int32")).any() for it in constants)
+
+
+def broadcasts_doubles(use: Use) -> bool:
+    shapes = use.shape(0), use.shape(1)
+    return use.dtype() == "float64" and all(shapes) and shapes[0] != shapes[1]
+
+
+def has_rare_coordinates(use: Use) -> bool:
+    return use.attributes.get("coordinate_transformation_mode") in ("half_pixel_symmetric", "tf_crop_and_resize")
+
+
+def may_have_more_indices(use: Use) -> bool:
+    data, indices, axis = use.shape(0), use.shape(1), use.attributes.get("axis", 0)
+    if not data or not indices:
+        return False
+    room, count = data[axis], indices[axis]
+    return count > room if isinstance(count, int) and isinstance(room, int) else count not in (1, room)
+
+
+def keeps_too_many(use: Use) -> bool:
+    k = use.constant(1)
+    return int(use.attributes.get("k", 0) if k is None else k.item()) >= TOO_MANY
+
+
+def is_no_real_float32_signal(use: Use) -> bool:
+    return use.dtype() != "float32" or (use.shape() or ())[-1:] == (2,)
+
+
+def is_no_plain_attention(use: Use) -> bool:
+    flat = any(len(use.shape(position) or ()) != 4 for position in range(4) if use.has(position))
+    extras = any(map(use.has, (4, 5, 6))) or has_more_outputs(use) or sets("softcap", "qk_matmul_output_mode")(use)
+    return flat or bool(extras)
+
+
+def differs_by_direction(use: Use) -> bool:
+    names = list(use.attributes.get("activations", ()))
+    return use.attributes.get("direction") == "bidirectional" and names[: len(names) // 2] != names[len(names) // 2 :]
+
+
+def has_known_condition(use: Use) -> bool:
+    return use.constant(0) is not None
+
+
+def has_unequal_branches(use: Use) -> bool:
+    pairs = zip(*(use.attributes[name].outputs for name in ("then_branch", "else_branch")))
+    return any(a.shape is not None and b.shape is not None and len(a.shape) != len(b.shape) for a, b in pairs)
+
+
+def changes_its_state(use: Use) -> bool:
+    """Whether a value that a Loop carries starts with a rank or a static size that its body does not keep."""
+    for position, inside in enumerate(use.attributes["body"].inputs[2:], 2):
+        if (start := use.shape(position)) is None:
+            continue
+        if inside.shape is None or any(isinstance(a, int) and a != b for a, b in zip(start, inside.shape)):
+            return True
+    return False
+
+
+def scans_a_dynamic_length(use: Use) -> bool:
+    return use.outputs > len(use.attributes["body"].inputs) - 2 and use.constant(0) is None
