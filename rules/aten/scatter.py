@@ -103,7 +103,8 @@ def index_copy(op: Op, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Te
 
 @aten("index_add", per_part=True, reference=reference.index_add)
 def index_add(op: Op, x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:
-    return _by_slice(op, x, dim, index, source * alpha, "sum")
+    scale = alpha if source.is_float else op.tensor(int(alpha)).cast(source.dtype)
+    return _by_slice(op, x, dim, index, source * scale, "sum")
 
 
 @aten("index_reduce", widen=True, reference=reference.index_reduce)

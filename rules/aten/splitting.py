@@ -4,9 +4,10 @@ import itertools
 
 import numpy as np
 
-from rewriter import Op, Size, Tensor, aten
+from rewriter import Complex, Op, Size, Tensor, Unsupported, aten
 
-from ..standard.sequences import in_pieces, piece_lengths
+from ..standard.layout import from_front
+from ..standard.sequences import in_pieces, piece_lengths, sequence_at
 from .references import layout as reference
 
 
@@ -31,6 +32,13 @@ def chunk(op: Op, x: Tensor, chunks: int, dim: int = 0) -> list[Tensor] | Tensor
     return [x] * chunks if x.shape[dim] == 0 else split(op, x, (x.size(dim) + chunks - 1) // chunks, dim)
 
 
+@aten("prim::ConstantChunk", per_part=True, reference=reference.chunk)
+def constant_chunk(op: Op, x: Tensor, chunks: int, dim: int) -> list[Tensor]:
+    """The number of chunks is the number of outputs."""
+    longest = (x.size(dim) + chunks - 1) // chunks
+    return _between(x, dim, [longest * i for i in range(1, chunks)])
+
+
 @aten("unbind", "unbind_copy", per_part=True, reference=lambda x, dim: list(map(np.asarray, np.moveaxis(x, dim, 0))))
 def unbind(op: Op, x: Tensor, dim: int = 0) -> list[Tensor] | Tensor:
     size = x.shape[dim]
@@ -48,6 +56,17 @@ def tensor_split(op: Op, x: Tensor, sections: list[Size] | int, dim: int = 0) ->
     return _between(x, dim, sections)
 
 
+@aten("tensor_split", per_part=True, reference=np.array_split, limits="rising positions, if their number is dynamic")
+def tensor_split_at(op: Op, x: Tensor, positions: Tensor, dim: int = 0) -> list[Tensor] | Tensor:
+    if positions.rank != 1:
+        raise Unsupported("it needs a constant number of sections")
+    size = x.size(dim)
+    if op.list_length is not None:
+        return _between(x, dim, [positions[i] for i in range(op.list_length - 1)])
+    cuts = op.concat([op.tensor([0]), op.Min(op.Max(from_front(op, positions, size), 0), size), op.tensor([size])])
+    return op.SplitToSequence(x, cuts[1:] - cuts[:-1], axis=dim)
+
+
 def _between(x: Tensor, dim: int, cuts: list[Size]) -> list[Tensor]:
     return [x.slice(dim, start, end) for start, end in itertools.pairwise([None, *cuts, None])]
 
@@ -60,3 +79,11 @@ def _along(name: str, dim: int) -> None:
 
 for _dim, _name in enumerate(("vsplit", "hsplit", "dsplit")):
     _along(_name, _dim)
+
+
+@aten("prim::ListUnpack", "prim::TupleUnpack", reference=tuple)
+def unpack(op: Op, items: list[Tensor | Complex]) -> tuple[Tensor | Complex, ...]:
+    return tuple(items)
+
+
+aten("__getitem__", per_part=True, reference=lambda items, position: items[position])(sequence_at)

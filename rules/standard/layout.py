@@ -86,7 +86,7 @@ def _clamped(op: Op, bound: Size, size: Size, low: Size, high: Size) -> Size:
     if isinstance(bound, Tensor):
         return op.minimum(op.maximum(from_front(op, bound, size), low), high)
     if bound == 0:
-        return 0 if low == 0 else op.minimum(0, high)
+        return 0 if high == size else op.minimum(0, high)
     if abs(bound) >= 2**62:
         return high if bound > 0 else low
     return op.minimum(op.maximum(bound + size if bound < 0 else bound, low), high)

@@ -1,10 +1,12 @@
 import numpy as np
+import onnx
 import pytest
 from cases import FLOATS, INF, agrees, bools, complexes, ints, randn, table
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rewriter import UnsupportedError
+from rewriter import UnsupportedError, rewrite
+from rewriter.testing import one_node_model
 
 X, Z, M, V = randn(2, 4, 5), complexes(2, 4, 5), randn(4, 6), randn(5)
 
@@ -23,6 +25,7 @@ X, Z, M, V = randn(2, 4, 5), complexes(2, 4, 5), randn(4, 6), randn(5)
     ("unbind", Z, 1),
     ("tensor_split", X, 3, -1),
     ("tensor_split", X, [3, 1, 9], 1),
+    ("tensor_split", X, np.array([1, -2, 9]), 2),
     ("hsplit", M, 3),
 )
 def test_joins_and_splits(row):
@@ -55,6 +58,22 @@ def test_joins_and_splits(row):
 )
 def test_rearranging(row):
     agrees(*row, opsets=[9, 17])
+
+
+def test_torchscript_lists():
+    agrees("prim::ConstantChunk", X, attributes={"chunks": 2, "dim": 2}, expected=lambda x, **_: np.split(x, [3], 2))
+    agrees("prim::ListUnpack", [V, M], expected=list)
+    agrees("__getitem__", [V, M], -1, expected=lambda items, i: items[i])
+
+
+@table(("unbind", X, 1), ("split", X, 2, 2), ("chunk", X, 2, 1), ("tensor_split", X, np.array([1, -2]), 2))
+def test_a_list_of_dynamic_length_becomes_a_sequence(row):
+    model, feeds = one_node_model(f"aten::{row[0]}", *row[1:], dynamic=True)
+    model.graph.node.append(onnx.helper.make_node("ConcatFromSequence", [model.graph.output[0].name], ["y"], axis=-1))
+    model.graph.output[0].name = "y"
+    result = rewrite(model, inputs=feeds)
+    assert not result.report.unchecked
+    assert "SplitToSequence" in result.report.rewrites[0].replacement
 
 
 @pytest.mark.parametrize("wrap", [False, True])

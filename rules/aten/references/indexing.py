@@ -95,7 +95,9 @@ def index_reduce(
 
 
 def index_add(x: Array, dim: int, index: Array, src: Array, alpha: float) -> Array:
-    return index_reduce(x, dim, _natural(index), src * np.asarray(alpha).astype(src.dtype), "sum", True)
+    return index_reduce(
+        x, dim, _natural(index), src * (alpha if src.dtype.kind in "fc" else np.int64(alpha)), "sum", True
+    )
 
 
 def put(x: Array, index: Array, src: Array, accumulate: bool) -> Array:
@@ -129,7 +131,7 @@ def embedding(weight: Array, ids: Array, *options: object) -> Array:
 
 
 def internal_embedding_bag(*arguments: Any) -> Array:
-    given = [*arguments[:-1], None if arguments[-1] < 0 else arguments[-1]]
+    given: list[Any] = [*arguments[:-1], None if arguments[-1] < 0 else arguments[-1]]
     return embedding_bag(*given)
 
 
