@@ -13,6 +13,7 @@ from ..elementary import complex_exp, complex_log
 from .references import arithmetic as reference
 
 Value = Tensor | Complex
+Scalar = int | float  # an integer stays one, with all its digits
 Kind = TypeVar("Kind", Tensor, Complex)
 
 
@@ -41,17 +42,17 @@ def scalar_of(x: Value) -> float | None:
 
 
 @aten("add", promote=SAME_TYPE, reference=lambda x, y, alpha: x + reference.scaled(y, alpha))
-def add(op: Op, x: Value, other: Value, alpha: float = 1) -> Value:
+def add(op: Op, x: Value, other: Value, alpha: Scalar = 1) -> Value:
     return x + other * alpha
 
 
 @aten("sub", "subtract", promote=SAME_TYPE, reference=lambda x, y, alpha: x - reference.scaled(y, alpha))
-def sub(op: Op, x: Value, other: Value, alpha: float = 1) -> Value:
+def sub(op: Op, x: Value, other: Value, alpha: Scalar = 1) -> Value:
     return x - other * alpha
 
 
 @aten("rsub", promote=SAME_TYPE, reference=lambda x, y, alpha: y - reference.scaled(x, alpha))
-def rsub(op: Op, x: Value, other: Value, alpha: float = 1) -> Value:
+def rsub(op: Op, x: Value, other: Value, alpha: Scalar = 1) -> Value:
     return other - x * alpha
 
 
@@ -77,12 +78,12 @@ def square(op: Op, x: Value) -> Value:
 
 
 @aten("addcmul", promote=SAME_TYPE, widen=True, reference=lambda x, a, b, value: x + reference.scaled(a, value) * b)
-def addcmul(op: Op, x: Value, tensor1: Value, tensor2: Value, value: float = 1) -> Value:
+def addcmul(op: Op, x: Value, tensor1: Value, tensor2: Value, value: Scalar = 1) -> Value:
     return x + tensor1 * value * tensor2
 
 
 @aten("addcdiv", promote=INT_TO_FLOAT, widen=True, reference=lambda x, a, b, value: x + value * a / b)
-def addcdiv(op: Op, x: Value, tensor1: Value, tensor2: Value, value: float = 1) -> Value:
+def addcdiv(op: Op, x: Value, tensor1: Value, tensor2: Value, value: Scalar = 1) -> Value:
     return x + tensor1 * value / tensor2
 
 

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from rewriter import INT_TO_FLOAT, SAME_TYPE, Op, Tensor, Unsupported, aten
 
 from ..elementary import log1p, softplus
@@ -98,11 +100,12 @@ def hinge_embedding_loss(op: Op, x: Tensor, target: Tensor, margin: float = 1, r
     return reduced(apart + op.Where(op.Equal(target, -1), 0, x), reduction)
 
 
-@aten("margin_ranking_loss", promote=INT_TO_FLOAT, widen=True, reference=reference.margin_ranking)
+@aten("margin_ranking_loss", promote=SAME_TYPE, widen=True, reference=reference.margin_ranking)
 def margin_ranking_loss(
     op: Op, input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, reduction: int = MEAN
 ) -> Tensor:
-    return reduced(relu(op, target * (input2 - input1) + margin), reduction)
+    behind = target * (input2 - input1)
+    return reduced(relu(op, (behind if behind.is_float else behind.cast(np.float32)) + margin), reduction)
 
 
 @aten("cosine_embedding_loss", promote=INT_TO_FLOAT, widen=True, reference=reference.cosine_embedding)

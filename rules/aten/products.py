@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rewriter import SAME_TYPE, Complex, Op, Size, Tensor, aten
+from rewriter import SAME_TYPE, Complex, Op, Size, Tensor, Unsupported, aten
 
 from ..standard import einsum as contraction
 from ..standard.einsum import Term, contracted
@@ -145,26 +145,30 @@ def kron(op: Op, x: Value, other: Value) -> Value:
     return _multilinear(product, [x, other])
 
 
+def _cross(a: Tensor, b: Tensor, dim: int, size: Size = 3) -> Tensor:
+    ahead, behind = ((a.op.arange(size) + step) % size for step in (1, 2))
+    return a.take(dim, ahead) * b.take(dim, behind) - a.take(dim, behind) * b.take(dim, ahead)
+
+
 @aten("linalg_cross", reference=lambda x, y, dim: np.cross(x, y, axis=dim))
 def linalg_cross(op: Op, x: Value, other: Value, dim: int = -1) -> Value:
-    def product(a: Tensor, b: Tensor) -> Tensor:
-        ahead, behind = [1, 2, 0], [2, 0, 1]
-        return a.take(dim, ahead) * b.take(dim, behind) - a.take(dim, behind) * b.take(dim, ahead)
-
-    return _multilinear(product, [x, other])
+    return _multilinear(functools.partial(_cross, dim=dim), [x, other])
 
 
-@aten(
-    "cross",
-    reference=lambda x, y, dim: np.cross(x, y, axis=x.shape.index(3) if dim is None else dim),
-    limits="without `dim`, static sizes up to the first axis of size 3",
-)
+@aten("cross", reference=lambda x, y, dim: np.cross(x, y, axis=x.shape.index(3) if dim is None else dim))
 def cross(op: Op, x: Value, other: Value, dim: int | None = None) -> Value:
-    if dim is None:
-        first = _part(x)
-        # If no other axis can have size 3, the last one must.
-        dim = next((axis for axis in range(first.rank - 1) if first.static(axis) == 3), -1)
-    return linalg_cross(op, x, other, dim)
+    def along_the_first_3(a: Tensor, b: Tensor) -> Tensor:
+        candidates = [axis for axis, size in enumerate(a.shape) if size == 3 or isinstance(size, str)]
+        if not candidates:
+            raise Unsupported("no axis has size 3")
+        b = b.expand(op.broadcast_sizes(a.sizes, b.sizes))
+        result = _cross(a, b, candidates[-1], a.size(candidates[-1]))
+        for axis in reversed(candidates[:-1]):
+            here = _cross(a, b, axis, a.size(axis))
+            result = here if a.shape[axis] == 3 else op.Where(op.Equal(a.size(axis), 3), here, result)
+        return result
+
+    return _multilinear(along_the_first_3, [x, other]) if dim is None else linalg_cross(op, x, other, dim)
 
 
 # Vandermonde matrices

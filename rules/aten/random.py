@@ -144,7 +144,7 @@ def uniform(op: Op, x: Tensor, low: float = 0, high: float = 1, generator: Gener
     return low + (high - low) * _unit(op, x.sizes, x.dtype)
 
 
-@aten("normal_", "normal_functional", random=True)
+@aten("normal_", "normal", "normal_functional", random=True)
 def fill_normal(op: Op, x: Tensor, mean: float = 0, std: float = 1, generator: Generator = None) -> Tensor:
     return mean + std * _normal(op, x.sizes, x.dtype)
 

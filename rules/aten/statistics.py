@@ -60,6 +60,8 @@ def _covariances(op: Op, x: Tensor, correction: int, fweights: Tensor | None, aw
 
 def _scalar_if_single(matrix: Tensor) -> Tensor:
     """One variable gives a scalar. A dynamic number of variables is taken to be more than one."""
+    if isinstance(matrix.shape[0], str):
+        matrix.op.note("the result is always a matrix; for a single variable, PyTorch gives a scalar")
     return matrix.squeeze(0, 1) if matrix.shape[0] == 1 else matrix
 
 

@@ -1,5 +1,6 @@
 """Einsum as transposes and matrix products, which every opset and runtime has, and runs faster."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from rewriter import Op, Size, Tensor, Unsupported, node
 
 Label = str | int  # a letter, or an axis of the ellipsis counted from its end
+_A_DYNAMIC_SIZE = 64  # a guess, which only orders the products
 
 
 @dataclass(frozen=True)
@@ -88,11 +90,21 @@ def _product(op: Op, a: Term, b: Term, needed: set[Label]) -> Term:
 
 
 def contracted(op: Op, terms: Sequence[Term], result: Sequence[Label]) -> Tensor:
-    """Multiplies from left to right, and sums over each label as soon as nothing else needs it."""
-    done, *rest = (_diagonals(op, term) for term in terms)
-    for position, term in enumerate(rest, 1):
-        done = _product(op, done, term, set(result).union(*(later.labels for later in rest[position:])))
-    return done.without([label for label in done.labels if label not in result]).arranged(result)
+    """Multiplies the pair with the smallest product first, and sums over a label as soon as nothing else needs it."""
+    left = [_diagonals(op, term) for term in terms]
+
+    def needed(pair: tuple[int, ...]) -> set[Label]:
+        return set(result).union(*(term.labels for i, term in enumerate(left) if i not in pair))
+
+    def elements(pair: tuple[int, ...]) -> int:
+        sizes = {label: size for i in pair for label, size in zip(left[i].labels, left[i].x.shape) if size != 1}
+        return math.prod(_A_DYNAMIC_SIZE if isinstance(n, str) else n for k, n in sizes.items() if k in needed(pair))
+
+    while len(left) > 1:
+        i, j = pair = min(itertools.combinations(range(len(left)), 2), key=elements)
+        left[i] = _product(op, left[i], left[j], needed(pair))
+        del left[j]
+    return left[0].without([label for label in left[0].labels if label not in result]).arranged(result)
 
 
 @node("Einsum")

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from rewriter import Complex, Op, Tensor, Unsupported, node, result_type
+from rewriter import Array, Complex, Op, Tensor, Unsupported, node, result_type
 
 from ..aten import arithmetic, comparison, unary
 from ..aten.arithmetic import Value, cast
 from ..aten.references import arithmetic as reference
 from ..elementary import complex_exp
+
+_REPAIRS = "repairs operands that ONNX does not allow"
 
 
 def _promoted(*operands: Value) -> list[Value]:
@@ -25,19 +27,19 @@ def _promoted(*operands: Value) -> list[Value]:
 
 
 def _in_common_type(numpy: Callable[..., Any]) -> Callable[..., Any]:
-    """A reference in which a scalar yields to a tensor of its kind, and an integer to a float."""
+    """A reference in which an integer yields to a float, and a float scalar to a float tensor."""
 
-    def promoted(*arrays: Any) -> Any:
-        highest = max(arrays, key=lambda x: ("bifc".index(x.dtype.kind.replace("u", "i")), x.ndim > 0, x.itemsize))
-        return numpy(
-            *(x if x.dtype.kind in "biu" and highest.dtype.kind in "iu" else x.astype(highest.dtype) for x in arrays)
-        )
+    def promoted(*arrays: Array) -> Any:
+        if floats := [x for x in arrays if x.dtype.kind not in "biu"]:
+            dtype = max(floats, key=lambda x: (x.dtype.kind == "c", x.ndim > 0, x.itemsize)).dtype
+            return numpy(*(x.astype(dtype) for x in arrays))
+        return numpy(*arrays)
 
     return promoted
 
 
 def _binary(op_type: str, rule: Callable[..., Value], numpy: Callable[..., Any], on_complex: bool = True) -> None:
-    @node(op_type, reference=_in_common_type(numpy), limits="repairs operands that ONNX does not allow")
+    @node(op_type, reference=_in_common_type(numpy), limits=_REPAIRS)
     def repair(op: Op, a: Value, b: Value) -> Value:
         if not on_complex and Complex in (type(a), type(b)):
             raise Unsupported("complex numbers have no order")
@@ -62,16 +64,26 @@ _binary("Max", lambda op, a, b: op.Max(a, b), np.maximum, on_complex=False)
 _binary("Min", lambda op, a, b: op.Min(a, b), np.minimum, on_complex=False)
 
 
-@node("Pow", reference=_in_common_type(reference.power), limits="repairs operands that ONNX does not allow")
+@node("Pow", reference=_in_common_type(reference.power), limits=_REPAIRS)
 def power(op: Op, x: Value, exponent: Value) -> Value:
     if op.opset >= 12 and isinstance(x, Tensor) and isinstance(exponent, Tensor):
         raise Unsupported  # two types are valid here, and the result has the first
     return arithmetic.power(op, *_promoted(x, exponent))
 
 
-@node("Where", reference=np.where, limits="repairs operands that ONNX does not allow")
+@node("Where", reference=np.where, limits=_REPAIRS)
 def where(op: Op, condition: Tensor, a: Value, b: Value) -> Value:
     return comparison.where(op, condition, *((a, b) if condition.dtype != bool else _promoted(a, b)))
+
+
+@node("Concat", reference=lambda *parts, axis: np.concatenate(parts, axis), limits=_REPAIRS)
+def concat(op: Op, *parts: Value, axis: int) -> Value:
+    promoted = _promoted(*parts)
+    real = [x for x in promoted if isinstance(x, Tensor)]
+    if len(real) == len(parts):
+        return op.concat(real, axis)
+    pairs = [Complex.of(x) for x in promoted]
+    return Complex(op.concat([z.re for z in pairs], axis), op.concat([z.im for z in pairs], axis))
 
 
 def _on_complex(op_type: str, rule: Callable[..., Value], numpy: Callable[..., Any]) -> None:

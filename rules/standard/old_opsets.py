@@ -92,10 +92,15 @@ def _along_one_axis(op_type: str) -> None:
         return op.several(1, op_type, x.flatten(axis), axis=-1)[0].reshape(x.sizes)
 
     @node(op_type)
-    def transposed(op: Op, x: Tensor, *, axis: int = -1) -> Tensor:
-        if x.axis(axis) == x.rank - 1:
-            raise Unsupported
-        return op.several(1, op_type, x.transpose(axis, -1), axis=-1)[0].transpose(axis, -1)
+    def rule(op: Op, x: Tensor, *, axis: int = -1) -> Tensor:
+        if op.allows(op_type) and x.axis(axis) < x.rank - 1:
+            return op.several(1, op_type, x.transpose(axis, -1), axis=-1)[0].transpose(axis, -1)
+        if op_type == "Hardmax":
+            places = op.arange(x.size(axis)).unsqueeze(*range(1, x.rank - x.axis(axis)))
+            return op.Equal(op.ArgMax(x, axis=axis), places).cast(x.dtype)
+        shifted = x - x.max(axis, True)
+        total = op.Exp(shifted).sum(axis, True)
+        return op.Exp(shifted) / total if op_type == "Softmax" else shifted - op.Log(total)
 
 
 def _by_formula(op_type: str) -> None:

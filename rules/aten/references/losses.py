@@ -85,7 +85,7 @@ def hinge_embedding(x: Array, target: Array, margin: float, reduction: int) -> A
 
 
 def margin_ranking(a: Array, b: Array, target: Array, margin: float, reduction: int) -> Any:
-    return reduced(np.maximum(margin - target * (a - b), 0), reduction)
+    return reduced(np.maximum(margin + target * (b - a), 0), reduction)
 
 
 def cosine_embedding(a: Array, b: Array, target: Array, margin: float, reduction: int) -> Any:

@@ -17,7 +17,7 @@ def einsum(equation: str, tensors: list[Array], path: object) -> Any:
     if arrow and "..." in left and "..." not in right:  # PyTorch sums over an ellipsis that the result lacks
         kept = einsum(f"{left}->...{right}", tensors, path)
         return kept.sum(tuple(range(kept.ndim - len(right.replace(" ", "")))))
-    return np.einsum(equation, *tensors, optimize=all(x.size for x in tensors))
+    return np.einsum(equation, *tensors, optimize=all(x.size for x in tensors) and ("greedy", 2**28))
 
 
 def bilinear(a: Array, b: Array, weight: Array, bias: Array | None) -> Any:
