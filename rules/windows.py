@@ -91,6 +91,8 @@ def _padded(x: Tensor, before: Sequence[Size], after: Sequence[Size], value: flo
 
 def average_pool(op: Op, x: Tensor, window: Window, count_pads: bool, divisor: int | None = None) -> Tensor:
     """What hangs over the padding under `ceil_mode` never counts towards the divisor."""
+    if not x.is_float:
+        raise Unsupported(f"it averages {x.dtype.name} values")
     ends, none = window.ends(op, x), [0] * len(window.kernel)
     overhang = [op.maximum(end - after, 0) for end, after in zip(ends, window.after)]
     count_pads = count_pads and any([*window.before, *window.after])

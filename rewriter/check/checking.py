@@ -8,11 +8,12 @@ from ..engine.stages import Stages
 from ..errors import CheckError, InputError
 from ..files.samples import read_samples
 from ..options import Options
-from ..report.record import Report
+from ..report.record import Report, Unchecked
 from ..report.text import printable
-from .equivalence import Equivalence, Stage, downstream_of_chance
+from .equivalence import Equivalence, Stage
 from .findings import Different
 from .generating import Generator
+from .hazards import downstream_of_chance, past_a_limit
 from .lockstep import Lockstep
 from .regions import Regions
 from .runtime import Pieces
@@ -27,6 +28,9 @@ def check(stages: Stages, stage: Callable[[Draft], list[Path]], options: Options
             raise InputError("--reference torch needs PyTorch; install the `torch` extra") from None
     samples = read_samples(options.inputs, options.expected, stages.sweep.model.graph)
     generator = Generator(stages.sweep, options.shape, options.seed)
+    if reason := past_a_limit(stages.sweep):
+        report.unchecked.append(Unchecked("the whole model", reason))
+        return stage(stages.draft)
     pieces = Pieces()
     first = Lockstep(stages.sweep, options, pieces)
     later: list[Stage] = []

@@ -9,8 +9,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ..engine.emitter import RANDOM
-from ..engine.structure import all_nodes, label, reads
+from ..engine.structure import label
 from ..engine.sweep import Sweep
 from ..errors import InputError
 from ..files.samples import Sample
@@ -19,6 +18,7 @@ from ..report.record import Blocker, Comparison, Report, Unchecked
 from .comparing import Tolerance, coarsest, compare
 from .findings import Different, Findings
 from .generating import CannotGenerate, Generator
+from .hazards import downstream_of_chance
 from .lockstep import Lockstep
 from .other_runtimes import NAMES, is_installed, run_elsewhere
 from .runtime import CannotLoad, Rejected, open_session, run_session
@@ -231,24 +231,3 @@ class Equivalence:
                         )
                     )
             self._outputs(got, dict(zip(self._names, want)), f"ONNX Runtime, when run in {shown}")
-
-
-def downstream_of_chance(sweep: Sweep) -> set[str]:
-    """The outputs that random numbers flow into."""
-
-    def draws(node: ir.Node) -> bool:
-        if node in sweep.rewrites:
-            rewrite = sweep.rewrites[node]
-            return rewrite.rule.random or any(step.op_type in RANDOM for step in rewrite.steps)
-        mode = (
-            sweep.values.get(node.inputs[2])
-            if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2]
-            else None
-        )
-        return node.op_type in RANDOM or (mode is not None and (mode.array is None or bool(mode.array.any())))
-
-    tainted: set[ir.Value] = set()
-    for node in sweep.model.graph:
-        if any(map(draws, all_nodes([node]))) or (tainted and not tainted.isdisjoint(reads(node))):
-            tainted.update(node.outputs)
-    return {str(value.name) for value in sweep.model.graph.outputs if value in tainted}

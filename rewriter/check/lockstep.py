@@ -284,7 +284,7 @@ class Lockstep:
         count, going, *state = inputs
         going = np.array(True) if going is None else going
         for turn in range(limits.CHECKED_ITERATIONS + 1):
-            if not going.all() or (count is not None and turn >= count.item()):
+            if not going.all() or (count is not None and (turn >= count).any()):
                 return state
             if turn < limits.CHECKED_ITERATIONS:
                 counter = np.full([1] * len(self.sweep.values[attributes["body"].inputs[0]].shape), turn, np.int64)

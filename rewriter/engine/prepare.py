@@ -17,6 +17,7 @@ from .spelling import NEWEST_OPSET, schema_at
 from .steps import attributes_of
 from .structure import all_graphs, all_nodes, defined_in, is_read, label, reads, subgraphs
 
+_UNREADABLE = (ir.AttributeType.UNDEFINED, ir.AttributeType.GRAPHS)
 _LARGE = 2**20
 _CHANGED_MEANING = {"Hardmax": 13, "LogSoftmax": 13, "Softmax": 13, "RoiAlign": 16, "DFT": 20}
 
@@ -128,6 +129,9 @@ def _order(graph: ir.Graph, visible: set[ir.Value], depth: int) -> None:
     position = {node: i for i, node in enumerate(graph)}
     in_order = True
     for node, place in position.items():
+        for name, attribute in node.attributes.items():
+            if attribute.type in _UNREADABLE or attribute.ref_attr_name:
+                raise InputError(f"the attribute {name} of the node {label(node)} has no value of a type that is read")
         for inner in subgraphs(node):
             _order(inner, visible, depth + 1)
         for value in reads(node):

@@ -108,7 +108,7 @@ class Sweep:
         schema = self._schema(node)
         plain = all(wire is None or isinstance(wire, Wire) for wire in inputs)
         if is_list(node) and not (schema and plain and all(inputs) and self._stays_a_list(inputs)):
-            self.values[node.outputs[0]] = [self._argument(value) for value in node.inputs]
+            self.values[node.outputs[0]] = [Tensor(self.op, it) if isinstance(it, Wire) else it for it in inputs]
             return
         operator = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
         rules = self.registry.rules_for(operator)
@@ -364,12 +364,14 @@ class Sweep:
             return wire
         declared = value.dtype.numpy()
         kinds = {"f" if dtype.name == "bfloat16" else dtype.kind for dtype in (declared, wire.dtype)}
+        contradiction = InputError(f"the output {value.name} is declared as {declared.name}, but is {wire.dtype.name}")
         if len(kinds) > 1 and not kinds <= {"b", "u", "i"}:
-            raise InputError(
-                f"the output {value.name} is declared as {declared.name}, but comes out as {wire.dtype.name}"
-            )
+            raise contradiction
         self.emitter.begin(producer)
-        return self.emitter.cast(wire, declared)
+        try:
+            return self.emitter.cast(wire, declared)
+        except (Invalid, Unsupported):
+            raise contradiction from None
 
 
 def _small_array(attribute: Any) -> Any:

@@ -20,6 +20,7 @@ from ..engine.draft import Draft, shell_of
 from ..engine.structure import all_graphs, all_nodes
 from ..errors import InputError, first_line
 
+_SMALL = 4096
 _CHECKPOINT = (
     "looks like a PyTorch checkpoint, not an ONNX model. Load it into its model class in Python and call "
     'rewriter.export(model, args, "model.onnx"), or torch.onnx.export'
@@ -182,6 +183,8 @@ def _data_files(model: ir.Model, folder: Path | None) -> tuple[Path, ...]:
     for tensor in tensors:
         try:
             size = tensor.nbytes
+            if size <= _SMALL and not isinstance(tensor, ir.ExternalTensor):
+                tensor.numpy()
             whole = min(tensor.shape.numpy(), default=0) >= 0 and (
                 isinstance(tensor, ir.ExternalTensor) or len(tensor.tobytes()) == size
             )

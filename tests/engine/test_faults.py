@@ -153,8 +153,8 @@ for path in sys.argv[1:]:
 
 
 def test_limits_under_a_cap_on_memory_and_time(tmp_path):
-    endless = """t = Constant<value = bool {1}>()
-        y = Loop("", t, x) <body = b (int64 i, bool go, float[2] v) => (go, w) { w = aten.neg(v) }>"""
+    endless = """t = Constant<value = bool {{1}}>()
+        y = Loop("", t, x) <body = b (int64 i, bool go, float[2] v) => (on, w) {{ on = {}  w = aten.neg(v) }}>"""
     cases = [
         (nested(10), "equivalent"),
         (nested(limits.SUBGRAPH_DEPTH + 1), "nest"),
@@ -163,8 +163,9 @@ def test_limits_under_a_cap_on_memory_and_time(tmp_path):
         (calls(3, 1, "local.F0"), "calls itself"),
         (calls(30, 10), "expand to more than"),
         (parse("g (float[100000, 100000] x) => (y) { y = aten.relu(x) }"), "elements, the limit"),
-        (huge("c = ConstantOfShape(s)  y = aten.relu(c)"), "partly checked"),
-        (huge(endless), "seconds, the limit"),
+        (huge("c = ConstantOfShape(s)  y = aten.relu(c)"), "elements, the limit"),
+        (huge(endless.format("Identity(go)")), "times, the limit"),
+        (huge(endless.format("Equal(i, i)")), "seconds, the limit"),
     ]
     paths = [save(model, tmp_path / f"{i}.onnx") for i, (model, _) in enumerate(cases)]
     done = subprocess.run([sys.executable, "-c", CAPPED, *paths], capture_output=True, text=True)

@@ -1,0 +1,57 @@
+"""What can be seen, before a model is run, to make running it pointless."""
+
+import onnx_ir as ir
+
+from .. import limits
+from ..engine.emitter import RANDOM
+from ..engine.steps import Step, Wire, describe
+from ..engine.structure import all_nodes, label, reads
+from ..engine.sweep import Sweep
+
+
+def past_a_limit(sweep: Sweep) -> str | None:
+    """Why the model is too large to be run."""
+    for value, wire in sweep.values.items():
+        if isinstance(wire, Wire) and not wire.is_constant and (wire.count or 0) > limits.CHECKED_ELEMENTS:
+            return f"{value.name} is {describe(wire)}, more than {limits.CHECKED_ELEMENTS} elements, the limit"
+    for node, step in sweep.nested.items():
+        if node.op_type == "Loop" and _certain_turns(step) > limits.LOOP_ITERATIONS:
+            return f"the Loop {label(node)} runs more than {limits.LOOP_ITERATIONS} times, the limit"
+    return None
+
+
+def _certain_turns(loop: Step) -> float:
+    """How often a Loop runs, if no condition can end it sooner."""
+    count, going = (*loop.inputs, None, None)[:2]
+    (body,) = loop.blocks
+    again: Wire | None = body.outputs[0]
+    while again and again.step and again.step.op_type in ("Identity", "Cast"):
+        again = again.step.inputs[0]
+    if going is not None and not (_is_true(going) and (again is body.inputs[1] or _is_true(again))):
+        return 0
+    return float("inf") if count is None else 0 if count.array is None else float(count.array.sum())
+
+
+def _is_true(wire: Wire | None) -> bool:
+    return wire is not None and wire.array is not None and bool(wire.array.all())
+
+
+def downstream_of_chance(sweep: Sweep) -> set[str]:
+    """The outputs that random numbers flow into."""
+
+    def draws(node: ir.Node) -> bool:
+        if node in sweep.rewrites:
+            rewrite = sweep.rewrites[node]
+            return rewrite.rule.random or any(step.op_type in RANDOM for step in rewrite.steps)
+        mode = (
+            sweep.values.get(node.inputs[2])
+            if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2]
+            else None
+        )
+        return node.op_type in RANDOM or (mode is not None and (mode.array is None or bool(mode.array.any())))
+
+    tainted: set[ir.Value] = set()
+    for node in sweep.model.graph:
+        if any(map(draws, all_nodes([node]))) or (tainted and not tainted.isdisjoint(reads(node))):
+            tainted.update(node.outputs)
+    return {str(value.name) for value in sweep.model.graph.outputs if value in tainted}

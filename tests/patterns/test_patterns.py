@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+from graphs import op_types, parse, run
+
+import rewriter
+
+UNPOOL = """g (float[n, 3, {}] x) => (y) <int64[2] zeros = {{0, 0}}, int64[2] ones = {{1, 1}}, int64[2] axes = {{2, 3}},
+    int64[1] two = {{2}}, int64[1] four = {{4}}, int64[2] larger = {{9, 7}}> {{
+    v, j = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)
+    unused, positions = MaxPool<kernel_shape = [1, 1], strides = [1, 1]>(x)
+    first = Slice(positions, zeros, ones, axes)
+    i = Sub(j, first)
+    shape = Shape(x)
+    same = Slice(shape, two, four)
+    y = aten.max_unpool2d(v, i, {}) }}"""
+
+
+@pytest.mark.parametrize("sizes", ["8, 6", "h, w"])
+def test_an_unpool_to_the_pooled_size_reads_the_indices_directly(sizes):
+    assert op_types(rewriter.rewrite(parse(UNPOOL.format(sizes, "same"))).model) == ["MaxPool", "Shape", "MaxUnpool"]
+
+
+def test_an_unpool_to_another_size_keeps_the_offsets():
+    model = parse(UNPOOL.format("8, 6", "larger"))
+    x = np.random.default_rng(0).standard_normal((2, 3, 8, 6), np.float32)
+    collapsed, plain = (rewriter.rewrite(model, skip=skip).model for skip in ([], ["max_pool_indices"]))
+    assert (op_types(collapsed).count("MaxPool"), op_types(plain).count("MaxPool")) == (1, 2)
+    np.testing.assert_array_equal(run(collapsed, {"x": x})[0], run(plain, {"x": x})[0])
+
+
+def normalized(p=2, axis=-1, eps=1e-12, opset=13):
+    divisor = "c = aten.clamp_min(m, eps)  d = aten.expand_as(c, x)" if eps else "d = aten.clone(m)"
+    return parse(
+        f"""g (float[n, 3, 5] x) => (y) <int64 p = {{{p}}}, int64[1] dim = {{{axis}}}, bool keep = {{1}}, double eps = {{{eps}}}> {{
+            m = aten.norm(x, p, dim, keep)  {divisor}  y = aten.div(x, d) }}""",
+        opset,
+    )
+
+
+@pytest.mark.parametrize("opset", [9, 11, 13, 18])
+@pytest.mark.parametrize(("p", "eps"), [(1, 0), (2, 0), (1, 1e-12), (2, 1e-12)])
+def test_dividing_by_the_last_axis_norm(p, eps, opset):
+    assert op_types(rewriter.rewrite(normalized(p, eps=eps, opset=opset)).model) == ["LpNormalization"]
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (normalized(axis=1), {}),
+        (normalized(p=3), {}),
+        (normalized(eps=0.1), {}),
+        (normalized(), {"skip": ["normalize"]}),
+        (normalized(), {"forbid": ["LpNormalization"]}),
+    ],
+)
+def test_other_norms_stay_unfused(model, options):
+    assert "LpNormalization" not in op_types(rewriter.rewrite(model, **options).model)
+
+
+def test_the_fusion_is_left_out_where_the_inputs_show_a_difference():
+    x = np.ones((2, 3, 5), np.float32)
+    x[0, 0] = 1e-14
+    result = rewriter.rewrite(normalized(), inputs={"x": x})
+    assert ("LpNormalization" in op_types(result.model), "normalize was left out" in result.report.notes[0]) == (
+        False,
+        True,
+    )
+
+
+SHUFFLE = """g (float[{0}, 8, 3, 5] x) => (y) <int64[6] split = {{{1}}}, int64[4] merged = {{-1, 2, 6, 10}}> {{
+    a = Reshape(x, split)  b = Transpose<perm = [{2}]>(a)  y = Reshape(b, merged) }}"""
+
+
+@pytest.mark.parametrize(
+    ("text", "after"),
+    [
+        (SHUFFLE.format("n", "-1, 2, 2, 2, 3, 5", "0, 1, 4, 2, 5, 3"), ["DepthToSpace"]),
+        (SHUFFLE.format("2", "2, 2, 2, 2, 3, 5", "0, 3, 4, 1, 5, 2"), ["DepthToSpace"]),
+        (SHUFFLE.format("n", "-1, 2, 2, 2, 5, 3", "0, 1, 4, 2, 5, 3"), ["Reshape", "Transpose", "Reshape"]),
+        (
+            """g (float[n, 2] x) => (y) <float[2, 2] w = {1, 2, 3, 4}, float[2] b = {1, 2}> {
+                t = Transpose(w)  same = Identity(x)  m = MatMul(same, t)  y = Add(m, b) }""",
+            ["Gemm"],
+        ),
+        (
+            """g (float[n, 5] x) => (y) <float eps = {1e-12}> {
+                m = ReduceL2<axes = [1]>(x)  c = Clip(m, eps, "")  s = Shape(x)  e = Expand(c, s)  y = Div(x, e) }""",
+            ["LpNormalization"],
+        ),
+        (
+            """g (float[n, 5] x) => (y) <float two = {2}, float half = {0.5}, int64[1] last = {-1}> {
+                a = Abs(x)  p = Pow(a, two)  t = ReduceSum(p, last)  m = Pow(t, half)  y = Div(x, m) }""",
+            ["LpNormalization"],
+        ),
+        (
+            """g (float[1] x) => (y) <int64[2] s = {2000, 2000}> { c = ConstantOfShape(s)  y = Add(x, c) }""",
+            ["ConstantOfShape", "Add"],
+        ),
+    ],
+)
+def test_optimize(text, after):
+    model = parse(text)
+    assert op_types(rewriter.rewrite(model).model) == op_types(model)
+    result = rewriter.rewrite(model, optimize=True)
+    assert (op_types(result.model), result.report.verdict) == (after, "equivalent")
+    assert result.model.graph.input == model.graph.input
