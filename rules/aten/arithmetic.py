@@ -1,8 +1,8 @@
 """The four operations, remainders and powers."""
 
 import functools
+import typing
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,7 +14,8 @@ from .references import arithmetic as reference
 
 Value = Tensor | Complex
 Scalar = int | float  # an integer stays one, with all its digits
-Kind = TypeVar("Kind", Tensor, Complex)
+Kind = typing.TypeVar("Kind", Tensor, Complex)
+Same = typing.TypeVar("Same", bound=Value)
 
 
 def cast(x: Value, dtype: DTypeLike | None) -> Value:
@@ -24,6 +25,11 @@ def cast(x: Value, dtype: DTypeLike | None) -> Value:
     if np.dtype(dtype).kind == "c":
         return Complex.of(x).map(lambda part: part.cast(np.empty(0, dtype).real.dtype))
     return (x.re if isinstance(x, Complex) else x).cast(dtype)
+
+
+def inexact(x: Same) -> Same:
+    """Integers and booleans become float32, as in PyTorch."""
+    return typing.cast(Same, cast(x, np.float32)) if x.dtype.kind in "biu" else x
 
 
 def each_part(x: Value, function: Callable[[Tensor], Tensor]) -> Value:
@@ -113,7 +119,7 @@ def true_divide(op: Op, x: Value, other: Value) -> Value:
 @aten("div", "divide", promote=SAME_TYPE, reference=reference.divide)
 def div(op: Op, x: Value, other: Value, rounding_mode: str | None = None) -> Value:
     if rounding_mode is None:
-        return cast(x, np.float32) / cast(other, np.float32) if x.dtype.kind in "biu" else x / other
+        return inexact(x) / inexact(other)
     if isinstance(x, Complex) or isinstance(other, Complex) or rounding_mode not in ("floor", "trunc"):
         raise Unsupported(f"{x.dtype.name} has no division with rounding_mode={rounding_mode!r}")
     return floor_divide(op, x, other) if rounding_mode == "floor" else truncated(op, op.Div(x, other))
@@ -183,5 +189,5 @@ def power(op: Op, x: Value, exponent: Value) -> Value:
         return _complex_power(op, Complex.of(x), exponent)
     known = scalar_of(exponent)
     if x.is_float:
-        return op.Sqrt(x) if known == 0.5 else x**exponent
+        return op.Sqrt(x) if known == 0.5 else 1 / op.Sqrt(x) if known == -0.5 else x**exponent
     return _by_squaring(x, int(known)) if known and known > 0 else _integer_power(op, x, exponent)

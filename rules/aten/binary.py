@@ -9,7 +9,7 @@ import numpy as np
 from rewriter import INT_TO_FLOAT, SAME_TYPE, Op, Tensor, aten, result_type
 
 from .. import elementary
-from .arithmetic import Value, cast, fmod, power
+from .arithmetic import Value, cast, fmod, inexact, power
 from .comparison import eq
 from .references import elementwise as reference
 from .unary import absolute, times_power_of_two
@@ -63,8 +63,7 @@ def isclose(op: Op, x: Value, other: Value, rtol: float = 1e-5, atol: float = 1e
     close = eq(op, x, other)
     if equal_nan:
         close = close | ~(eq(op, x, x) | eq(op, other, other))
-    if x.dtype.kind in "biu":
-        x, other = cast(x, np.float32), cast(other, np.float32)
+    x, other = inexact(x), inexact(other)
     error = absolute(op, x - other)
     return close | (error < math.inf) & (error <= atol + rtol * absolute(op, other))
 

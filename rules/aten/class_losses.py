@@ -28,8 +28,8 @@ def _likelihood(
     losses = op.GatherElements(x, classes.unsqueeze(axis), axis=axis).squeeze(axis) * weights
     if smoothing:
         losses = losses * (1 - smoothing) + (x * _per_class(weight, x)).mean(axis) * smoothing
-    losses, total = op.Where(counts, -losses, 0), op.Where(counts, weights, 0).sum()
-    return losses.sum() / total if reduction == MEAN else reduced(losses, reduction), total
+    losses, total = op.Where(counts, -losses, 0), reduced(op.Where(counts, weights, 0), SUM)
+    return reduced(losses, SUM) / total if reduction == MEAN else reduced(losses, reduction), total
 
 
 @aten("nll_loss", "nll_loss2d", "nll_loss_nd", widen=True, reference=lambda *given: reference.nll(*given)[0])

@@ -4,7 +4,7 @@ import numpy as np
 
 from rewriter import INT_TO_FLOAT, SAME_TYPE, Op, Tensor, aten
 
-from .arithmetic import Value
+from .arithmetic import Value, inexact
 from .norms import vector_norm
 from .references import losses as reference
 
@@ -17,9 +17,9 @@ def dist(op: Op, x: Value, other: Value, p: float = 2) -> Tensor:
     return vector_norm(op, x - other, p)
 
 
-@aten("pairwise_distance", promote=INT_TO_FLOAT, widen=True, reference=reference.pairwise_distance)
+@aten("pairwise_distance", promote=SAME_TYPE, widen=True, reference=reference.pairwise_distance)
 def pairwise_distance(op: Op, x1: Value, x2: Value, p: float = 2, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
-    return vector_norm(op, x1 - x2 + eps, p, [-1], keepdim)
+    return vector_norm(op, inexact(x1 - x2) + eps, p, [-1], keepdim)
 
 
 @aten("cdist", "_cdist_forward", "_euclidean_dist", widen=True, reference=reference.cdist)

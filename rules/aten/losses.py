@@ -2,15 +2,13 @@
 
 import math
 
-import numpy as np
-
 from rewriter import INT_TO_FLOAT, SAME_TYPE, Op, Tensor, Unsupported, aten
 
 from ..elementary import log1p, softplus
 from .activations import relu
-from .arithmetic import Value
+from .arithmetic import Value, inexact
 from .distances import pairwise_distance
-from .reductions import average
+from .reductions import average, total
 from .references import losses as reference
 from .unary import absolute
 
@@ -20,7 +18,7 @@ NONE, MEAN, SUM = range(3)  # PyTorch's `reduction`
 def reduced(losses: Tensor, reduction: int) -> Tensor:
     if reduction not in (NONE, MEAN, SUM):
         raise Unsupported(f"there is no reduction {reduction}")
-    return losses if reduction == NONE else average(losses) if reduction == MEAN else losses.sum()
+    return losses if reduction == NONE else average(losses) if reduction == MEAN else total(losses)
 
 
 @aten("l1_loss", promote=INT_TO_FLOAT, widen=True, reference=lambda x, y, how: reference.reduced(abs(x - y), how))
@@ -104,8 +102,7 @@ def hinge_embedding_loss(op: Op, x: Tensor, target: Tensor, margin: float = 1, r
 def margin_ranking_loss(
     op: Op, input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, reduction: int = MEAN
 ) -> Tensor:
-    behind = target * (input2 - input1)
-    return reduced(relu(op, (behind if behind.is_float else behind.cast(np.float32)) + margin), reduction)
+    return reduced(relu(op, inexact(target * (input2 - input1)) + margin), reduction)
 
 
 @aten("cosine_embedding_loss", promote=INT_TO_FLOAT, widen=True, reference=reference.cosine_embedding)
@@ -118,7 +115,7 @@ def cosine_embedding_loss(
     return reduced(op.Where(op.Equal(target, 1), 1 - cosine, apart), reduction)
 
 
-@aten("triplet_margin_loss", promote=INT_TO_FLOAT, widen=True, reference=reference.triplet_margin)
+@aten("triplet_margin_loss", promote=SAME_TYPE, widen=True, reference=reference.triplet_margin)
 def triplet_margin_loss(
     op: Op,
     anchor: Value,

@@ -109,6 +109,8 @@ def linear(op: Op, x: Value, weight: Value, bias: Value | None = None) -> Value:
 
 @aten("einsum", promote=SAME_TYPE, reference=reference.einsum)
 def einsum(op: Op, equation: str, tensors: list[Value], path: object = None) -> Value:
+    if tensors[0].dtype.kind in "biu" and tensors[0].dtype != np.int64:
+        raise Unsupported(f"for {tensors[0].dtype.name}, PyTorch's result type depends on its order of work; use int64")
     return _multilinear(functools.partial(contraction.einsum, op, equation=equation), tensors)
 
 

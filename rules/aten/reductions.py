@@ -16,6 +16,7 @@ from .cumulative import cumprod
 from .references import reductions as reference
 
 Dims = list[int] | None
+_SHORT_SUM = 2**17
 
 
 def count_of(x: Tensor, dims: Sequence[int] | None) -> Size:
@@ -26,17 +27,25 @@ def count_of(x: Tensor, dims: Sequence[int] | None) -> Size:
     return count
 
 
+def total(x: Tensor, dims: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+    """A long sum goes row by row. In one run, ONNX Runtime's is off by 1e-4 after four million floats."""
+    axes, count = sorted(map(x.axis, dims or range(x.rank))), count_of(x, dims)
+    if x.dtype == np.float32 and len(axes) > 1 and not (isinstance(count, int) and count <= _SHORT_SUM):
+        x = x.sum(axes[-1], True)
+    return x.sum(axes, keepdim)
+
+
 def average(x: Tensor, dims: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
     """ONNX Runtime's mean of nothing is 0, where PyTorch's is NaN."""
     count = count_of(x, dims)
-    if isinstance(count, int) and count:
+    if isinstance(count, int) and 0 < count <= _SHORT_SUM:
         return x.mean(dims or None, keepdim)
     wide = x.cast(np.float32) if x.dtype.itemsize < 4 else x
-    return (wide.sum(dims or None, keepdim) / x.op.tensor(count, wide.dtype)).cast(x.dtype)
+    return (total(wide, dims, keepdim) / x.op.tensor(count, wide.dtype)).cast(x.dtype)
 
 
 def _nansum(x: Tensor, dims: Dims, keepdim: bool) -> Tensor:
-    return (x.op.Where(x.op.IsNaN(x), 0, x) if x.is_float else x).sum(dims, keepdim)
+    return total(x.op.Where(x.op.IsNaN(x), 0, x) if x.is_float else x, dims, keepdim)
 
 
 def _nanmean(x: Tensor, dims: Dims, keepdim: bool) -> Tensor:
@@ -77,7 +86,7 @@ def _accumulating(name: str, reduce: Callable[[Any, Dims, bool], Value], numpy: 
         return reduce(accumulator(x, dtype), dim or None, keepdim)
 
 
-_accumulating("sum", _linear(Tensor.sum), np.sum, Value)
+_accumulating("sum", _linear(total), np.sum, Value)
 _accumulating("mean", _linear(average), np.mean, Value)
 _accumulating("prod", _product, np.prod, Value)
 _accumulating("nansum", _nansum, np.nansum, Tensor)
@@ -88,8 +97,8 @@ _accumulating("nanmean", _nanmean, np.nanmean, Tensor)
 def logsumexp(op: Op, x: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     peak = x.max(dim or None, True)
     shift = op.Where(abs(peak) < math.inf, peak, 0)
-    total = op.Log(op.Exp(x - shift).sum(dim or None, True)) + shift
-    return total if keepdim or not x.rank else total.squeeze(*(dim or range(x.rank)))
+    result = op.Log(total(op.Exp(x - shift), dim, True)) + shift
+    return result if keepdim or not x.rank else result.squeeze(*(dim or range(x.rank)))
 
 
 # Extremes

@@ -8,7 +8,7 @@ from rewriter import INT_TO_FLOAT, Complex, Op, Tensor, aten
 
 from .activations import hardtanh
 from .arithmetic import Value, each_part
-from .reductions import Dims, average, count_of
+from .reductions import Dims, average, count_of, total
 from .references import statistics as reference
 
 
@@ -16,7 +16,7 @@ def variance(op: Op, x: Value, dims: Dims, correction: float, keepdim: bool) -> 
     if isinstance(x, Complex):
         return variance(op, x.re, dims, correction, keepdim) + variance(op, x.im, dims, correction, keepdim)
     freedom = op.Max(op.tensor(count_of(x, dims), x.dtype) - correction, 0)
-    return ((x - x.mean(dims or None, True)) ** 2).sum(dims or None, keepdim) / freedom
+    return total((x - average(x, dims, True)) ** 2, dims, keepdim) / freedom
 
 
 def _spread(name: str, root: bool, with_mean: bool) -> None:
@@ -52,10 +52,10 @@ def _covariances(op: Op, x: Tensor, correction: int, fweights: Tensor | None, aw
     weights = op.tensor(1, x.dtype)
     for factor in given:
         weights = factor * weights
-    total = weights.sum() if given else op.tensor(x.size(1), x.dtype)
-    centred = x - (x * weights).sum(1, True) / total
-    lost = correction if aweights is None else correction * (weights * aweights).sum() / total
-    return (centred * weights) @ centred.transpose() / op.Max(total - lost, 0)
+    mass = weights.sum() if given else op.tensor(x.size(1), x.dtype)
+    centred = x - (x * weights).sum(1, True) / mass
+    lost = correction if aweights is None else correction * (weights * aweights).sum() / mass
+    return (centred * weights) @ centred.transpose() / op.Max(mass - lost, 0)
 
 
 def _scalar_if_single(matrix: Tensor) -> Tensor:

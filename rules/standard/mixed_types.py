@@ -10,10 +10,10 @@ import numpy as np
 
 from rewriter import Array, Complex, Op, Tensor, Unsupported, node, result_type
 
-from ..aten import arithmetic, comparison, unary
+from .. import elementary
+from ..aten import arithmetic, comparison
 from ..aten.arithmetic import Value, cast
 from ..aten.references import arithmetic as reference
-from ..elementary import complex_exp
 
 _REPAIRS = "repairs operands that ONNX does not allow"
 
@@ -43,7 +43,7 @@ def _binary(op_type: str, rule: Callable[..., Value], numpy: Callable[..., Any],
     def repair(op: Op, a: Value, b: Value) -> Value:
         if not on_complex and Complex in (type(a), type(b)):
             raise Unsupported("complex numbers have no order")
-        return rule(op, *_promoted(a, b))
+        return rule(op, a, b) if a.dtype == b.dtype == bool and op_type != "Equal" else rule(op, *_promoted(a, b))
 
 
 _binary("Add", arithmetic.add, np.add)
@@ -86,14 +86,22 @@ def concat(op: Op, *parts: Value, axis: int) -> Value:
     return Complex(op.concat([z.re for z in pairs], axis), op.concat([z.im for z in pairs], axis))
 
 
-def _on_complex(op_type: str, rule: Callable[..., Value], numpy: Callable[..., Any]) -> None:
-    @node(op_type, reference=numpy, limits="repairs a complex operand")
+def _unary(op_type: str, numpy: Callable[..., Any], on_complex: Callable[..., Value], on_integers: bool = True) -> None:
+    @node(op_type, reference=lambda x: numpy(x.astype(np.float32) if x.dtype.kind in "biu" else x), limits=_REPAIRS)
     def repair(op: Op, x: Value) -> Value:
-        if isinstance(x, Tensor):
+        if isinstance(x, Complex):
+            return on_complex(x)
+        if x.is_float or not on_integers:
             raise Unsupported
-        return rule(op, x)
+        return op.several(1, op_type, arithmetic.inexact(x))[0]
 
 
-_on_complex("Neg", arithmetic.neg, np.negative)
-_on_complex("Abs", unary.absolute, np.abs)
-_on_complex("Exp", lambda op, z: complex_exp(z), np.exp)
+_unary("Neg", np.negative, Complex.__neg__, on_integers=False)
+_unary("Abs", np.abs, lambda z: elementary.hypot(z.re, z.im), on_integers=False)
+_unary("Reciprocal", np.reciprocal, lambda z: 1 / z)
+_unary("Sqrt", np.sqrt, elementary.complex_sqrt)
+_unary("Exp", np.exp, elementary.complex_exp)
+_unary("Log", np.log, elementary.complex_log)
+_unary("Sin", np.sin, elementary.complex_sin)
+_unary("Cos", np.cos, elementary.complex_cos)
+_unary("Tanh", np.tanh, elementary.complex_tanh)

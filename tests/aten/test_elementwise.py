@@ -13,9 +13,56 @@ ROWS, COLUMNS = EDGES[:, None], EDGES[None, :]
 WIDE = np.array([0, 1, -1, 7, -8, 2**31, 2**53 + 1, -(2**62) - 3, 2**63 - 1, -(2**63)])
 ONCE = {"opsets": [11], "dynamic": [False]}
 
-ANALYTIC = ["reciprocal", "sqrt", "rsqrt", "exp", "exp2", "log", "log10", "log2", "sigmoid", "sin", "cos", "tan", "sinh", "cosh", "tanh"]
-REAL = ["expm1", "log1p", "erf", "special_entr", "asin", "acos", "atan", "asinh", "acosh", "atanh", "deg2rad", "rad2deg", "logit", "angle"]
-EXACT = ["abs", "neg", "sign", "floor", "ceil", "trunc", "round", "frac", "isnan", "isinf", "isposinf", "isneginf", "isfinite", "nan_to_num", "signbit"]
+ANALYTIC = [
+    "reciprocal",
+    "sqrt",
+    "rsqrt",
+    "exp",
+    "exp2",
+    "log",
+    "log10",
+    "log2",
+    "sigmoid",
+    "sin",
+    "cos",
+    "tan",
+    "sinh",
+    "cosh",
+    "tanh",
+]
+REAL = [
+    "expm1",
+    "log1p",
+    "erf",
+    "special_entr",
+    "asin",
+    "acos",
+    "atan",
+    "asinh",
+    "acosh",
+    "atanh",
+    "deg2rad",
+    "rad2deg",
+    "logit",
+    "angle",
+]
+EXACT = [
+    "abs",
+    "neg",
+    "sign",
+    "floor",
+    "ceil",
+    "trunc",
+    "round",
+    "frac",
+    "isnan",
+    "isinf",
+    "isposinf",
+    "isneginf",
+    "isfinite",
+    "nan_to_num",
+    "signbit",
+]
 
 
 @pytest.mark.parametrize("name", [*ANALYTIC, *REAL, *EXACT, "frexp", "square", "logical_not"])
@@ -49,7 +96,32 @@ def test_sigmoid_in_its_tail():
 
 @pytest.mark.parametrize(
     "name",
-    ["mul", "div", "pow", "atan2", "hypot", "copysign", "logaddexp", "logaddexp2", "xlogy", "special_xlog1py", "heaviside", "maximum", "minimum", "fmax", "fmin", "eq", "ne", "lt", "le", "gt", "ge", "isclose", "logical_xor", "float_power"],
+    [
+        "mul",
+        "div",
+        "pow",
+        "atan2",
+        "hypot",
+        "copysign",
+        "logaddexp",
+        "logaddexp2",
+        "xlogy",
+        "special_xlog1py",
+        "heaviside",
+        "maximum",
+        "minimum",
+        "fmax",
+        "fmin",
+        "eq",
+        "ne",
+        "lt",
+        "le",
+        "gt",
+        "ge",
+        "isclose",
+        "logical_xor",
+        "float_power",
+    ],
 )
 def test_binary_at_the_edges(name):
     agrees(name, ROWS, COLUMNS, opsets=[9, 17], dynamic=[False])
@@ -84,6 +156,7 @@ def test_remainders_at_the_edges(name):
     ("pow", np.array([3, -3, 1, -1]), 39),
     ("pow", np.array([3, -3, 1, -1]), np.array([39, 39, 1001, 1001])),
     ("pow", 2, X),
+    ("pow", EDGES, -0.5),
     ("pow", N, 0.5),
     ("pow", Z, -3),
     ("pow", Z * B, 1.5),

@@ -69,7 +69,14 @@ def test_a_linear_layer_is_one_gemm():
 
 def test_einsum_avoids_a_huge_intermediate():
     factors = [randn(300, 300, seed=seed) for seed in range(3)]
-    agrees("einsum", "ab,cd,bc->ad", factors, None, opsets=[13])
+    check_rule(
+        "einsum", "ab,cd,bc->ad", factors, None, expected=lambda *_: factors[0] @ factors[2] @ factors[1], opsets=[13]
+    )
+
+
+def test_einsum_refuses_narrow_integers():
+    with pytest.raises(UnsupportedError, match="use int64"):
+        check_rule("einsum", "ij->i", [ints(2, 3, dtype=np.uint8)], None)
 
 
 @pytest.mark.parametrize(("equation", "why"), [("ij,jk", "operands"), ("i->i", "rank 2"), ("ij->ik", "no operand")])

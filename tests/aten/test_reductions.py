@@ -102,6 +102,10 @@ def test_float16_mean_does_not_overflow():
     agrees("mean", np.full((2, 70000), 2, np.float16), [1], False, None, opsets=[13])
 
 
+def test_a_long_sum_does_not_drift():
+    agrees("var", randn(2000, 2000) + 5, True, opsets=[13], dynamic=[False])
+
+
 def test_a_static_scan_needs_no_loop():
     (report,) = agrees("cumprod", rand(2, 64), 1, None, opsets=[11], dynamic=[False])
     assert "Loop" not in report.rewrites[0].replacement

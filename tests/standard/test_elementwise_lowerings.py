@@ -47,6 +47,8 @@ def test_a_forbidden_operator_is_replaced(op_type, inputs, attributes, opset):
         ("Max", [X, 0], X.clip(0)),
         ("Where", [bools(4), X, 0], X * bools(4)),
         ("Abs", [Z], abs(Z)),
+        ("Sqrt", [N * N], abs(N).astype(np.float32)),
+        ("Add", [X > 0, N > 0], (X > 0) | (N > 0)),
     ],
 )
 def test_operands_that_onnx_does_not_allow(op_type, inputs, expected):

@@ -27,6 +27,8 @@ def divide(x: Array, y: Array, rounding_mode: str | None) -> Any:
 
 
 def power(x: Array, exponent: Array) -> Any:
+    if x.dtype.kind == "f" and not exponent.ndim and exponent in (0.5, -0.5):
+        return np.sqrt(x) ** (2 * exponent)  # PyTorch takes the root, which differs at -0 and -inf
     if x.dtype.kind not in "iu":
         return np.power(x, exponent)
     return np.where((exponent < 0) & (abs(x) != 1), 0, np.power(x, abs(exponent)))
