@@ -1,5 +1,6 @@
 """Every encoding of a node becomes one `Call`. No rule sees a node."""
 
+import re
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +32,11 @@ MISTRANSLATED = tuple(
         "index_reduce",
     )
 )
+# Before this release of PyTorch, the name meant another operator.
+_OLD_MEANINGS = {
+    "aten::div": ((1, 6), "aten::div_before_1_6"),
+    "aten::floor_divide": ((1, 13), "aten::floor_divide_before_1_13"),
+}
 _LOST_AT_EXPORT = "aten::Placeholder"
 _BOOKKEEPING = ("operator", "overload_name", "_outputs")
 _LISTS = frozenset({("", "SequenceConstruct"), ("prim", "ListConstruct")})
@@ -129,12 +135,12 @@ def _argument(value: ir.Value | None, in_list: bool = False) -> Any:
     return literal[0] if (literal := literal_of(producer)) else value
 
 
-def read_call(node: ir.Node, known: Container[str], opset: int) -> Call:
+def read_call(node: ir.Node, known: Container[str], model: ir.Model) -> Call:
     """`known` holds the operators that have a rule."""
     operator, attributes = _operator(node, known), attributes_of(node)
     arguments = [_argument(value) for value in node.inputs]
     if "::" not in operator:
-        return Call(operator, arguments, in_rule_spelling(operator, attributes, opset))
+        return Call(operator, arguments, in_rule_spelling(operator, attributes, model.opset_imports[""]))
     if not operator.startswith("aten::"):
         return Call(operator, arguments, attributes)
     if operator == _LOST_AT_EXPORT:
@@ -142,7 +148,14 @@ def read_call(node: ir.Node, known: Container[str], opset: int) -> Call:
     spreads = "_outputs" in attributes or len(node.outputs) > 1
     attributes = {name: value for name, value in attributes.items() if name not in _BOOKKEEPING}
     pure = out_of_place(operator)
+    if pure in _OLD_MEANINGS and _written_before(model, _OLD_MEANINGS[pure][0]):
+        return Call(_OLD_MEANINGS[pure][1], arguments, attributes, pure != operator)
     return Call(operator if operator in known else pure, arguments, attributes, pure != operator, spreads)
+
+
+def _written_before(model: ir.Model, release: tuple[int, int]) -> bool:
+    version = re.match(r"(\d{1,4})\.(\d{1,4})", model.producer_version or "")
+    return model.producer_name == "pytorch" and version is not None and tuple(map(int, version.groups())) < release
 
 
 def is_from_pytorch(call: Call) -> bool:

@@ -204,7 +204,7 @@ class Sweep:
         """ONNX cannot infer a vendor's node, but its rule, tried and undone, can."""
         if node.op_identifier() in self.model.functions:
             return self.inference.call_outputs(node, inputs, self.model)
-        call = read_call(node, self.registry, self.opset)
+        call = read_call(node, self.registry, self.model)
         try:
             results = self._try(node, call, self.registry.rules_for(call.operator)).results
         except Declined:
@@ -260,7 +260,7 @@ class Sweep:
         self, node: ir.Node, rules: Sequence[Rule] | None, quietly: bool = False, why: str | None = None
     ) -> bool:
         """Replaces the node by the first rule that works. If none does it is blocked, unless `quietly`."""
-        call = read_call(node, self.registry, self.model.opset_imports[""])
+        call = read_call(node, self.registry, self.model)
         rules = self.registry.rules_for(call.operator) if rules is None else rules
         try:
             self._accept(self._try(node, call, rules))
@@ -331,7 +331,7 @@ class Sweep:
         wire, why = self._materialised(known, producer)
         if why:
             self.blocked.setdefault(
-                reader, Blocked(read_call(reader, self.registry, self.opset).operator, Unsupported(why))
+                reader, Blocked(read_call(reader, self.registry, self.model).operator, Unsupported(why))
             )
         return wire
 

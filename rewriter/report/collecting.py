@@ -104,7 +104,7 @@ def _blocker(sweep: Sweep, node: ir.Node, blocked: Blocked) -> Blocker:
 
 def _starter_rule(sweep: Sweep, node: ir.Node) -> str:
     """Text from the model enters only as a quoted literal or a plain identifier."""
-    call = read_call(node, sweep.registry, sweep.opset)
+    call = read_call(node, sweep.registry, sweep.model)
     is_aten = call.operator.startswith("aten::")
     parameters, notes = {}, []
     for position, argument in enumerate(call.arguments):
