@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from cases import FLOATS, NAN, agrees, complexes, ints, randn, table
 from hypothesis import given
