@@ -1,11 +1,13 @@
 """Small ways round one form of an operator that a target refuses. Each declines every other form."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from rewriter import Op, Tensor, Unsupported, node
+
+_LONGEST_EXACT_SUM = 64  # a longer one is left to ReduceSum, which ONNX Runtime rounds above 2**53
 
 
 @node("AveragePool", name="AveragePool.explicit", limits="states `count_include_pad`")
@@ -35,6 +37,18 @@ def nonzero_as_float(op: Op, x: Tensor) -> Tensor:
     if x.is_float:
         raise Unsupported
     return op.NonZero(x.cast(np.float32))
+
+
+@node("MatMul", name="MatMul.integers", limits="integers")
+def multiply_integers(op: Op, a: Tensor, b: Tensor) -> Tensor:
+    if a.is_float:
+        raise Unsupported
+    terms = a * b if b.rank == 1 else a.unsqueeze(-1) * (b if a.rank == 1 else b.unsqueeze(-3))
+    axis = -1 if b.rank == 1 else -2
+    count = terms.shape[axis]
+    if isinstance(count, int) and 0 < count <= _LONGEST_EXACT_SUM:
+        return reduce(Tensor.__add__, (terms.take(axis, i) for i in range(count)))
+    return terms.sum(axis)
 
 
 @node("IsNaN", name="IsNaN.scalar", limits="a scalar")

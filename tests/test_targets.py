@@ -1,0 +1,74 @@
+"""OpenVINO and OpenCV: each limit is real, and the rewritten model runs there."""
+
+import numpy as np
+import pytest
+from cases import ints, rand, randn
+
+from rewriter import CheckError, Limit, Target, UnsupportedError, rewrite
+from rewriter.testing import one_node_model
+
+MODULES = {"openvino": "openvino", "opencv": "cv2"}
+X = randn(2, 3, 9, 7)
+POOL = {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [1, 1, 1, 1]}
+SMOOTH = {"mode": "linear", "antialias": 1}
+
+
+def single(operator, *arguments, outputs=1, opset=20, **attributes):
+    model, feeds = one_node_model(operator, *arguments, attributes=attributes, opset=opset, outputs=[None] * outputs)
+    model.producer_name = "pytorch"
+    return model, feeds
+
+
+CASES = {
+    ("openvino", "antialias"): single("Resize", X, None, None, [2, 3, 4, 4], **SMOOTH),
+    ("openvino", "ceil_mode"): single("MaxPool", X, **POOL, ceil_mode=1, opset=22),
+    ("openvino", "determinant"): single("Det", randn(2, 3, 3)),
+    ("openvino", "fourier"): single("DFT", randn(2, 8, 1), onesided=1),
+    ("openvino", "small vectors"): single("LpNormalization", X * 1e-6, axis=1),
+    ("openvino", "volume"): single("GridSample", randn(2, 2, 3, 4, 5), randn(2, 2, 3, 2, 3)),
+    ("opencv", "antialias"): single("Resize", X, None, None, [2, 3, 4, 4], **SMOOTH, exclude_outside=1),
+    ("opencv", "axes"): single("Resize", X, None, None, [4, 11], axes=[2, 3]),
+    ("opencv", "deformable"): single("DeformConv", X, randn(2, 3, 2, 2), randn(2, 8, 8, 6)),
+    ("opencv", "doubles"): single("Max", randn(4, 4, dtype=np.float64), randn(4, 1, dtype=np.float64)),
+    ("opencv", "fold"): single("Col2Im", randn(2, 8, 9), [4, 4], [2, 2]),
+    ("opencv", "many indices"): single("ScatterElements", randn(3), ints(7, high=3), rand(7), reduction="add"),
+    ("opencv", "padding"): single("AveragePool", X, **POOL),
+    ("opencv", "scalar"): single("IsNaN", randn()),
+    ("opencv", "signal indices"): single("MaxPool", X[0], kernel_shape=[3], outputs=2),
+    ("opencv", "small vectors"): single("LpNormalization", X * 1e-6, axis=1),
+    ("opencv", "volume"): single("Resize", X[None], None, None, [1, 2, 4, 5, 6], mode="linear"),
+}
+
+
+@pytest.mark.parametrize(("runtime", "name"), CASES)
+def test_the_result_runs_there(runtime, name):
+    pytest.importorskip(MODULES[runtime])
+    model, feeds = CASES[runtime, name]
+    report = rewrite(model, inputs=feeds, target=runtime).report
+    assert report.rewrites
+    assert any(runtime in it.against.lower() for it in report.outputs)
+
+
+@pytest.mark.parametrize(("runtime", "name"), CASES)
+def test_without_the_limits_the_runtime_fails_or_differs(runtime, name):
+    pytest.importorskip(MODULES[runtime])
+    model, feeds = CASES[runtime, name]
+    with pytest.raises((CheckError, UnsupportedError), match=f"(?i){runtime}"):
+        rewrite(model, inputs=feeds, target=Target("trusting", runtime=runtime))
+
+
+def test_a_resize_that_only_needs_respelling_stays_one_node():
+    report = rewrite(CASES["opencv", "axes"][0], target="opencv", no_check=True).report
+    assert set(report.rewrites[0].replacement) == {"Resize"}
+
+
+def test_openvino_refuses_arithmetic_that_needs_64_bits():
+    with pytest.raises(UnsupportedError, match="32 bits"):
+        rewrite(single("Add", ints(3), 2**40)[0], target="openvino")
+
+
+def test_a_target_of_ones_own_adds_to_its_base():
+    npu = Target("npu", [Limit("GridSample", "the NPU has no sampler")], base="tensorrt")
+    for model, feeds in (single("GridSample", X, randn(2, 4, 4, 2)), CASES["opencv", "fold"]):
+        result = rewrite(model, inputs=feeds, target="npu", rules=[npu]).model
+        assert {"GridSample", "Col2Im"}.isdisjoint(node.op_type for node in result.graph.node)
