@@ -58,7 +58,7 @@ def transform(op: Op, x: Signal, dim: int, how: Transform, operator: bool = True
         return _by_matrix(op, x, dim, how)
     if n <= LONGEST_MATRIX:
         return _by_matrix(op, x, dim, how)
-    if operator and (n.bit_count() == 1 or not _is_smooth(n)):
+    if operator and not _is_smooth(n):
         return _by_operator(op, x, dim, how)
     x = each_part(_whole_input(op, x, dim, how), lambda it: it.movedim(dim, -1))
     y = (_by_factors if _is_smooth(n) else _by_chirp)(op, x, n, how)
@@ -139,11 +139,10 @@ def _kept_output(y: Complex, dim: int, how: Transform) -> Signal:
 def _by_operator(op: Op, x: Signal, dim: int, how: Transform) -> Signal:
     """ONNX Runtime's float32 kernel is exact only for powers of two. Runtimes get one-sided forms wrong."""
     dtype, sizes = part(x).dtype, [*part(x).sizes[:dim], how.n, *part(x).sizes[dim + 1 :]]
-    exact = dtype if isinstance(how.n, int) and how.n.bit_count() == 1 else np.dtype(np.float64)
     x = _whole_input(op, x, dim, how)
     pairs = op.stack([x.re, x.im], -1) if isinstance(x, Complex) else x.unsqueeze(-1)
     batch = [] if dim else [0]  # the operator's first axis is a batch
-    pairs = op.DFT(pairs.cast(exact).unsqueeze(*batch), axis=dim + len(batch), inverse=how.inverse)
+    pairs = op.DFT(pairs.cast(np.float64).unsqueeze(*batch), axis=dim + len(batch), inverse=how.inverse)
     pairs = pairs.cast(dtype).reshape([*sizes, 2])
     rest = Transform(how.n, damping=how.damping - how.inverse)  # the operator's inverse divides by n
     return _kept_output(Complex(pairs[..., 0], pairs[..., 1]), dim, how) * rest.scale(op, dtype)
@@ -163,8 +162,9 @@ def _by_factors(op: Op, x: Signal, n: int, how: Transform) -> Complex:
     rows = _divisor(n)
     twiddles = _roots(np.outer(range(rows), range(n // rows)), n, how.inverse) / n**how.damping
     grid = each_part(x, lambda it: it.unflatten(-1, [rows, n // rows]))
-    grid = _constant(op, twiddles, part(x).dtype) * transform(op, grid, -2, Transform(rows, how.inverse), False)
-    grid = transform(op, grid, -1, Transform(n // rows, how.inverse), False)
+    grid = _constant(op, twiddles, part(x).dtype) * transform(op, grid, -2, Transform(rows, how.inverse))
+    along_rows = Transform(n // rows, how.inverse, half="output" if how.half == "output" else None)
+    grid = transform(op, grid, -1, along_rows)
     return Complex.of(grid).map(lambda it: it.transpose().flatten(-2))
 
 
@@ -173,8 +173,8 @@ def _by_chirp(op: Op, x: Signal, n: int, how: Transform) -> Complex:
     dtype, length = part(x).dtype, 1 << (2 * n - 2).bit_length()
     chirp = _roots(np.arange(n) ** 2, 2 * n, how.inverse)
     response = np.fft.fft(np.r_[chirp, np.zeros(length - 2 * n + 1), chirp[:0:-1]].conj()) / n**how.damping
-    spectrum = transform(op, _constant(op, chirp, dtype) * x, -1, Transform(length), False)
-    y = transform(op, _constant(op, response, dtype) * spectrum, -1, Transform(length, True, 1), False)
+    spectrum = transform(op, _constant(op, chirp, dtype) * x, -1, Transform(length))
+    y = transform(op, _constant(op, response, dtype) * spectrum, -1, Transform(length, True, 1))
     return _constant(op, chirp, dtype) * each_part(y, lambda it: it[..., :n])
 
 

@@ -21,6 +21,7 @@ from .matrices import (
 )
 
 _LARGEST_UNROLLED = 4  # side of a matrix that is rotated without a Loop
+_FIXED_SWEEPS = {1: 0, 2: 2, 3: 4, 4: 5}  # by side, enough for graded and clustered spectra in float32
 _MOST_SWEEPS = 40
 
 
@@ -83,11 +84,11 @@ def _sweeps(
         return rotate((r + n + 1 - op.arange(n)) % n, *state)
 
     def sweep(_: Size, *state: Tensor) -> list[Tensor]:
-        rounds = n - 1 if isinstance(n, int) and n in (1, 2) else n  # their last round has no pair
+        rounds = 1 if n == 2 else n  # its second round has no pair
         return repeat(op, rounds, turn, *state, unroll=_LARGEST_UNROLLED)
 
     if isinstance(n, int) and fixed:
-        count = (2 if n < 3 else (n - 1).bit_length() + 2 + (n > 3) + (n > 4)) + (a.dtype == np.float64)
+        count = _FIXED_SWEEPS.get(n, 2 * n.bit_length() + 3) + (a.dtype == np.float64)
         return op.loop(count, sweep, *state, unroll=count)
     return op.loop(_MOST_SWEEPS, sweep, *state, until=lambda *state: ~unsettled(*state).any())
 

@@ -102,9 +102,14 @@ def pinv(op: Op, a: Tensor, atol: Tensor | None, rtol: Tensor | None, hermitian:
     return (v * inverted.unsqueeze(-2)) @ u.transpose()
 
 
-@aten("linalg_pinv", "pinverse", widen=True, reference=lambda a, rcond, sym: reference.pinv(a, None, rcond, sym))
+@aten("linalg_pinv", widen=True, reference=lambda a, rcond, sym: reference.pinv(a, None, rcond, sym))
 def pinv_by_rcond(op: Op, a: Tensor, rcond: Tensor | None = None, hermitian: bool = False) -> Tensor:
     return pinv(op, a, None, rcond, hermitian)
+
+
+@aten("pinverse", widen=True, reference=lambda a, rcond: reference.pinv(a, None, rcond, False))
+def pinverse(op: Op, a: Tensor, rcond: float = 1e-15) -> Tensor:
+    return pinv(op, a, None, op.tensor(rcond, a.dtype), False)
 
 
 @aten("linalg_matrix_rank", widen=True, reference=reference.matrix_rank)

@@ -60,7 +60,9 @@ def holds_vectors(op: Op, a: Tensor, b: Tensor) -> bool:
     if b.rank != a.rank - 1 or any(isinstance(i, int) and isinstance(j, int) and i != j for i, j in pairs):
         return False
     vectors = b.shape[-2] != a.shape[-2]
-    op.note(f"dynamic sizes leave open how to read the right-hand side; it is read as {'vectors' if vectors else 'matrices'}")
+    op.note(
+        f"dynamic sizes leave open how to read the right-hand side; it is read as {'vectors' if vectors else 'matrices'}"
+    )
     return vectors
 
 
@@ -176,7 +178,9 @@ def old_lu_solve(op: Op, b: Tensor, packed: Tensor, pivots: Tensor) -> Tensor:
 
 
 @aten("linalg_solve_triangular", promote=SAME_TYPE, widen=True, reference=reference.solve_triangular)
-def solve_triangular(op: Op, a: Tensor, b: Tensor, upper: bool, left: bool = True, unitriangular: bool = False) -> Tensor:
+def solve_triangular(
+    op: Op, a: Tensor, b: Tensor, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
     a = a if left else a.transpose()
     return _from_either_side(left, lambda b: substitute(op, a, b, upper == left, unitriangular), b)
 

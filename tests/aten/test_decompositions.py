@@ -33,6 +33,7 @@ DEFICIENT = with_singular_values([3, 1], 5, 4)
     ("linalg_pinv", DEFICIENT, None, np.array([0.5, 1e-4], np.float32), False),
     ("linalg_pinv", A, 1e-15, True),
     ("pinverse", TALL, 1e-15),
+    ("pinverse", np.diag(np.float32([1, 1e-9]))),
     ("linalg_matrix_rank", DEFICIENT, None, None, False),
     ("linalg_matrix_rank", with_eigenvalues([-2, 0, 1]), 1.5, True),
     *(("linalg_lstsq", TALL, randn(2, 6, 2), None, driver) for driver in ("gels", "gelsy")),

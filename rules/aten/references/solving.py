@@ -123,7 +123,9 @@ def cholesky_ex(a: Array, upper: bool, check_errors: bool) -> tuple[Array, ...]:
     potrf = lapack("potrf", a)
     if a.shape[-2] != a.shape[-1]:
         raise ValueError("the matrix is not square")
-    factor, info = for_each(lambda it: potrf(it, lower=not upper), a, np.zeros_like(a), np.zeros(a.shape[:-2], np.int32))
+    factor, info = for_each(
+        lambda it: potrf(it, lower=not upper), a, np.zeros_like(a), np.zeros(a.shape[:-2], np.int32)
+    )
     if check_errors and info.any():
         raise ValueError("the matrix is not positive definite")
     return factor, info
