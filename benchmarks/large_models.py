@@ -40,12 +40,18 @@ def _node(i, op_type, *others, **attributes):
 
 
 def chain(path, count):
-    """One node in ten is an ATen node."""
+    """One node in ten is an ATen pool."""
     steps = [("Sin",), ("Add", "v0"), ("Tanh",)] * 3
     nodes = [
-        _node(i, *steps[i % 10]) if i % 10 < 9 else _node(i, "ATen", "v0", operator="hypot") for i in range(int(count))
+        _node(i, *steps[i % 10]) if i % 10 < 9 else _node(i, "ATen", "three", "one", "one", operator="avg_pool1d")
+        for i in range(int(count))
     ]
-    _save(path, nodes, [2, 8, 16], [])
+    _save(
+        path,
+        nodes,
+        [2, 8, 16],
+        [onnx.numpy_helper.from_array(np.array([n]), name) for n, name in ((3, "three"), (1, "one"))],
+    )
 
 
 def external(path, layers=40, width=4096):

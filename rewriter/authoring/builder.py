@@ -17,7 +17,7 @@ from ..engine.definitions import expand
 from ..engine.emitter import Emitter
 from ..engine.sizes import elements
 from ..engine.spelling import input_names, rule_schema, schema_at
-from ..engine.steps import Block, Dim, DType, Shape, Wire, is_float, onnx_type
+from ..engine.steps import Block, Dim, DType, Shape, Wire, is_float, is_stored_tensor, onnx_type
 from ..errors import NeedsOpset, Unsupported
 from .binding import Mismatch, apply, bind, leaves
 from .tensor import Operand, Size, Tensor
@@ -177,7 +177,7 @@ class Op:
             return self.concat([self.tensor(item, kind).reshape([1]) for item in value])
         if isinstance(value, Tensor):
             return value if dtype is None else value.cast(dtype)
-        array = np.asarray(value.numpy() if isinstance(value, ir.TensorProtocol) else value)
+        array = np.asarray(value.numpy() if is_stored_tensor(value) else value)
         if dtype is None:
             literal = isinstance(value, int | float | list | tuple | range) and not isinstance(value, np.generic)
             dtype = (_NATURAL[array.dtype.kind] if array.size else np.int64) if literal else array.dtype
@@ -339,4 +339,4 @@ def _plain(attribute: Any) -> Any:
         return [_plain(item) for item in attribute]
     if isinstance(attribute, Tensor):
         raise Unsupported("it needs a static value where the model has a dynamic one")
-    return attribute.numpy() if isinstance(attribute, ir.TensorProtocol) else attribute
+    return attribute.numpy() if is_stored_tensor(attribute) else attribute

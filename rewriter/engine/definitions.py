@@ -13,7 +13,7 @@ from ..errors import Unsupported
 from .inference import type_proto
 from .kernels import stand_ins
 from .spelling import attribute_for, in_rule_spelling, schema_at
-from .steps import Wire, attributes_of
+from .steps import Wire, attributes_of, is_stored_tensor
 
 if TYPE_CHECKING:
     from ..authoring.builder import Op
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def constant_of(attributes: dict[str, Any]) -> ir.TensorProtocol | None:
     """The tensor that a Constant node with these attributes holds."""
     for name, value in attributes.items():
-        if isinstance(value, ir.TensorProtocol):
+        if is_stored_tensor(value):
             return value
         if name.startswith(("value_int", "value_float")):
             return ir.tensor(np.array(value, np.int64 if "int" in name else np.float32))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 import onnx
@@ -103,6 +103,11 @@ def onnx_type(dtype: DType) -> ir.DataType:
     return ir.DataType.from_numpy(dtype)
 
 
+def is_stored_tensor(value: object) -> TypeGuard[ir.TensorProtocol]:
+    """`isinstance` with the protocol itself takes a hundred times as long."""
+    return hasattr(value, "metadata_props") and hasattr(value, "tobytes")
+
+
 def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or dtype.name == "bfloat16"
 
@@ -111,7 +116,7 @@ def attributes_of(node: ir.Node) -> dict[str, Any]:
     """A node's attributes as plain values. Tensors stay unread."""
     return {
         name: list(attribute.value) if isinstance(attribute.value, tuple) else attribute.value
-        for name, attribute in node.attributes.items()
+        for name, attribute in node.attributes.data.items()
     }
 
 

@@ -6,7 +6,12 @@ import onnx_ir as ir
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
-    return [attribute.value for attribute in node.attributes.values() if isinstance(attribute.value, ir.Graph)]
+    attributes = node.attributes.data  # the plain dict: this runs many times for each node
+    return (
+        [it.value for it in attributes.values() if it.type is ir.AttributeType.GRAPH and it.value is not None]
+        if attributes
+        else []
+    )
 
 
 def all_nodes(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:

@@ -25,7 +25,7 @@ from .inference import Invalid
 from .matching import Match
 from .registry import Registry
 from .spelling import NEWEST_OPSET, in_rule_spelling, schema_at
-from .steps import Block, Dim, Step, Wire, attributes_of, sharper, tensor_wire
+from .steps import Block, Dim, Step, Wire, attributes_of, is_stored_tensor, sharper, tensor_wire
 from .structure import all_nodes, label, subgraphs
 from .targets import Target
 from .upgrade import upgraded
@@ -375,4 +375,4 @@ class Sweep:
 
 
 def _small_array(attribute: Any) -> Any:
-    return np.asarray(attribute.numpy()) if isinstance(attribute, ir.TensorProtocol) else attribute
+    return np.asarray(attribute.numpy()) if is_stored_tensor(attribute) else attribute
