@@ -62,6 +62,25 @@ def scaled_dot_product_attention(
     return y if sees is None else y * sees
 
 
+@aten(
+    "_scaled_dot_product_flash_attention_for_cpu",
+    widen=True,
+    reference=lambda q, k, v, p, causal, mask, scale: reference.attention(q, k, v, mask, p, causal, scale, True),
+    limits="no dropout; the first result, since the other serves the backward pass",
+)
+def flash_attention(
+    op: Op,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> Tensor:
+    return scaled_dot_product_attention(op, query, key, value, attn_mask, dropout_p, is_causal, scale, True)
+
+
 def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return x @ weight.transpose() + bias
 

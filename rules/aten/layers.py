@@ -1,5 +1,7 @@
 """Normalisation layers."""
 
+from functools import partial
+
 import numpy as np
 
 from rewriter import Op, Size, Tensor, Unsupported, aten
@@ -9,6 +11,8 @@ from ..windows import product
 from .references import layers as reference
 
 Results = tuple[Tensor | None, ...]
+
+_NO_UPDATE = "running statistics are not updated"
 
 
 def _or_full(op: Op, given: Tensor | None, sizes: list[Size], value: float, like: Tensor) -> Tensor:
@@ -23,7 +27,7 @@ def _or_full(op: Op, given: Tensor | None, sizes: list[Size], value: float, like
     "cudnn_batch_norm",
     widen=True,
     reference=reference.batch_norm,
-    limits="running statistics are not updated",
+    limits=_NO_UPDATE,
 )
 def batch_norm(
     op: Op,
@@ -38,6 +42,8 @@ def batch_norm(
     cudnn_enabled: bool = True,
 ) -> Results:
     """The result and, in training, the batch's mean and inverse deviation."""
+    if x.shape == (0,):  # PyTorch lets an empty vector through
+        return (x,)
     if training:
         if running_mean is not None:
             op.note("the layer is in training mode: it uses each batch's statistics, and updates no running ones")
@@ -62,13 +68,8 @@ def batch_norm_without_statistics(
     return batch_norm(op, x, weight, bias, None, None, training, momentum, eps)
 
 
-@aten(
-    "_native_batch_norm_legit_no_training",
-    "_batch_norm_no_update",
-    widen=True,
-    reference=lambda *arguments: reference.batch_norm(*arguments[:5], False, *arguments[5:]),
-)
-def batch_norm_in_inference(
+def batch_norm_in_mode(
+    training: bool,
     op: Op,
     x: Tensor,
     weight: Tensor | None,
@@ -78,10 +79,18 @@ def batch_norm_in_inference(
     momentum: float,
     eps: float,
 ) -> Results:
-    return batch_norm(op, x, weight, bias, running_mean, running_var, False, momentum, eps)
+    """The last result is cuDNN's reserve, which is empty on a CPU."""
+    results = batch_norm(op, x, weight, bias, running_mean, running_var, training, momentum, eps)
+    return *results, op.tensor([], np.uint8)
 
 
-@aten("instance_norm", widen=True, reference=reference.instance_norm, limits="running statistics are not updated")
+for name in ("_native_batch_norm_legit_no_training", "_batch_norm_no_update", "_batch_norm_with_update"):
+    training = name.endswith("with_update")
+    meaning = partial(reference.batch_norm_in_mode, training)
+    aten(name, widen=True, reference=meaning, limits=_NO_UPDATE)(partial(batch_norm_in_mode, training))
+
+
+@aten("instance_norm", widen=True, reference=reference.instance_norm, limits=_NO_UPDATE)
 def instance_norm(
     op: Op,
     x: Tensor,

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from cases import FLOATS, INF, agrees, bools, randn, table
 
 from rewriter import UnsupportedError
@@ -24,6 +25,13 @@ PROJECTIONS = randn(24, 8) / 3, randn(24), randn(8, 8), randn(8)
 )
 def test_attention(row):
     agrees(*row, opsets=[9, 17])
+
+
+def test_flash_attention():
+    def expected(*arguments):
+        return torch.nn.functional.scaled_dot_product_attention(*map(torch.tensor, (Q, K, K)), is_causal=True).numpy()
+
+    agrees("_scaled_dot_product_flash_attention_for_cpu", Q, K, K, 0.0, True, expected=expected, opsets=[14])
 
 
 def test_float_types():

@@ -22,6 +22,7 @@ LAYERS = [
     ("native_batch_norm", X, None, B, MEAN, VARIANCE, False, 0.1, 1e-5),
     ("_native_batch_norm_legit", X, W, B, True, 0.1, 1e-5),
     ("_native_batch_norm_legit_no_training", X, W, B, MEAN, VARIANCE, 0.1, 1e-5),
+    ("_batch_norm_with_update", X, W, B, MEAN, VARIANCE, 0.1, 1e-5),
     ("instance_norm", X[..., 0], None, None, MEAN, VARIANCE, False, 0.1, 1e-5, True),
     ("group_norm", X[..., 0, 0], 2),
     ("native_group_norm", X, W, None, 3, 6, 20, 2, 1e-5),

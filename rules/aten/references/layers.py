@@ -19,11 +19,18 @@ def _per_channel(x: Array, weight: Array | None, bias: Array | None) -> Array:
 
 def batch_norm(x: Array, weight: Any, bias: Any, mean: Any, variance: Any, *settings: Any) -> tuple[Array, ...]:
     training, _, eps = settings[:3]
+    if x.shape == (0,):
+        return (x,)
     if training:
         y, mean, inverse = _normalized(x, (0, *range(2, x.ndim)), eps)
         return _per_channel(y, weight, bias), mean.ravel(), inverse.ravel()
     y = _per_channel(_per_channel(x, None, -mean), (variance + eps) ** -0.5, None)
     return _per_channel(y, weight, bias), np.empty(0), np.empty(0)
+
+
+def batch_norm_in_mode(training: bool, x: Array, weight: Any, bias: Any, *rest: Any) -> tuple[Array, ...]:
+    mean, variance, momentum, eps = rest
+    return *batch_norm(x, weight, bias, mean, variance, training, momentum, eps), np.empty(0, np.uint8)
 
 
 def instance_norm(x: Array, weight: Any, bias: Any, mean: Any, variance: Any, *settings: Any) -> Array:
