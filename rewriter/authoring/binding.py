@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..engine.dialects import TORCH_TYPES
-from ..engine.steps import Wire
+from ..engine.steps import Wire, is_stored_tensor
 from ..errors import Unsupported
 from .complex import Complex
 from .promotion import promoted_type
@@ -44,6 +44,8 @@ def _guess(parameter: inspect.Parameter) -> Any:
 
 def _number(value: Any, kind: type, exact: bool) -> Any:
     """`exact` leaves the value to another member of a union unless it is of just this kind."""
+    if is_stored_tensor(value) and value.size == 1:  # old exporters kept a number so
+        value = value.numpy().item()
     if isinstance(value, Tensor):
         wire = value._wire
         if wire.count != 1 or (exact and wire.shape != ()):

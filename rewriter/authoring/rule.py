@@ -20,6 +20,7 @@ class RuleOptions(TypedDict, total=False):
     widen: bool
     per_part: bool
     align: Callable[..., Any] | None
+    noise: float
     random: bool
     until: int | None
     name: str
@@ -37,6 +38,7 @@ class Rule:
     widen: bool = False
     per_part: bool = False
     align: Callable[..., Any] | None = None
+    noise: float = 0.0
     random: bool = False
     until: int | None = None
     limits: str = ""

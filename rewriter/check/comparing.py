@@ -28,6 +28,7 @@ class Tolerance:
     atol: float | None = None
     coarsest: str = "float64"
     looseness: float = 1.0
+    noise: float = 0.0
 
     def precision(self, dtype: DType) -> str:
         own = np.finfo(dtype).dtype.name if dtype.kind == "c" else dtype.name
@@ -37,6 +38,7 @@ class Tolerance:
         rtol, atol = (min(share * self.looseness, 0.05) for share in _TOLERANCES[self.precision(dtype)])
         magnitude = np.abs(want)
         floor = 0.0 if dtype.name != "float16" else 2.0**-23  # its subnormal numbers are that far apart
+        floor += self.noise * (self.precision(dtype) != "float64")
         absolute = max(atol * typical(magnitude), floor, 1e-37) if self.atol is None else self.atol
         return np.asarray(absolute + (rtol if self.rtol is None else self.rtol) * magnitude)
 

@@ -1,7 +1,6 @@
 """The check as a whole: finds inputs, takes each stage through them, then runs the saved file as a user would."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,30 +13,23 @@ from ..engine.sweep import Sweep
 from ..errors import InputError
 from ..files.samples import Sample
 from ..options import Options
-from ..report.record import Blocker, Comparison, Report, Unchecked
+from ..report.record import Comparison, Report, Unchecked
 from .comparing import Tolerance, coarsest, compare
 from .findings import Different, Findings
 from .generating import CannotGenerate, Generator
 from .hazards import downstream_of_chance
 from .lockstep import Lockstep
-from .other_runtimes import NAMES, is_installed, run_elsewhere
-from .runtime import CannotLoad, Rejected, open_session, run_session
+from .runtime import CannotLoad, Rejected
+from .saved import Run, Saved
 
 _INPUT_SETS, _MOST_INPUT_SETS = 2, 4
 _END_TO_END = 10  # how much looser than at one node
-_NEAR_TIES = 0.01  # the share of an output that the runtime's optimiser may tip over a threshold
 
 
 class Stage(Protocol):
     findings: Findings
 
     def run(self, feeds: dict[str, Any], given: bool) -> list[Any]: ...
-
-
-@dataclass
-class _Run:
-    sample: Sample
-    outputs: list[Any]  # of the original
 
 
 class Equivalence:
@@ -49,9 +41,10 @@ class Equivalence:
         self._first, self._stages, self._changed = first, [first, *later], changed
         self._sweep: Sweep = first.sweep
         self._options, self._report = options, report
-        self._runs: list[_Run] = []
+        self._runs: list[Run] = []
         self._obstacle: tuple[str, str] | None = None
         self._names = [str(value.name) for value in self._sweep.model.graph.outputs]
+        self._chosen: set[str] = set()  # outputs that hang on a choice, which rounding may make otherwise
         self._random = downstream_of_chance(self._sweep)
         dtypes = [wire.dtype for wire in self._sweep.values.values() if getattr(wire, "shape", None)]
         narrowed = any(rewrite.narrowed for rewrite in self._sweep.rewrites.values())
@@ -71,7 +64,7 @@ class Equivalence:
             self._obstacle = str(error), "pass --inputs"
         except CannotLoad as error:
             self._obstacle = str(error), "pass --inputs and --expected with the framework's own results"
-            self._runs += [_Run(sample, []) for sample in samples[len(self._runs) :]]
+            self._runs += [Run(sample, {}) for sample in samples[len(self._runs) :]]
 
     def _search(self, generator: Generator, given: int) -> None:
         rejections = []
@@ -90,7 +83,7 @@ class Equivalence:
 
     def _run(self, sample: Sample, given: bool) -> None:
         outputs, *_ = [stage.run(sample.inputs, given) for stage in self._stages]
-        self._runs.append(_Run(sample, outputs))
+        self._runs.append(Run(sample, dict(zip(self._names, outputs))))
         self._report.input_sets.append(sample.name)
         if self._first.findings.choices:
             self._note_choices(sample, outputs)
@@ -101,6 +94,7 @@ class Equivalence:
         self._first.findings.choices.clear()
         for name, ours, theirs in zip(self._names, outputs, others):
             if compare(Comparison("", ""), [ours], [theirs], self._tolerance).problem:
+                self._chosen.add(name)
                 self._report.note(
                     f"the output {name} depends on a choice that {rules} leaves open, such as the sign of a vector or "
                     "the order of equal values; the framework may choose otherwise"
@@ -120,13 +114,14 @@ class Equivalence:
 
     def of_file(self, file: Path, graph: onnx.GraphProto, untouched: bool) -> None:
         unchecked = self._report.unchecked
+        saved = Saved(file, graph, self._runs, self._tolerance, self._random, self._chosen, self._report)
+        self._options.progress("running the result", 0, 1)
         try:
-            results = self._in_runtime(file, graph)
+            results = saved.in_onnx_runtime()
         except CannotLoad as error:
             if not untouched and any(run.outputs for run in self._runs):
-                raise Different(
-                    Comparison("the saved model", "ONNX Runtime", problem=f"it does not run: {error}")
-                ) from None
+                problem = f"it does not run: {error}"
+                raise Different(Comparison("the saved model", "the original", problem=problem)) from None
             unchecked.append(Unchecked("the saved model", f"ONNX Runtime cannot run it: {error}"))
             return
         vouched = self._has_expected
@@ -140,94 +135,5 @@ class Equivalence:
         if self._random and not unchecked and not untouched:
             unchecked.append(Unchecked(", ".join(sorted(self._random)), "random numbers flow into it"))
         if (runtime := self._sweep.target.runtime) is not None:
-            self._in_target(runtime, file, results)
-
-    def _in_runtime(self, file: Path, graph: onnx.GraphProto) -> list[list[Any]]:
-        self._options.progress("running the result", 0, 1)
-        session, results = open_session(file, optimise=True), []
-        for run in self._runs:
-            try:
-                results.append(run_session(session, run.sample.inputs))
-            except Rejected as error:
-                raise Different(
-                    Comparison("the saved model", "ONNX Runtime", problem=f"on {run.sample.name} it fails: {error}")
-                ) from None
-        del session
-        for run, got in zip(self._runs, results):
-            for info, array in zip(graph.output, got):
-                dims = info.type.tensor_type.shape.dim
-                if any(
-                    dim.HasField("dim_value") and dim.dim_value != size
-                    for dim, size in zip(dims, np.shape(array) if dims else ())
-                ):
-                    problem = f"its shape is {list(array.shape)}, which contradicts its declaration"
-                    raise Different(Comparison(f"output {info.name}", "its declaration", problem=problem))
-            try:
-                self._outputs(got, dict(zip(self._names, run.outputs)), "the original")
-            except Different:
-                self._outputs(
-                    run_session(open_session(file), run.sample.inputs),
-                    dict(zip(self._names, run.outputs)),
-                    "the original",
-                )
-                self._outputs(
-                    got, dict(zip(self._names, run.outputs)), "the original, once ONNX Runtime optimises it", _NEAR_TIES
-                )
-            self._outputs(got, run.sample.expected, "the expected outputs")
-        return results
-
-    def _outputs(self, got: list[Any], want: dict[str, Any], against: str, outliers: float = 0) -> None:
-        for name, array in zip(self._names, got):
-            if name in want and name not in self._random and not isinstance(array, dict) and array is not None:
-                expected = want[name]
-                if against.startswith("the original") and isinstance(array, np.ndarray):
-                    expected = np.asarray(expected).astype(array.dtype)  # the declared type was kept
-                comparison = Comparison(f"output {name}", against)
-                compare(comparison, [array], [expected], self._tolerance, outliers=outliers)
-                if comparison.problem:
-                    raise Different(comparison)
-                self._record(comparison)
-
-    def _record(self, comparison: Comparison) -> None:
-        outputs = self._report.outputs
-        same = [
-            i for i, it in enumerate(outputs) if (it.subject, it.against) == (comparison.subject, comparison.against)
-        ]
-        if not same:
-            outputs.append(comparison)
-        elif comparison.share > outputs[same[0]].share:
-            outputs[same[0]] = comparison
-
-    def _in_target(self, runtime: str, file: Path, results: list[list[Any]]) -> None:
-        shown = NAMES[runtime]
-        if not is_installed(runtime) or not results:
-            why = (
-                "no inputs were found"
-                if is_installed(runtime)
-                else f"it is not installed; install the `{runtime}` extra"
-            )
-            self._report.note(f"the result was not run in {shown}: {why}")
-            return
-        self._options.progress(f"running in {shown}", 0, 1)
-        try:
-            theirs = run_elsewhere(runtime, file, [run.sample.inputs for run in self._runs], self._names)
-        except CannotLoad as error:
-            self._report.blockers.append(
-                Blocker("the model", shown, f"{shown} cannot run it: {error}", "--forbid the operator that it names")
-            )
-            return
-        if self._tolerance.coarsest == "float64":  # both compute in float32
-            self._tolerance = replace(self._tolerance, coarsest="float32")
-        for got, want in zip(theirs, results):
-            # Some runtimes have no scalars or vectors.
-            got = [a.reshape(b.shape) if a.size == b.size and b.ndim < 2 else a for a, b in zip(got, want)]
-            for name, a, b in zip(self._names, got, want):
-                if a.dtype != b.dtype:
-                    raise Different(
-                        Comparison(
-                            f"output {name}",
-                            f"ONNX Runtime, when run in {shown}",
-                            problem=f"its type is {a.dtype}, not {b.dtype}",
-                        )
-                    )
-            self._outputs(got, dict(zip(self._names, want)), f"ONNX Runtime, when run in {shown}")
+            self._options.progress(f"running in {runtime}", 0, 1)
+            saved.in_runtime(runtime, results)

@@ -96,7 +96,8 @@ class Lockstep:
 
     def _fetch(self, value: ir.Value) -> Any:
         if value not in self._values and value.const_value is not None:
-            return array_of(value.const_value)
+            small = getattr(self.sweep.values.get(value), "array", None)
+            return array_of(value.const_value) if small is None else small
         return self._values[value]
 
     def _store(self, values: Iterable[ir.Value], results: Iterable[Any]) -> None:

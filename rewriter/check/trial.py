@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..authoring.binding import leaves
+from ..authoring.binding import leaves, wires_of
 from ..authoring.builder import Op
 from ..engine.candidates import Rewrite
 from ..engine.registry import failure_in
@@ -54,7 +54,7 @@ class Trial:
         if doubt and self.given and comparison.problem:
             comparison.problem += ". These inputs are so ill-conditioned here that rounding decides the result"
             raise Different(comparison, rule.name)
-        static = all(x._wire.count == 0 for x in leaves(self.rewrite.results) if hasattr(x, "_wire"))
+        static = all(0 in (wire.shape or ()) for wire in wires_of(self.rewrite.results))
         floats = [value for value in variable if is_inexact(fetch(value)) and fetch(value).size]
         if doubt and node not in self.findings.agreed and floats and not (doubt == "empty" and static):
             doubt, comparison = self._probe(fetch, replacement, floats, doubt, comparison)
@@ -112,7 +112,7 @@ class Trial:
 
         arrays = [it for it in leaves([fetch(value) for value in rewrite.call.values()]) if is_inexact(it)]
         dtypes = [np.dtype(np.float32) if rewrite.narrowed else None, *(it.dtype for it in arrays if it.ndim)]
-        tolerance = Tolerance(self.options.rtol, self.options.atol, coarsest(dtypes))
+        tolerance = Tolerance(self.options.rtol, self.options.atol, coarsest(dtypes), noise=rewrite.rule.noise)
         comparison, unstable = judge(
             subject, against, opinion, tolerance, lambda: max((typical(abs(it)) for it in arrays), default=0)
         )

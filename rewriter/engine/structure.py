@@ -7,11 +7,9 @@ import onnx_ir as ir
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     attributes = node.attributes.data  # the plain dict: this runs many times for each node
-    return (
-        [it.value for it in attributes.values() if it.type is ir.AttributeType.GRAPH and it.value is not None]
-        if attributes
-        else []
-    )
+    if not attributes:
+        return []
+    return [it.value for it in attributes.values() if it.type is ir.AttributeType.GRAPH and it.value is not None]
 
 
 def all_nodes(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:

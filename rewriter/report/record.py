@@ -98,5 +98,13 @@ class Report:
         if text not in self.notes:
             self.notes.append(text)
 
+    def keep_worst(self, found: Comparison) -> None:
+        """One entry for each output and what it was compared with."""
+        for position, old in enumerate(self.outputs):
+            if (old.subject, old.against) == (found.subject, found.against):
+                self.outputs[position] = max(old, found, key=lambda it: it.share)
+                return
+        self.outputs.append(found)
+
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self), indent=1, allow_nan=False) + "\n"

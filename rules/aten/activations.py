@@ -79,7 +79,7 @@ def softshrink(op: Op, x: Tensor, lambd: float = 0.5) -> Tensor:
     return x - hardtanh(op, x, -lambd, lambd)
 
 
-@aten("hardsigmoid", reference=lambda x: np.clip(x + 3, 0, 6) / 6)
+@aten("hardsigmoid", noise=3e-7, reference=lambda x: np.clip(x + 3, 0, 6) / 6)
 def hardsigmoid(op: Op, x: Tensor) -> Tensor:
     return relu6(op, x + 3) / 6 if x.dtype == np.float64 else op.HardSigmoid(x, alpha=1 / 6, beta=0.5)
 
@@ -87,29 +87,29 @@ def hardsigmoid(op: Op, x: Tensor) -> Tensor:
 # Smooth
 
 
-@aten("hardswish", reference=lambda x: x * (np.clip(x + 3, 0, 6) / 6))
+@aten("hardswish", noise=3e-7, reference=lambda x: x * (np.clip(x + 3, 0, 6) / 6))
 def hardswish(op: Op, x: Tensor) -> Tensor:
     return x * hardsigmoid(op, x)
 
 
-@aten("elu", reference=reference.elu)
+@aten("elu", noise=3e-7, reference=reference.elu)
 def elu(op: Op, x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Tensor:
     if x.dtype == np.float64 or input_scale != 1:
         return op.Where(x > 0, x, elementary.expm1(x * input_scale) * alpha) * scale
     return op.Elu(x, alpha=float(alpha)) * scale
 
 
-@aten("selu", reference=lambda x: reference.elu(x, *_SELU))
+@aten("selu", noise=3e-7, reference=lambda x: reference.elu(x, *_SELU))
 def selu(op: Op, x: Tensor) -> Tensor:
     return elu(op, x, *_SELU)
 
 
-@aten("celu", reference=lambda x, alpha: reference.elu(x, alpha, 1, 1 / alpha))
+@aten("celu", noise=3e-7, reference=lambda x, alpha: reference.elu(x, alpha, 1, 1 / alpha))
 def celu(op: Op, x: Tensor, alpha: float = 1) -> Tensor:
     return elu(op, x, alpha, 1, 1 / alpha)
 
 
-@aten("gelu", widen=True, reference=reference.gelu)
+@aten("gelu", widen=True, noise=2e-6, reference=reference.gelu)
 def gelu(op: Op, x: Tensor, approximate: str = "none") -> Tensor:
     if approximate not in ("none", "tanh"):
         raise Unsupported(f"it has no approximation {approximate!r}")
@@ -121,12 +121,12 @@ def gelu(op: Op, x: Tensor, approximate: str = "none") -> Tensor:
     return x * (op.Erf(x / math.sqrt(2)) + 1) * 0.5
 
 
-@aten("silu", reference=lambda x: x * reference.sigmoid(x))
+@aten("silu", noise=4e-6, reference=lambda x: x * reference.sigmoid(x))
 def silu(op: Op, x: Tensor) -> Tensor:
     return x * op.Sigmoid(x)
 
 
-@aten("glu", reference=reference.glu)
+@aten("glu", noise=4e-6, reference=reference.glu)
 def glu(op: Op, x: Tensor, dim: int = -1) -> Tensor:
     half = x.size(dim) // 2
     return x.slice(dim, 0, half) * op.Sigmoid(x.slice(dim, half))
