@@ -37,7 +37,7 @@ class Saved:
     def in_onnx_runtime(self) -> list[dict[str, Any]]:
         """The outputs of each run. Raises CannotLoad or Different."""
         results = self._results(optimise=True)
-        for run, got in zip(self.runs, results):
+        for got in results:
             self._as_declared(got)
         try:
             for run, got in zip(self.runs, results):

@@ -49,7 +49,8 @@ def input_names(schema: onnx.defs.OpSchema) -> list[str]:
 
 @functools.cache
 def attribute_types(schema: onnx.defs.OpSchema) -> dict[str, ir.AttributeType]:
-    return {name: ir.AttributeType[formal.type.name] for name, formal in schema.attributes.items()}
+    formals: dict[str, Any] = schema.attributes  # the stubs lack the enum's members
+    return {name: ir.AttributeType[formal.type.name] for name, formal in formals.items()}
 
 
 def attribute_for(schema: onnx.defs.OpSchema, name: str, value: Any) -> ir.Attr:
