@@ -73,7 +73,13 @@ def conv(
     return convolution(op, x, weight, bias, stride or [], padding or [], dilation or [], False, [], groups)
 
 
-@aten("conv_transpose1d", "conv_transpose2d", "conv_transpose3d", name="conv_transpose", reference=reference.conv_transpose)
+@aten(
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    name="conv_transpose",
+    reference=reference.conv_transpose,
+)
 def conv_transpose(
     op: Op,
     x: Tensor,
