@@ -34,6 +34,7 @@ OPENVINO = Target(
         Limit("AveragePool MaxPool", "OpenVINO gets the last window of `ceil_mode` wrong", when.sets("ceil_mode")),
         Limit("LpNormalization", "OpenVINO adds an epsilon, which spoils small vectors"),
         Limit("DFT", "OpenVINO gives a one-sided transform the wrong rank", when.sets("onesided")),
+        Limit("DFT", "OpenVINO does not have it for float64", lambda use: use.dtype() == "float64"),
         Limit("GridSample", "OpenVINO samples only images", when.rank_is_not(4)),
         Limit("Col2Im", "OpenVINO folds only images", lambda use: use.shape(1) != (2,)),
         Limit("Add Div Mod Mul Sub", "OpenVINO computes int64 in 32 bits", when.has_a_long_constant),

@@ -24,6 +24,7 @@ CASES = {
     ("openvino", "ceil_mode"): single("MaxPool", X, **POOL, ceil_mode=1, opset=22),
     ("openvino", "determinant"): single("Det", randn(2, 3, 3)),
     ("openvino", "fourier"): single("DFT", randn(2, 8, 1), onesided=1),
+    ("openvino", "fourier in float64"): single("DFT", randn(2, 8, 2, dtype=np.float64)),
     ("openvino", "small vectors"): single("LpNormalization", X * 1e-6, axis=1),
     ("openvino", "volume"): single("GridSample", randn(2, 2, 3, 4, 5), randn(2, 2, 3, 2, 3)),
     ("opencv", "antialias"): single("Resize", X, None, None, [2, 3, 4, 4], **SMOOTH, exclude_outside=1),
