@@ -168,3 +168,35 @@ def complex_cos(z: Complex) -> Complex:
 def complex_tanh(z: Complex) -> Complex:
     real, imaginary = z.re.op.Tanh(z.re), standard("Tan", z.im)
     return Complex(real, imaginary) / (Complex(z.re.op.full(real.sizes, 1, real.dtype), real * imaginary))
+
+
+def complex_expm1(z: Complex) -> Complex:
+    op = z.re.op
+    return Complex(expm1(z.re) * op.Cos(z.im) - 2 * op.Sin(z.im * 0.5) ** 2, op.Exp(z.re) * op.Sin(z.im))
+
+
+def complex_log1p(z: Complex) -> Complex:
+    far, near = complex_log(z + 1), log1p(z.re * (2 + z.re) + z.im**2) * 0.5
+    return Complex(z.re.op.Where(abs(z.re) + abs(z.im) < 0.5, near, far.re), far.im)
+
+
+# Kahan's forms of the inverse functions: two separate roots put the branch cuts right, and nothing cancels.
+
+
+def complex_asin(z: Complex) -> Complex:
+    a, b = complex_sqrt(1 - z), complex_sqrt(1 + z)
+    return Complex(atan2(z.re, (a * b).re), standard("Asinh", (a.conj() * b).im))
+
+
+def complex_acos(z: Complex) -> Complex:
+    a, b = complex_sqrt(1 - z), complex_sqrt(1 + z)
+    return Complex(2 * atan2(a.re, b.re), standard("Asinh", (b.conj() * a).im))
+
+
+def complex_acosh(z: Complex) -> Complex:
+    a, b = complex_sqrt(z - 1), complex_sqrt(z + 1)
+    return Complex(standard("Asinh", (a.conj() * b).re), 2 * atan2(a.im, b.re))
+
+
+def complex_atanh(z: Complex) -> Complex:
+    return (complex_log1p(z) - complex_log1p(-z)) * 0.5

@@ -2,38 +2,23 @@
 
 import functools
 import typing
-from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from rewriter import INT_TO_FLOAT, SAME_TYPE, Complex, DType, Op, Tensor, Unsupported, aten
 
 from ..elementary import complex_exp, complex_log
+from ..parts import Value, cast, is_nonzero
 from .references import arithmetic as reference
 
-Value = Tensor | Complex
 Scalar = int | float  # an integer stays one, with all its digits
 Kind = typing.TypeVar("Kind", Tensor, Complex)
 Same = typing.TypeVar("Same", bound=Value)
 
 
-def cast(x: Value, dtype: DTypeLike | None) -> Value:
-    """As `x.to(dtype)`, which may make a real tensor complex. None keeps the type."""
-    if dtype is None:
-        return x
-    if np.dtype(dtype).kind == "c":
-        return Complex.of(x).map(lambda part: part.cast(np.empty(0, dtype).real.dtype))
-    return (x.re if isinstance(x, Complex) else x).cast(dtype)
-
-
 def inexact(x: Same) -> Same:
     """Integers and booleans become float32, as in PyTorch."""
     return typing.cast(Same, cast(x, np.float32)) if x.dtype.kind in "biu" else x
-
-
-def each_part(x: Value, function: Callable[[Tensor], Tensor]) -> Value:
-    return x.map(function) if isinstance(x, Complex) else function(x)
 
 
 def accumulator(x: Value, dtype: DType | None) -> Value:
@@ -70,11 +55,6 @@ def mul(op: Op, x: Value, other: Value) -> Value:
 @aten("neg", "negative", reference=np.negative)
 def neg(op: Op, x: Value) -> Value:
     return -x
-
-
-@aten("positive", reference=np.positive)
-def positive(op: Op, x: Value) -> Value:
-    return x
 
 
 @aten("square", reference=np.square)
@@ -178,7 +158,7 @@ def _complex_power(op: Op, x: Complex, exponent: Value) -> Complex:
     known = scalar_of(exponent)
     if known and abs(known) <= 64 and known == int(known):
         return _by_squaring(x if known > 0 else 1 / x, int(abs(known)))
-    result, vanishes = complex_exp(complex_log(x) * exponent), ~(x.re.cast(bool) | x.im.cast(bool))
+    result, vanishes = complex_exp(complex_log(x) * exponent), ~is_nonzero(x)
     at_zero = Complex.of(0 ** Complex.of(exponent).re)
     return Complex(op.Where(vanishes, at_zero.re, result.re), op.Where(vanishes, 0, result.im))
 

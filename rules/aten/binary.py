@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rewriter import INT_TO_FLOAT, SAME_TYPE, Op, Tensor, aten, result_type
+from rewriter import INT_TO_FLOAT, SAME_TYPE, Op, Tensor, Unsupported, aten, result_type
 
 from .. import elementary
-from .arithmetic import Value, cast, fmod, inexact, power
+from ..parts import Value, cast
+from .arithmetic import fmod, inexact, power
 from .comparison import eq
 from .references import elementwise as reference
 from .unary import absolute, times_power_of_two
@@ -56,6 +57,19 @@ def ldexp(op: Op, x: Tensor, other: Tensor) -> Tensor:
     wide = np.float32 if dtype.itemsize < 4 else dtype
     x, exponent = x.cast(wide), other.cast(wide)
     return (x * 2**exponent if other.is_float else times_power_of_two(x, exponent)).cast(dtype)
+
+
+@aten("nextafter", promote=SAME_TYPE, reference=np.nextafter, limits="float32 and float64")
+def nextafter(op: Op, x: Tensor, other: Tensor) -> Tensor:
+    """Adds between 0.6 and 1.2 of the gap between two floats, and lets the sum round."""
+    if x.dtype not in (np.float32, np.float64):
+        raise Unsupported(f"it takes float32 or float64, not {x.dtype.name}")
+    limits = np.finfo(x.dtype)
+    scale = op.Where(abs(x) < 1, op.tensor(2.0**60, x.dtype), 1)  # keeps the step itself from underflowing
+    step = op.Max(abs(x) * scale * (0.6 * float(limits.eps)), scale * float(limits.smallest_subnormal))
+    moved = (x * scale + op.Where(other > x, step, -step)) / scale
+    moved = op.Where(op.IsInf(x), op.Sign(x) * float(limits.max), moved)
+    return op.Where((other > x) | (other < x), moved, op.Where(op.IsNaN(x), x, other))
 
 
 @aten("isclose", promote=SAME_TYPE, reference=np.isclose)

@@ -5,20 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from rewriter import SAME_TYPE, Complex, Op, Tensor, aten
+from rewriter import SAME_TYPE, Op, Tensor, aten
 
+from ..parts import Value, is_nonzero
 from ..standard.bits import shifted_left, shifted_right
-from .arithmetic import Value
-
-
-def truth(x: Value) -> Tensor:
-    return x.re.cast(bool) | x.im.cast(bool) if isinstance(x, Complex) else x.cast(bool)
 
 
 def _connective(word: str, logical: Callable[..., Any], bitwise: Callable[..., Any]) -> None:
     @aten(f"logical_{word}", reference=logical)
     def on_truths(op: Op, x: Value, other: Value) -> Tensor:
-        return op.several(1, word.title(), truth(x), truth(other))[0]
+        return op.several(1, word.title(), is_nonzero(x), is_nonzero(other))[0]
 
     @aten(f"bitwise_{word}", f"__{word}__", promote=SAME_TYPE, reference=bitwise)
     def on_bits(op: Op, x: Tensor, other: Tensor) -> Tensor:
@@ -32,7 +28,7 @@ _connective("xor", np.logical_xor, np.bitwise_xor)
 
 @aten("logical_not", "__not__", reference=np.logical_not)
 def logical_not(op: Op, x: Value) -> Tensor:
-    return ~truth(x)
+    return ~is_nonzero(x)
 
 
 @aten("bitwise_not", "__invert__", reference=np.invert)

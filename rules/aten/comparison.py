@@ -8,7 +8,7 @@ import numpy as np
 
 from rewriter import SAME_TYPE, Array, Complex, Op, Tensor, aten, result_type
 
-from .arithmetic import Value, cast
+from ..parts import Value, cast
 
 
 def _binary(names: str, op_type: str, reference: Callable[..., Any]) -> None:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rewriter import SAME_TYPE, Op, Size, Tensor, aten
+from rewriter import SAME_TYPE, Op, Size, Tensor, Unsupported, aten
 
 from ..standard.scatter import scatter_along
 from .creation import evenly_spaced
@@ -45,8 +45,10 @@ def _binned(op: Op, x: Tensor, bins: Tensor, size: Size, low: Tensor, high: Tens
     return _tally(op, bins, weights, size + 1)[:size]
 
 
-@aten("histc", widen=True, reference=reference.histc)
+@aten("histc", reference=reference.histc, limits="not in float16 or bfloat16")
 def histc(op: Op, x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    if x.is_float and x.dtype.itemsize < 4:
+        raise Unsupported(f"PyTorch's bins depend on how it rounds in {x.dtype.name}; cast the input to float32")
     data = x.flatten() if x.is_float else x.flatten().cast(np.float64)
     low, high = _outer_edges(op, data, None if min == max else [min, max], 1)
     places = ((data - low) * bins / (high - low)).cast(np.int64)
@@ -69,6 +71,31 @@ def histogram_between(
     places = rank_in(op, edges, x, right=True) - 1
     totals = _binned(op, x, places, edges.size(0) - 1, edges[0], edges[-1], weight)
     return (totals / totals.sum() / (edges[1:] - edges[:-1]) if density else totals), edges
+
+
+@aten("histogramdd", reference=reference.histogramdd)
+def histogramdd(
+    op: Op,
+    x: Tensor,
+    bins: list[Tensor] | list[int],
+    range: list[float] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> tuple[Tensor, list[Tensor]]:
+    columns = list(x.flatten(0, -2).transpose())
+    edges, cell, volumes = list[Tensor](), op.tensor(0), op.tensor(1, x.dtype)
+    weight = op.tensor(1, x.dtype) if weight is None else weight.flatten()
+    for dim, (column, along) in enumerate(zip(columns, bins * len(columns) if len(bins) == 1 else bins, strict=True)):
+        if isinstance(along, int):
+            low, high = _outer_edges(op, column, range and range[2 * dim : 2 * dim + 2], 0.5)
+            along = evenly_spaced(op, low, high, along + 1).cast(x.dtype)
+        size = along.size(0) - 1
+        cell = cell * size + op.Min(op.Max(rank_in(op, along, column, right=True) - 1, 0), size - 1)
+        weight = op.Where((column >= along[0]) & (column <= along[-1]), weight, 0)
+        volumes = volumes[..., None] * (along[1:] - along[:-1])
+        edges.append(along)
+    totals = _tally(op, cell, weight, volumes.numel).reshape(volumes.sizes)
+    return (totals / totals.sum() / volumes if density else totals), edges
 
 
 @aten("isin", promote=SAME_TYPE, reference=lambda x, among, assume_unique, invert: np.isin(x, among, invert=invert))

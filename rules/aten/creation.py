@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from rewriter import Complex, DType, Op, Size, Tensor, Unsupported, aten, result_type
+from rewriter import DType, Op, Size, Tensor, Unsupported, aten, result_type
 
+from ..parts import Value, cast, each_part, part_of
 from .references import creation as reference
-from .sizes import converted, part_of
-from .views import on_parts
 
 _FLOAT = np.dtype(np.float32)
 
@@ -19,54 +18,48 @@ _FLOAT = np.dtype(np.float32)
 
 
 @aten("full", reference=reference.full)
-def full(
-    op: Op, size: list[Size], value: Tensor | Complex, dtype: DType | None = None, *placement: object
-) -> Tensor | Complex:
-    return on_parts(converted(op, value, dtype or result_type(value)), lambda part: part.expand(size))
+def full(op: Op, size: list[Size], value: Value, dtype: DType | None = None, *placement: object) -> Value:
+    return each_part(cast(value, dtype or result_type(value)), lambda part: part.expand(size))
 
 
 @aten("new_full", reference=lambda x, size, value, dtype, *_: reference.full(size, value, dtype or x.dtype))
 def new_full(
     op: Op,
-    x: Tensor | Complex,
+    x: Value,
     size: list[Size],
-    value: Tensor | Complex,
+    value: Value,
     dtype: DType | None = None,
     *placement: object,
-) -> Tensor | Complex:
+) -> Value:
     return full(op, size, value, dtype or x.dtype)
 
 
 @aten("full_like", "fill", reference=lambda x, value, dtype, *_: reference.full(x.shape, value, dtype or x.dtype))
-def full_like(
-    op: Op, x: Tensor | Complex, value: Tensor | Complex, dtype: DType | None = None, *placement: object
-) -> Tensor | Complex:
+def full_like(op: Op, x: Value, value: Value, dtype: DType | None = None, *placement: object) -> Value:
     return new_full(op, x, part_of(x).sizes, value, dtype)
 
 
 @aten("copy", reference=lambda x, src, non_blocking: reference.full(x.shape, src, x.dtype))
-def copy(op: Op, x: Tensor | Complex, src: Tensor | Complex, non_blocking: bool = False) -> Tensor | Complex:
+def copy(op: Op, x: Value, src: Value, non_blocking: bool = False) -> Value:
     return full_like(op, x, src)
 
 
 @aten("scalar_tensor", reference=lambda value, dtype, *_: reference.full((), value, dtype or _FLOAT))
-def scalar_tensor(op: Op, value: Tensor | Complex, dtype: DType | None = None, *placement: object) -> Tensor | Complex:
-    return converted(op, value, dtype or _FLOAT)
+def scalar_tensor(op: Op, value: Value, dtype: DType | None = None, *placement: object) -> Value:
+    return cast(value, dtype or _FLOAT)
 
 
 def _filled_with(name: str, value: int, align: Callable[..., Any] | None = None) -> None:
     @aten(name, align=align, reference=lambda size, dtype, *_: np.full(size, value, dtype or _FLOAT))
-    def plain(op: Op, size: list[Size], dtype: DType | None = None, *placement: object) -> Tensor | Complex:
+    def plain(op: Op, size: list[Size], dtype: DType | None = None, *placement: object) -> Value:
         return full(op, size, op.tensor(value), dtype or _FLOAT)
 
     @aten(f"new_{name}", align=align, reference=lambda x, size, dtype, *_: np.full(size, value, dtype or x.dtype))
-    def new(
-        op: Op, x: Tensor | Complex, size: list[Size], dtype: DType | None = None, *placement: object
-    ) -> Tensor | Complex:
+    def new(op: Op, x: Value, size: list[Size], dtype: DType | None = None, *placement: object) -> Value:
         return new_full(op, x, size, op.tensor(value), dtype)
 
     @aten(f"{name}_like", align=align, reference=lambda x, dtype, *_: np.full_like(x, value, dtype))
-    def like(op: Op, x: Tensor | Complex, dtype: DType | None = None, *placement: object) -> Tensor | Complex:
+    def like(op: Op, x: Value, dtype: DType | None = None, *placement: object) -> Value:
         return full_like(op, x, op.tensor(value), dtype)
 
 
@@ -76,7 +69,7 @@ _filled_with("empty", 0, reference.any_values)
 
 
 @aten("zero", reference=np.zeros_like)
-def zero(op: Op, x: Tensor | Complex) -> Tensor | Complex:
+def zero(op: Op, x: Value) -> Value:
     return full_like(op, x, op.tensor(0))
 
 
@@ -111,10 +104,10 @@ def evenly_spaced(op: Op, start: Tensor, end: Tensor, steps: Size) -> Tensor:
 @aten("linspace", reference=reference.linspace)
 def linspace(
     op: Op, start: Tensor, end: Tensor, steps: Size = 100, dtype: DType | None = None, *placement: object
-) -> Tensor | Complex:
+) -> Value:
     if dtype is not None and dtype.kind in "iu":
         start, end = start.cast(dtype), end.cast(dtype)
-    return converted(op, evenly_spaced(op, start, end, steps), dtype or _FLOAT)
+    return cast(evenly_spaced(op, start, end, steps), dtype or _FLOAT)
 
 
 @aten("logspace", reference=reference.logspace)
@@ -126,20 +119,18 @@ def logspace(
     base: float = 10.0,
     dtype: DType | None = None,
     *placement: object,
-) -> Tensor | Complex:
+) -> Value:
     if dtype is not None and dtype.kind in "iu":
         start, end = start.cast(dtype), end.cast(dtype)
-    return converted(op, base ** evenly_spaced(op, start, end, steps), dtype or _FLOAT)
+    return cast(base ** evenly_spaced(op, start, end, steps), dtype or _FLOAT)
 
 
 # Ones at chosen places
 
 
 @aten("eye", reference=lambda *sizes, dtype, **_: np.eye(*sizes, dtype=dtype or _FLOAT))
-def eye(
-    op: Op, n: Size, *m: Size, dtype: DType | None, layout: object, device: object, pin_memory: object
-) -> Tensor | Complex:
-    return converted(op, op.Equal(op.arange(n)[:, None], op.arange(m[0] if m else n)), dtype or _FLOAT)
+def eye(op: Op, n: Size, *m: Size, dtype: DType | None, layout: object, device: object, pin_memory: object) -> Value:
+    return cast(op.Equal(op.arange(n)[:, None], op.arange(m[0] if m else n)), dtype or _FLOAT)
 
 
 @aten("one_hot", reference=reference.one_hot)

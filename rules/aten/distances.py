@@ -4,7 +4,8 @@ import numpy as np
 
 from rewriter import INT_TO_FLOAT, SAME_TYPE, Op, Tensor, aten
 
-from .arithmetic import Value, inexact
+from ..parts import Value, part_of
+from .arithmetic import inexact
 from .norms import vector_norm
 from .references import losses as reference
 
@@ -56,6 +57,6 @@ def cosine_similarity(op: Op, x1: Tensor, x2: Tensor, dim: int = 1, eps: float =
 
 @aten("renorm", widen=True, reference=reference.renorm)
 def renorm(op: Op, x: Value, p: float, dim: int, maxnorm: float) -> Value:
-    part = x if isinstance(x, Tensor) else x.re
+    part = part_of(x)
     norm = vector_norm(op, x, p, [axis for axis in range(part.rank) if axis != part.axis(dim)], True)
     return x * op.Where(norm > maxnorm, maxnorm / (norm + 1e-7), 1)

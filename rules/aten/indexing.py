@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rewriter import Complex, Op, Size, Tensor, Unsupported, aten
+from rewriter import Op, Size, Tensor, Unsupported, aten
 
-from ..standard.layout import from_front, product
+from ..parts import Value, is_nonzero, part_of
+from ..standard.layout import from_front
+from ..windows import product
 from .references import indexing as reference
-from .sizes import converted, part_of
 from .views import at_least
 
 
@@ -78,6 +79,18 @@ def index_spread(op: Op, x: Tensor, *indices: Tensor | None) -> Tensor:
     return index(op, x, list(indices))
 
 
+def within_bounds(op: Op, x: Tensor, indices: list[Tensor | None]) -> list[Tensor | None]:
+    return [None if it is None else op.Max(op.Min(it, size - 1), -size) for it, size in zip(indices, x.sizes)]
+
+
+@aten("_unsafe_masked_index", reference=reference.masked_index)
+def masked_index(op: Op, x: Tensor, mask: Tensor, indices: list[Tensor | None], fill: Tensor) -> Tensor:
+    """An index may be out of range where the mask is off."""
+    if 0 in x.shape:
+        x = x.pad({dim: (0, 1) for dim, it in enumerate(indices) if it is not None and x.shape[dim] == 0})
+    return op.Where(mask.cast(bool), index(op, x, within_bounds(op, x, indices)), fill.cast(x.dtype))
+
+
 @aten("index_select", per_part=True, reference=reference.index_select)
 def index_select(op: Op, x: Tensor, dim: int, index: Tensor) -> Tensor:
     return x.take(dim, at_least(index, 1)) if x.rank else x
@@ -113,22 +126,22 @@ def masked_select(op: Op, x: Tensor, mask: Tensor) -> Tensor:
     return x.flatten().take(0, true_positions(op, mask))
 
 
-def _coordinates(op: Op, x: Tensor | Complex) -> Tensor:
+def _coordinates(op: Op, x: Value) -> Tensor:
     """One row for each axis, and one for a scalar."""
-    return op.NonZero(at_least(part_of(converted(op, x, np.dtype(bool))), 1))
+    return op.NonZero(at_least(is_nonzero(x), 1))
 
 
 @aten("nonzero", "argwhere", reference=np.argwhere)
-def nonzero(op: Op, x: Tensor | Complex) -> Tensor:
+def nonzero(op: Op, x: Value) -> Tensor:
     return _coordinates(op, x)[: part_of(x).rank].transpose()
 
 
 @aten("nonzero_numpy", "where", reference=lambda x: list(np.nonzero(np.atleast_1d(x))))
-def nonzero_by_axis(op: Op, x: Tensor | Complex) -> list[Tensor]:
+def nonzero_by_axis(op: Op, x: Value) -> list[Tensor]:
     return list(_coordinates(op, x))
 
 
 @aten("nonzero_static", reference=reference.nonzero_static)
-def nonzero_static(op: Op, x: Tensor | Complex, size: Size, fill_value: int = -1) -> Tensor:
+def nonzero_static(op: Op, x: Value, size: Size, fill_value: int = -1) -> Tensor:
     filler = op.full([size, part_of(x).rank], fill_value, np.int64)
     return filler if 0 in filler.shape else op.concat([nonzero(op, x), filler]).take(0, op.arange(size))

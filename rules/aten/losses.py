@@ -5,8 +5,9 @@ import math
 from rewriter import INT_TO_FLOAT, SAME_TYPE, Op, Tensor, Unsupported, aten
 
 from ..elementary import log1p, softplus
+from ..parts import Value
 from .activations import relu
-from .arithmetic import Value, inexact
+from .arithmetic import inexact
 from .distances import pairwise_distance
 from .reductions import average, total
 from .references import losses as reference

@@ -7,9 +7,10 @@ import numpy as np
 
 from rewriter import SAME_TYPE, Complex, Op, Size, Tensor, Unsupported, aten
 
+from ..parts import Value, each_part, part_of
 from ..standard import einsum as contraction
 from ..standard.einsum import Term, contracted
-from .arithmetic import Value, accumulator, each_part
+from .arithmetic import accumulator
 from .cumulative import cumprod
 from .references import products as reference
 
@@ -30,11 +31,6 @@ def _multilinear(product: Callable[..., Tensor], factors: Sequence[Value]) -> Va
 
 def _conjugate(x: Value) -> Value:
     return x.conj() if isinstance(x, Complex) else x
-
-
-def _part(x: Value) -> Tensor:
-    """A real tensor of the same shape."""
-    return x.re if isinstance(x, Complex) else x
 
 
 @aten("matmul", "linalg_matmul", "mm", "bmm", "mv", "dot", reference=np.matmul)
@@ -60,7 +56,7 @@ def outer(op: Op, x: Value, vec2: Value) -> Value:
 @aten("linalg_multi_dot", "chain_matmul", reference=lambda tensors: functools.reduce(np.matmul, tensors))
 def multi_dot(op: Op, tensors: list[Value]) -> Value:
     # With a vector at the end, every product from that side is a cheap one.
-    if _part(tensors[-1]).rank == 1:
+    if part_of(tensors[-1]).rank == 1:
         return functools.reduce(lambda later, earlier: earlier @ later, reversed(tensors))
     return functools.reduce(lambda earlier, later: earlier @ later, tensors)
 
@@ -81,7 +77,7 @@ def _suits_gemm(*operands: Value | None) -> bool:
 
 @aten("addmm", "addmv", "baddbmm", reference=lambda x, a, b, beta, alpha: reference.plus(x, a @ b, beta, alpha))
 def addmm(op: Op, x: Value, mat1: Value, mat2: Value, beta: float = 1, alpha: float = 1) -> Value:
-    if _suits_gemm(x, mat1, mat2) and _part(mat2).rank == 2 and beta == alpha == 1:
+    if _suits_gemm(x, mat1, mat2) and part_of(mat2).rank == 2 and beta == alpha == 1:
         return op.Gemm(mat1, mat2, x)
     return _plus(x, mat1 @ mat2, beta, alpha)
 
@@ -98,7 +94,7 @@ def addr(op: Op, x: Value, vec1: Value, vec2: Value, beta: float = 1, alpha: flo
 
 @aten("linear", reference=lambda x, weight, bias: x @ weight.T + (0 if bias is None else bias))
 def linear(op: Op, x: Value, weight: Value, bias: Value | None = None) -> Value:
-    if _suits_gemm(x, weight, bias) and _part(x).rank == _part(weight).rank == 2:
+    if _suits_gemm(x, weight, bias) and part_of(x).rank == part_of(weight).rank == 2:
         return op.Gemm(x, weight, bias, transB=1)
     product = x @ each_part(weight, lambda part: part.transpose(0, -1))
     return product if bias is None else product + bias
@@ -133,7 +129,7 @@ def tensordot(op: Op, x: Value, other: Value, dims_self: list[int], dims_other: 
 
 @aten("inner", reference=np.inner)
 def inner(op: Op, x: Value, other: Value) -> Value:
-    return tensordot(op, x, other, [-1], [-1]) if _part(x).rank and _part(other).rank else x * other
+    return tensordot(op, x, other, [-1], [-1]) if part_of(x).rank and part_of(other).rank else x * other
 
 
 @aten("kron", promote=SAME_TYPE, reference=np.kron)
@@ -179,9 +175,9 @@ def cross(op: Op, x: Value, other: Value, dim: int | None = None) -> Value:
 @aten("linalg_vander", reference=reference.vander)
 def linalg_vander(op: Op, x: Value, N: Size | None = None) -> Value:
     x = each_part(accumulator(x, None), lambda part: part if part.rank else part.unsqueeze(0))
-    first = op.arange(_part(x).size(-1) if N is None else N) < 1
+    first = op.arange(part_of(x).size(-1) if N is None else N) < 1
     factors = each_part(x, lambda part: op.Where(first, 0, part.unsqueeze(-1)))
-    return cumprod(op, factors + first.cast(_part(x).dtype), -1)
+    return cumprod(op, factors + first.cast(part_of(x).dtype), -1)
 
 
 @aten("vander", reference=lambda x, n, increasing: reference.vander(x, n)[:, :: 1 if increasing else -1])

@@ -8,9 +8,9 @@ import numpy as np
 
 from rewriter import INT_TO_FLOAT, SAME_TYPE, Complex, DType, Op, Size, Tensor, aten
 
-from .arithmetic import Value, accumulator, each_part
+from ..parts import Value, each_part, is_nonzero, part_of
+from .arithmetic import accumulator
 from .binary import isclose
-from .bitwise import truth
 from .comparison import eq
 from .cumulative import cumprod
 from .references import reductions as reference
@@ -55,7 +55,7 @@ def _nanmean(x: Tensor, dims: Dims, keepdim: bool) -> Tensor:
 
 
 def _product(x: Value, dims: Dims, keepdim: bool) -> Value:
-    part = x if isinstance(x, Tensor) else x.re
+    part = part_of(x)
     if isinstance(x, Tensor) and (x.is_float or x.dtype == bool):
         return x.prod(dims, keepdim) if x.is_float else x.all(dims, keepdim)
     # ReduceProd takes no complex numbers, and rounds integers above 2**53. The 1 in front serves an empty axis.
@@ -160,7 +160,7 @@ def _quantifier(name: str, reduce: Callable[[Tensor, Dims, bool], Tensor], numpy
 
     @aten(name, reference=lambda *arguments: reference.quantified(numpy, *arguments))
     def rule(op: Op, x: Value, dim: Dims = None, keepdim: bool = False) -> Tensor:
-        return reduce(truth(x), dim, keepdim).cast(np.uint8 if x.dtype == np.uint8 else bool)
+        return reduce(is_nonzero(x), dim, keepdim).cast(np.uint8 if x.dtype == np.uint8 else bool)
 
 
 _quantifier("all", Tensor.all, np.all)
@@ -169,7 +169,7 @@ _quantifier("any", Tensor.any, np.any)
 
 @aten("count_nonzero", reference=lambda x, dim: reference.reduced(np.count_nonzero, x, dim, False))
 def count_nonzero(op: Op, x: Value, dim: Dims = None) -> Tensor:
-    return truth(x).cast(np.int64).sum(dim or None)
+    return is_nonzero(x).cast(np.int64).sum(dim or None)
 
 
 @aten("allclose", promote=SAME_TYPE, reference=np.allclose)

@@ -9,7 +9,7 @@ from rewriter import Op, Size, Tensor, Unsupported, aten
 
 from ..standard.layout import from_front, positions_along
 from ..standard.scatter import neutral, scatter_along
-from .indexing import Subscript, is_mask, true_positions
+from .indexing import Subscript, is_mask, true_positions, within_bounds
 from .references import indexing as reference
 from .views import at_least, sliced
 
@@ -158,3 +158,10 @@ def index_put(
 def index_put_spread(op: Op, x: Tensor, *indices: Tensor | None, values: Tensor, accumulate: bool) -> Tensor:
     """Up to PyTorch 1.10, each index is an input of its own."""
     return index_put(op, x, list(indices), values, accumulate)
+
+
+@aten("_unsafe_masked_index_put_accumulate", reference=reference.masked_accumulate)
+def masked_accumulate(op: Op, x: Tensor, mask: Tensor, indices: list[Tensor | None], values: Tensor) -> Tensor:
+    if 0 in x.shape:
+        return x
+    return index_put(op, x, within_bounds(op, x, indices), op.Where(mask.cast(bool), values, 0), accumulate=True)

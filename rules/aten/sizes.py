@@ -2,43 +2,30 @@
 
 import numpy as np
 
-from rewriter import Complex, DType, Op, Size, Tensor, Unsupported, aten
+from rewriter import DType, Op, Size, Tensor, Unsupported, aten
 
+from ..parts import Value, cast, part_of
 from .references import views as reference
 
 
-def part_of(x: Tensor | Complex) -> Tensor:
-    """A real tensor with the sizes of `x`."""
-    return x.re if isinstance(x, Complex) else x
-
-
-def converted(op: Op, x: Tensor | Complex, dtype: DType) -> Tensor | Complex:
-    """A cast that also leads into and out of complex types."""
-    if dtype.kind == "c":
-        return Complex.of(x).map(lambda part: part.cast(np.finfo(dtype).dtype))
-    if isinstance(x, Complex) and dtype.kind == "b":
-        return x.re.cast(bool) | x.im.cast(bool)
-    return part_of(x).cast(dtype)
-
-
 @aten("size", "sym_size", "_shape_as_tensor", reference=reference.size)
-def size(op: Op, x: Tensor | Complex, dim: int | None = None) -> Size:
+def size(op: Op, x: Value, dim: int | None = None) -> Size:
     x = part_of(x)
     return op.Shape(x) if dim is None else x.size(x.axis(dim))
 
 
 @aten("len", reference=lambda x: np.int64(len(x)))
-def length(op: Op, x: Tensor | Complex) -> Size:
+def length(op: Op, x: Value) -> Size:
     return size(op, x, 0)
 
 
 @aten("numel", "sym_numel", reference=lambda x: np.int64(x.size))
-def numel(op: Op, x: Tensor | Complex) -> Size:
+def numel(op: Op, x: Value) -> Size:
     return part_of(x).numel
 
 
 @aten("dim", reference=lambda x: np.int64(x.ndim))
-def rank(op: Op, x: Tensor | Complex) -> int:
+def rank(op: Op, x: Value) -> int:
     return part_of(x).rank
 
 
@@ -61,9 +48,7 @@ _number(np.bool_, "Bool", "is_nonzero")
 
 
 @aten("to", "_to_copy", reference=reference.to)
-def to(
-    op: Op, x: Tensor | Complex, dtype: DType | Tensor | Complex | None = None, *placement: object
-) -> Tensor | Complex:
+def to(op: Op, x: Value, dtype: DType | Value | None = None, *placement: object) -> Value:
     """To a type, or to that of another tensor. Layout, device and copying do not change a value."""
     if (dtype is None and len(placement) == 3) or (isinstance(dtype, Tensor) and len(placement) < 2):
         raise Unsupported("")  # overloads whose second argument is a device or a flag
@@ -71,24 +56,22 @@ def to(
         return x
     if isinstance(dtype, Tensor) and dtype.constant is not None and dtype.dtype == np.int64 and not dtype.rank:
         raise Unsupported(f"PyTorch's type number {dtype.constant} has no ONNX counterpart")
-    return converted(op, x, dtype.dtype if isinstance(dtype, Tensor | Complex) else dtype)
+    return cast(x, dtype.dtype if isinstance(dtype, Value) else dtype)
 
 
 @aten("to", reference=lambda x, device, dtype, *placement: reference.to(x, dtype))
-def to_device(
-    op: Op, x: Tensor | Complex, device: str | None, dtype: DType | None = None, *placement: object
-) -> Tensor | Complex:
+def to_device(op: Op, x: Value, device: str | None, dtype: DType | None = None, *placement: object) -> Value:
     return to(op, x, dtype)
 
 
 @aten("type_as", reference=reference.to)
-def type_as(op: Op, x: Tensor | Complex, other: Tensor | Complex) -> Tensor | Complex:
-    return converted(op, x, other.dtype)
+def type_as(op: Op, x: Value, other: Value) -> Value:
+    return cast(x, other.dtype)
 
 
 def _cast(name: str, dtype: str) -> None:
     @aten(f"_cast_{name}", reference=lambda x, non_blocking: x.astype(dtype))
-    def cast(op: Op, x: Tensor, non_blocking: bool = False) -> Tensor:
+    def rule(op: Op, x: Tensor, non_blocking: bool = False) -> Tensor:
         return x.cast(dtype)
 
 

@@ -49,6 +49,17 @@ def unbind(op: Op, x: Tensor, dim: int = 0) -> list[Tensor] | Tensor:
 
 
 @aten("tensor_split", per_part=True, reference=np.array_split)
+def tensor_split_by_count(op: Op, x: Tensor, sections: Tensor, dim: int = 0) -> list[Tensor] | Tensor:
+    """A scalar is the number of sections even if it is known only at run time, and never a position."""
+    if sections.rank or sections.constant is not None:
+        raise Unsupported("")
+    lengths = x.size(dim) // sections + (op.arange(sections) < x.size(dim) % sections).cast(np.int64)
+    if op.list_length is None:
+        return op.SplitToSequence(x, lengths, axis=dim)
+    return in_pieces(op, x, dim, [lengths[i] for i in range(op.list_length)])
+
+
+@aten("tensor_split", per_part=True, reference=np.array_split)
 def tensor_split(op: Op, x: Tensor, sections: list[Size] | int, dim: int = 0) -> list[Tensor]:
     if isinstance(sections, int):
         each, longer = x.size(dim) // sections, x.size(dim) % sections
@@ -59,7 +70,7 @@ def tensor_split(op: Op, x: Tensor, sections: list[Size] | int, dim: int = 0) ->
 @aten("tensor_split", per_part=True, reference=np.array_split, limits="rising positions, if their number is dynamic")
 def tensor_split_at(op: Op, x: Tensor, positions: Tensor, dim: int = 0) -> list[Tensor] | Tensor:
     if positions.rank != 1:
-        raise Unsupported("it needs a constant number of sections")
+        raise Unsupported("its positions must be a vector")
     size = x.size(dim)
     if op.list_length is not None:
         return _between(x, dim, [positions[i] for i in range(op.list_length - 1)])

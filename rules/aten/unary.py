@@ -11,7 +11,8 @@ from rewriter import INT_TO_FLOAT, Complex, Op, Tensor, Unsupported, aten
 
 from .. import elementary
 from ..elementary import complex_cos, complex_exp, complex_log, complex_sin, complex_sqrt, complex_tanh
-from .arithmetic import Value, truncated
+from ..parts import Value, is_nonzero
+from .arithmetic import truncated
 from .references import elementwise as reference
 
 
@@ -38,6 +39,16 @@ def _turned(z: Complex) -> Complex:
     return Complex(-z.im, z.re)
 
 
+def _sideways(function: Callable[[Complex], Complex]) -> Callable[[Complex], Complex]:
+    """Leads from an odd circular function to its hyperbolic twin, and back."""
+    return lambda z: -_turned(function(_turned(z)))
+
+
+def _complex_sinc(z: Complex) -> Complex:
+    op, ratio, nonzero = z.re.op, complex_sin(z * math.pi) / (z * math.pi), is_nonzero(z)
+    return Complex(op.Where(nonzero, ratio.re, 1), op.Where(nonzero, ratio.im, 0))
+
+
 def _sinc(x: Tensor) -> Tensor:
     return x.op.Where(x.cast(bool), x.op.Sin(x * math.pi) / (x * math.pi), 1)
 
@@ -53,27 +64,27 @@ _analytic("sqrt", "Sqrt", np.sqrt, complex_sqrt)
 _analytic("rsqrt", lambda x: x.op.Reciprocal(x.op.Sqrt(x)), lambda x: 1 / np.sqrt(x), lambda z: 1 / complex_sqrt(z))
 _analytic("exp", "Exp", np.exp, complex_exp)
 _analytic("exp2 special_exp2", lambda x: 2**x, np.exp2, lambda z: complex_exp(z * _LN2))
-_analytic("expm1 special_expm1", elementary.expm1, np.expm1)
+_analytic("expm1 special_expm1", elementary.expm1, np.expm1, elementary.complex_expm1)
 _analytic("log", "Log", np.log, complex_log)
 _analytic("log10", lambda x: _logarithm(x, 10), np.log10, lambda z: complex_log(z) / _LN10)
 _analytic("log2", lambda x: _logarithm(x, 2), np.log2, lambda z: complex_log(z) / _LN2)
-_analytic("log1p special_log1p", elementary.log1p, np.log1p)
+_analytic("log1p special_log1p", elementary.log1p, np.log1p, elementary.complex_log1p)
 _analytic("sigmoid special_expit", elementary.sigmoid, reference.sigmoid, lambda z: 1 / (1 + complex_exp(-z)))
 _analytic("erf special_erf", "Erf", reference.erf)
 _analytic("special_entr", _entropy, reference.entropy)
 _analytic("sin", "Sin", np.sin, complex_sin)
 _analytic("cos", "Cos", np.cos, complex_cos)
-_analytic("tan", "Tan", np.tan, lambda z: -_turned(complex_tanh(_turned(z))))
-_analytic("asin arcsin", "Asin", np.arcsin)
-_analytic("acos arccos", "Acos", np.arccos)
-_analytic("atan arctan", "Atan", np.arctan)
-_analytic("sinh", "Sinh", np.sinh, lambda z: -_turned(complex_sin(_turned(z))))
+_analytic("tan", "Tan", np.tan, _sideways(complex_tanh))
+_analytic("asin arcsin", "Asin", np.arcsin, elementary.complex_asin)
+_analytic("acos arccos", "Acos", np.arccos, elementary.complex_acos)
+_analytic("atan arctan", "Atan", np.arctan, _sideways(elementary.complex_atanh))
+_analytic("sinh", "Sinh", np.sinh, _sideways(complex_sin))
 _analytic("cosh", "Cosh", np.cosh, lambda z: complex_cos(_turned(z)))
 _analytic("tanh", "Tanh", np.tanh, complex_tanh)
-_analytic("asinh arcsinh", "Asinh", np.arcsinh)
-_analytic("acosh arccosh", "Acosh", np.arccosh)
-_analytic("atanh arctanh", "Atanh", np.arctanh)
-_analytic("sinc special_sinc", _sinc, np.sinc)
+_analytic("asinh arcsinh", "Asinh", np.arcsinh, _sideways(elementary.complex_asin))
+_analytic("acosh arccosh", "Acosh", np.arccosh, elementary.complex_acosh)
+_analytic("atanh arctanh", "Atanh", np.arctanh, elementary.complex_atanh)
+_analytic("sinc special_sinc", _sinc, np.sinc, _complex_sinc)
 _analytic("deg2rad", lambda x: x * (math.pi / 180), np.deg2rad)
 _analytic("rad2deg", lambda x: x * (180 / math.pi), np.rad2deg)
 

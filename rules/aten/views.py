@@ -1,19 +1,13 @@
 """Operators that give the same elements another shape or order of axes."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from rewriter import Complex, Op, Size, Tensor, Unsupported, aten
 
+from ..parts import Value, each_part, part_of
 from .references import views as reference
-from .sizes import part_of
 
 _SQUEEZE = "rules after it need static sizes on the axes that may go, since those decide the rank"
-
-
-def on_parts(x: Tensor | Complex, move: Callable[[Tensor], Tensor]) -> Tensor | Complex:
-    return x.map(move) if isinstance(x, Complex) else move(x)
 
 
 @aten(
@@ -37,8 +31,8 @@ def reshape(op: Op, x: Tensor, size: list[Size] | int) -> Tensor:
 
 
 @aten("reshape_as", "view_as", reference=lambda x, other: x.reshape(other.shape))
-def reshape_as(op: Op, x: Tensor | Complex, other: Tensor | Complex) -> Tensor | Complex:
-    return on_parts(x, lambda part: part.reshape(part_of(other).sizes))
+def reshape_as(op: Op, x: Value, other: Value) -> Value:
+    return each_part(x, lambda part: part.reshape(part_of(other).sizes))
 
 
 @aten("flatten", "ravel", per_part=True, reference=reference.flatten)
@@ -83,10 +77,10 @@ def _at_least(rank: int) -> None:
     one = getattr(np, name)
 
     @aten(name, reference=lambda x: [one(it) for it in x] if isinstance(x, list) else one(x))
-    def rule(op: Op, x: Tensor | Complex | list[Tensor | Complex]) -> object:
+    def rule(op: Op, x: Value | list[Value]) -> object:
         if isinstance(x, list):
             return [rule(op, it) for it in x]
-        return on_parts(x, lambda part: at_least(part, rank))
+        return each_part(x, lambda part: at_least(part, rank))
 
 
 for _rank in (1, 2, 3):
@@ -118,8 +112,8 @@ def reverse_axes(op: Op, x: Tensor) -> Tensor:
 
 
 @aten("mH", "matrix_H", "adjoint", reference=reference.adjoint)
-def adjoint(op: Op, x: Tensor | Complex) -> Tensor | Complex:
-    return on_parts(x.conj() if isinstance(x, Complex) else x, lambda part: transpose(op, part))
+def adjoint(op: Op, x: Value) -> Value:
+    return each_part(x.conj() if isinstance(x, Complex) else x, lambda part: transpose(op, part))
 
 
 @aten("movedim", "moveaxis", per_part=True, reference=lambda x, *axes: np.moveaxis(x, *axes) if x.ndim else x)
@@ -140,14 +134,14 @@ def expand(op: Op, x: Tensor, size: list[Size], implicit: bool = False) -> Tenso
 
 
 @aten("expand_as", reference=lambda x, other: np.broadcast_to(x, other.shape))
-def expand_as(op: Op, x: Tensor | Complex, other: Tensor | Complex) -> Tensor | Complex:
-    return on_parts(x, lambda part: part.expand(part_of(other).sizes))
+def expand_as(op: Op, x: Value, other: Value) -> Value:
+    return each_part(x, lambda part: part.expand(part_of(other).sizes))
 
 
 @aten("broadcast_tensors", reference=lambda tensors: list(np.broadcast_arrays(*tensors)))
-def broadcast_tensors(op: Op, tensors: list[Tensor | Complex]) -> list[Tensor | Complex]:
+def broadcast_tensors(op: Op, tensors: list[Value]) -> list[Value]:
     sizes = op.broadcast_sizes(*(part_of(x).sizes for x in tensors))
-    return [on_parts(x, lambda part: part.expand(sizes)) for x in tensors]
+    return [each_part(x, lambda part: part.expand(sizes)) for x in tensors]
 
 
 @aten("sum_to_size", per_part=True, widen=True, reference=reference.sum_to_size)

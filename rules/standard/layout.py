@@ -1,10 +1,10 @@
 """Operators that pick or place elements, for opsets and targets that lack them. Most become a Gather."""
 
-import math
-
 import numpy as np
 
 from rewriter import Op, Size, Tensor, Unsupported, node
+
+from ..windows import product
 
 
 def from_front(op: Op, index: Tensor, size: Size) -> Tensor:
@@ -32,10 +32,6 @@ def flat_rows(op: Op, sizes: list[Size], index: Tensor) -> Tensor:
     for dim in range(1, index.static(-1)):
         rows = rows * sizes[dim] + from_front(op, index[..., dim], sizes[dim])
     return rows
-
-
-def product(sizes: list[Size]) -> Size:
-    return math.prod(sizes)
 
 
 @node("GatherElements")

@@ -12,8 +12,8 @@ from rewriter import Array, Complex, Op, Tensor, Unsupported, node, result_type
 
 from .. import elementary
 from ..aten import arithmetic, comparison
-from ..aten.arithmetic import Value, cast
 from ..aten.references import arithmetic as reference
+from ..parts import Value, cast
 
 _REPAIRS = "repairs operands that ONNX does not allow"
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from rewriter import DType, Op, Tensor, Unsupported, node
 
-from .layout import flat_positions, flat_rows, from_front, product
+from ..windows import product
+from .layout import flat_positions, flat_rows, from_front
 
 _COMBINE = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 _REDUCE = {"add": "ReduceSum", "mul": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}

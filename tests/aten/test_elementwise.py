@@ -90,6 +90,20 @@ def test_logarithms_of_powers_are_whole(name, base, powers):
     agrees(name, np.float32([float(base) ** n for n in powers]), rtol=0, atol=0, **ONCE)
 
 
+@pytest.mark.parametrize("name", ["expm1", "log1p", "asin", "acos", "atan", "asinh", "acosh", "atanh", "sinc"])
+@pytest.mark.parametrize("z", [Z * 2, Z * 1e-3, np.complex64([0, 0.5, -0.5, 3, -3, 0.5j, 3j, -3j])])
+def test_inverse_and_shifted_functions_on_complex(name, z):
+    agrees(name, z, **ONCE)
+
+
+@pytest.mark.parametrize("dtype", FLOATS[1:])
+def test_nextafter_is_exact(dtype):
+    limits = np.finfo(dtype)
+    powers = np.ldexp(dtype(1), np.arange(limits.minexp - limits.nmant, limits.maxexp))
+    x = np.concatenate([powers, powers * dtype(1.3), -np.nextafter(powers, dtype(0)), dtype([limits.max, INF, NAN])])
+    agrees("nextafter", x[:, None], dtype([-INF, 0, 1, INF, NAN]), rtol=0, atol=0, **ONCE)
+
+
 def test_sigmoid_in_its_tail():
     agrees("sigmoid", X - 20, **ONCE)
 
@@ -247,7 +261,7 @@ def test_activations(row):
         (("rrelu", X, 0.1, 0.3, True, None), "model.eval"),
         (("gelu", X, "sigmoid"), "no approximation"),
         (("div", X, Y, "ceil"), "rounding_mode"),
-        (("asin", Z), "must not be complex"),
+        (("erf", Z), "must not be complex"),
         (("round", N, -1), "negative decimals"),
     ],
 )

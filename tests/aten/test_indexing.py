@@ -35,6 +35,16 @@ def test_a_mask_that_selects_nothing():
     agrees("masked_scatter", X, np.zeros(5, bool), randn(4))
 
 
+def test_a_mask_excuses_indices_that_are_out_of_range():
+    indices, mask = [np.array([[2], [7]]), np.array([0, -1, -9])], np.array([[1, 1, 0], [0, 0, 0]], bool)[..., None]
+    agrees("_unsafe_masked_index", X, mask, indices, 1.5, opsets=[11, 17])
+    agrees("_unsafe_masked_index_put_accumulate", X, mask, indices, randn(2, 3, 5), opsets=[11, 17])
+
+
+def test_bools_that_accumulate():
+    agrees("index_put", bools(4), [REPEATS], bools(4, seed=1), True)
+
+
 def test_old_spellings():
     agrees("index", X, ROWS, PAIRS, expected=lambda x, a, b: x[a, b])
     agrees("index_put", X[0, 0], REPEATS, randn(4), True, expected=None)

@@ -26,6 +26,7 @@ X, Z, M, V = randn(2, 4, 5), complexes(2, 4, 5), randn(4, 6), randn(5)
     ("tensor_split", X, 3, -1),
     ("tensor_split", X, [3, 1, 9], 1),
     ("tensor_split", X, np.array([1, -2, 9]), 2),
+    ("tensor_split", X, np.array(3), 2),
     ("hsplit", M, 3),
 )
 def test_joins_and_splits(row):
@@ -66,7 +67,13 @@ def test_torchscript_lists():
     agrees("__getitem__", [V, M], -1, expected=lambda items, i: items[i])
 
 
-@table(("unbind", X, 1), ("split", X, 2, 2), ("chunk", X, 2, 1), ("tensor_split", X, np.array([1, -2]), 2))
+@table(
+    ("unbind", X, 1),
+    ("split", X, 2, 2),
+    ("chunk", X, 2, 1),
+    ("tensor_split", X, np.array([1, -2]), 2),
+    ("tensor_split", X, np.array(3), 2),
+)
 def test_a_list_of_dynamic_length_becomes_a_sequence(row):
     model, feeds = one_node_model(f"aten::{row[0]}", *row[1:], dynamic=True)
     model.graph.node.append(onnx.helper.make_node("ConcatFromSequence", [model.graph.output[0].name], ["y"], axis=-1))

@@ -86,6 +86,7 @@ def test_a_sequence_of_any_length(size, right):
 @table(
     ("quantile", X, 0.5, 0, False, "cubic", "'cubic' is not known"),
     ("searchsorted", X, X, False, False, "middle", "'middle' is not known"),
+    ("histc", X.astype(np.float16), 4, 0, 0, "rounds in float16"),
 )
 def test_refusals(row):
     with pytest.raises(UnsupportedError, match=row[-1]):

@@ -111,6 +111,21 @@ def index_put(x: Array, indices: list[Array | None], values: Array, accumulate: 
     return put(x, np.asarray(places), spread, accumulate)
 
 
+def _clipped(x: Array, indices: list[Array | None]) -> list[Array | None]:
+    return [None if it is None else np.clip(it, -size, size - 1) for it, size in zip(indices, x.shape)]
+
+
+def masked_index(x: Array, mask: Array, indices: list[Array | None], fill: Array) -> Array:
+    if not x.size:
+        sizes = [size if it is None else 1 for it, size in zip(indices, x.shape)]
+        x = np.full([*sizes, *x.shape[len(indices) :]], fill, x.dtype)
+    return np.where(mask, index(x, _clipped(x, indices)), fill.astype(x.dtype))
+
+
+def masked_accumulate(x: Array, mask: Array, indices: list[Array | None], values: Array) -> Array:
+    return index_put(x, _clipped(x, indices), np.where(mask, values, 0), True) if x.size else x
+
+
 def masked_scatter(x: Array, mask: Array, src: Array) -> Array:
     x, mask = np.broadcast_arrays(x, mask.astype(bool))
     result = x.copy()

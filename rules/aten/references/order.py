@@ -163,6 +163,16 @@ def histogram(x: Array, bins: Any, limits: Any, weight: Array | None, density: b
     return np.histogram(x, bins, weights=weight, density=density)[0].astype(x.dtype), bins
 
 
+def histogramdd(x: Array, bins: Any, limits: Any, weight: Array | None, density: bool) -> tuple[Array, list[Array]]:
+    points = x.reshape(-1, x.shape[-1])
+    edges = [
+        histogram(column, bins[dim % len(bins)], limits and limits[2 * dim : 2 * dim + 2], None, False)[1]
+        for dim, column in enumerate(points.T)
+    ]
+    totals = np.histogramdd(points, edges, density=density, weights=None if weight is None else weight.ravel())[0]
+    return totals.astype(x.dtype), edges
+
+
 def unique_consecutive(x: Array, return_inverse: bool, return_counts: bool, dim: int | None) -> Results:
     is_flat = dim is None or not x.ndim
     slices = x.ravel() if is_flat else np.moveaxis(x, dim or 0, 0)
