@@ -20,6 +20,7 @@ class RuleOptions(TypedDict, total=False):
     widen: bool
     per_part: bool
     align: Callable[..., Any] | None
+    detects: Callable[..., object] | None
     noise: float
     random: bool
     until: int | None
@@ -38,6 +39,7 @@ class Rule:
     widen: bool = False
     per_part: bool = False
     align: Callable[..., Any] | None = None
+    detects: Callable[..., object] | None = None
     noise: float = 0.0
     random: bool = False
     until: int | None = None

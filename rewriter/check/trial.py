@@ -61,7 +61,7 @@ class Trial:
         if doubt is None or doubt == "zero" or (doubt == "empty" and static) or (doubt == "NaN" and not floats):
             self.findings.record(node, comparison)
         else:
-            what = "decided by rounding" if comparison.problem else f"all {doubt}"
+            what = "decided by rounding" if comparison.problem else doubt if " " in doubt else f"all {doubt}"
             self.findings.doubts[node] = f"its results were {what} on every input tried", "pass --inputs with real data"
         return got, want
 
@@ -120,6 +120,8 @@ class Trial:
             raise Different(comparison, rewrite.rule.name)
         if rewrite.rule.align and compare(Comparison("", ""), got, want, Tolerance(looseness=10)).problem:
             self.findings.choices.add(rewrite.rule.name)
+        if rewrite.rule.detects and not rewrite.rule.detects(*want):
+            return got, want, comparison, "without detections"
         return got, want, comparison, "unstable" if unstable else proves_nothing(got)
 
     def _aligned(self, got: list[Any], want: list[Any], fetch: Fetch) -> tuple[list[Any], list[Any]]:
