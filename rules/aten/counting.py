@@ -7,6 +7,7 @@ import numpy as np
 from rewriter import SAME_TYPE, Op, Size, Tensor, Unsupported, aten
 
 from ..standard.scatter import scatter_along
+from ..windows import product
 from .creation import evenly_spaced
 from .indexing import true_positions
 from .references import order as reference
@@ -82,10 +83,12 @@ def histogramdd(
     weight: Tensor | None = None,
     density: bool = False,
 ) -> tuple[Tensor, list[Tensor]]:
-    columns = list(x.flatten(0, -2).transpose())
+    count = len(bins) if len(bins) > 1 else x.static(-1)  # one number of bins may stand for every coordinate
+    columns = list(x.reshape([product(x.sizes[:-1]), count]).transpose())
     edges, cell, volumes = list[Tensor](), op.tensor(0), op.tensor(1, x.dtype)
     weight = op.tensor(1, x.dtype) if weight is None else weight.flatten()
-    for dim, (column, along) in enumerate(zip(columns, bins * len(columns) if len(bins) == 1 else bins, strict=True)):
+    for dim, column in enumerate(columns):
+        along = bins[dim % len(bins)]
         if isinstance(along, int):
             low, high = _outer_edges(op, column, range and range[2 * dim : 2 * dim + 2], 0.5)
             along = evenly_spaced(op, low, high, along + 1).cast(x.dtype)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rewriter import Op, Tensor, Unsupported, aten
+from rewriter import Op, Size, Tensor, Unsupported, aten
 
 from ..standard.scatter import neutral, scatter_along
 from .references import indexing as reference
@@ -14,7 +14,7 @@ _FIRST_RESULT = "the first result; the other three serve the backward pass"
 
 @aten("embedding", per_part=True, reference=reference.embedding)
 def embedding(
-    op: Op, weight: Tensor, ids: Tensor, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False
+    op: Op, weight: Tensor, ids: Tensor, padding_idx: Size = -1, scale_grad_by_freq: bool = False, sparse: bool = False
 ) -> Tensor:
     return weight.take(0, ids)  # the options concern only the gradient
 

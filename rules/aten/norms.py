@@ -4,6 +4,7 @@ import math
 
 from rewriter import INT_TO_FLOAT, Complex, DType, Op, Tensor, aten
 
+from .reductions import count_of
 from .references import norms as reference
 
 
@@ -25,6 +26,8 @@ def vector_norm(
         return x.cast(bool).cast(x.dtype).sum(dims, keepdim)
     if math.isinf(ord):
         extreme = abs(x).reduce("ReduceMax" if ord > 0 else "ReduceMin", dims, keepdim)
+        if ord > 0 and not (isinstance(count := count_of(x, dims), int) and count):
+            extreme = op.Max(extreme, 0)  # the largest of nothing
         return op.Where(op.IsNaN(x).any(dims, keepdim), math.nan, extreme)
     return (abs(x) ** ord).sum(dims, keepdim) ** (1 / ord)
 

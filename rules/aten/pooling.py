@@ -132,6 +132,28 @@ def adaptive_max_pool(n: int, op: Op, x: Tensor, output_size: list[Size]) -> tup
     return batched(x, n, with_indices if op.wants(1) else maxima)
 
 
+def fractional_max_pool(
+    n: int, op: Op, x: Tensor, kernel_size: list[int], output_size: list[Size], random_samples: Tensor
+) -> tuple[Tensor, ...]:
+    """Each plane has its own windows, placed by its random samples. In two dimensions, the width's comes first."""
+    kernel, counts = per_axis(kernel_size, n), per_axis(output_size, n)
+
+    def pool(x: Tensor) -> list[Tensor]:
+        flat: Size = 0
+        for i, (k, count) in enumerate(zip(kernel, counts)):
+            sample, room = random_samples[..., 1 - i if n == 2 else i, None], x.size(2 + i) - k
+            step = op.tensor(room, x.dtype) / op.tensor(op.maximum(count - 1, 1), x.dtype)
+            starts = ((op.arange(count, x.dtype) + sample) * step).cast(np.int64) - (sample * step).cast(np.int64)
+            along = op.Where(op.arange(count) < count - 1, starts, room)[..., None] + op.arange(k)
+            flat = flat * x.size(2 + i) + along.unsqueeze(*(2 + axis for axis in range(2 * n) if axis % n != i))
+        windows = op.tensor(flat).flatten(2 + n)
+        candidates = op.GatherElements(x.flatten(2), windows.flatten(2), axis=2).reshape(windows.sizes)
+        first = op.ArgMax(candidates, axis=-1, keepdims=1)
+        return [candidates.max(-1), op.GatherElements(windows, first, axis=-1).squeeze(-1)]
+
+    return batched(x, n, pool)
+
+
 _NAN = "a NaN in a window may be lost"
 for n in (1, 2, 3):
     for names, rule, meaning, limits in (
@@ -142,3 +164,7 @@ for n in (1, 2, 3):
         (["adaptive_max_pool{}d"], adaptive_max_pool, reference.adaptive_max_pool, _NAN),
     ):
         aten(*(name.format(n) for name in names), reference=partial(meaning, n), limits=limits)(partial(rule, n))
+for n in (2, 3):
+    aten(f"fractional_max_pool{n}d", reference=partial(reference.fractional_max_pool, n), limits=_NAN)(
+        partial(fractional_max_pool, n)
+    )

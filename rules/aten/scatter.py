@@ -9,8 +9,10 @@ from rewriter import Op, Size, Tensor, Unsupported, aten
 
 from ..standard.layout import from_front, positions_along
 from ..standard.scatter import neutral, scatter_along
+from ..windows import product
 from .indexing import Subscript, is_mask, true_positions, within_bounds
 from .references import indexing as reference
+from .searching import rank_in
 from .views import at_least, sliced
 
 _REDUCTIONS = {"sum": "add", "add": "add", "mean": "add", "prod": "mul", "multiply": "mul"}
@@ -165,3 +167,35 @@ def masked_accumulate(op: Op, x: Tensor, mask: Tensor, indices: list[Tensor | No
     if 0 in x.shape:
         return x
     return index_put(op, x, within_bounds(op, x, indices), op.Where(mask.cast(bool), values, 0), accumulate=True)
+
+
+@aten("segment_reduce", widen=True, reference=reference.segment_reduce)
+def segment_reduce(
+    op: Op,
+    data: Tensor,
+    reduce: str,
+    lengths: Tensor | None,
+    indices: Tensor | None,
+    offsets: Tensor | None,
+    axis: int = 0,
+    unsafe: bool = False,
+    initial: float | None = None,
+) -> Tensor:
+    """The axes before `axis` have segments of their own. What lies outside every segment goes to two spare ones."""
+    reduction = {"sum": "add", "mean": "add", "prod": "mul", "max": "max", "min": "min"}.get(reduce)
+    if offsets is None and lengths is not None:
+        offsets = op.CumSum(lengths.cast(np.int64).pad({-1: (1, 0)}), lengths.rank - 1)
+    if offsets is None or indices is not None or reduction is None:
+        raise Unsupported(f"it needs lengths or offsets, and a known reduction; it has {reduce!r}")
+    offsets, axis = offsets.cast(np.int64), data.axis(axis)
+    batch, trailing, slots = data.sizes[:axis], data.sizes[axis + 1 :], offsets.size(-1) + 1
+    places = rank_in(op, offsets, op.arange(data.size(axis)).expand(data.sizes[: axis + 1]), right=True)
+    places = places + (op.arange(product(batch)) * slots).reshape([*batch, 1])
+    start = neutral(reduction, data.dtype) if initial is None else initial
+    totals = op.full([product(batch) * slots, *trailing], start, data.dtype)
+    totals = scatter_along(op, totals, 0, places.flatten(), data.flatten(0, axis), reduction, is_sorted=True)
+    totals = totals.reshape([*batch, slots, *trailing]).slice(axis, 1, -1)
+    if reduce != "mean":
+        return totals
+    counts = (offsets[..., 1:] - offsets[..., :-1]).cast(data.dtype).unsqueeze(*range(axis + 1, data.rank))
+    return totals / (counts if initial is None else op.Max(counts, 1))

@@ -10,6 +10,7 @@ from ..parts import Value, each_part
 from .activations import hardtanh
 from .reductions import Dims, average, count_of, total
 from .references import statistics as reference
+from .views import squeeze
 
 
 def variance(op: Op, x: Value, dims: Dims, correction: float, keepdim: bool) -> Tensor:
@@ -58,25 +59,18 @@ def _covariances(op: Op, x: Tensor, correction: int, fweights: Tensor | None, aw
     return (centred * weights) @ centred.transpose() / op.Max(mass - lost, 0)
 
 
-def _scalar_if_single(matrix: Tensor) -> Tensor:
-    """One variable gives a scalar. A dynamic number of variables is taken to be more than one."""
-    if isinstance(matrix.shape[0], str):
-        matrix.op.note("the result is always a matrix; for a single variable, PyTorch gives a scalar")
-    return matrix.squeeze(0, 1) if matrix.shape[0] == 1 else matrix
-
-
-_SEVERAL = "a dynamic number of variables must not be 1, which changes the rank"
+_SEVERAL = "rules after it need a static number of variables, since a single one gives a scalar"
 
 
 @aten("cov", promote=INT_TO_FLOAT, widen=True, reference=reference.cov, limits=_SEVERAL)
 def cov(
     op: Op, x: Tensor, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
 ) -> Tensor:
-    return _scalar_if_single(_covariances(op, x, correction, fweights, aweights))
+    return squeeze(op, _covariances(op, x, correction, fweights, aweights))
 
 
 @aten("corrcoef", promote=INT_TO_FLOAT, widen=True, reference=reference.corrcoef, limits=_SEVERAL)
 def corrcoef(op: Op, x: Tensor) -> Tensor:
     x = x.unsqueeze(*range(2 - x.rank))
     spread = op.Sqrt(variance(op, x, [1], 1, False))
-    return _scalar_if_single(hardtanh(op, _covariances(op, x, 1, None, None) / spread / spread.unsqueeze(1)))
+    return squeeze(op, hardtanh(op, _covariances(op, x, 1, None, None) / spread / spread.unsqueeze(1)))

@@ -53,6 +53,10 @@ def _sinc(x: Tensor) -> Tensor:
     return x.op.Where(x.cast(bool), x.op.Sin(x * math.pi) / (x * math.pi), 1)
 
 
+def _spherical_bessel(x: Tensor) -> Tensor:
+    return x.op.Where(x.op.IsInf(x), 0, x.op.Where(x.cast(bool), x.op.Sin(x) / x, 1))
+
+
 def _entropy(x: Tensor) -> Tensor:
     return x.op.Where(x < 0, -math.inf, x.op.Where(x > 0, -x * x.op.Log(x), x))
 
@@ -85,6 +89,11 @@ _analytic("asinh arcsinh", "Asinh", np.arcsinh, _sideways(elementary.complex_asi
 _analytic("acosh arccosh", "Acosh", np.arccosh, elementary.complex_acosh)
 _analytic("atanh arctanh", "Atanh", np.arctanh, elementary.complex_atanh)
 _analytic("sinc special_sinc", _sinc, np.sinc, _complex_sinc)
+_analytic(
+    "special_spherical_bessel_j0",
+    _spherical_bessel,
+    lambda x: np.where(np.isinf(x), 0, np.sinc(x.astype(float) / np.pi)),
+)
 _analytic("deg2rad", lambda x: x * (math.pi / 180), np.deg2rad)
 _analytic("rad2deg", lambda x: x * (180 / math.pi), np.rad2deg)
 

@@ -86,6 +86,16 @@ def concat(op: Op, *parts: Value, axis: int) -> Value:
     return Complex(op.concat([z.re for z in pairs], axis), op.concat([z.im for z in pairs], axis))
 
 
+_COMPLEX_TYPES = {14: np.complex64, 15: np.complex128}  # by ONNX's numbers
+
+
+@node("Cast", reference=lambda x, to: x.astype(_COMPLEX_TYPES[to]), limits=_REPAIRS)
+def cast_to_complex(op: Op, x: Value, *, to: int) -> Value:
+    if to not in _COMPLEX_TYPES:
+        raise Unsupported
+    return cast(x, _COMPLEX_TYPES[to])
+
+
 def _unary(op_type: str, numpy: Callable[..., Any], on_complex: Callable[..., Value], on_integers: bool = True) -> None:
     @node(op_type, reference=lambda x: numpy(x.astype(np.float32) if x.dtype.kind in "biu" else x), limits=_REPAIRS)
     def repair(op: Op, x: Value) -> Value:

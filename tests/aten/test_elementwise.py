@@ -104,6 +104,10 @@ def test_nextafter_is_exact(dtype):
     agrees("nextafter", x[:, None], dtype([-INF, 0, 1, INF, NAN]), rtol=0, atol=0, **ONCE)
 
 
+def test_spherical_bessel():
+    agrees("special_spherical_bessel_j0", np.concatenate([EDGES, X.ravel()]), dtypes=FLOATS[1:], **ONCE)
+
+
 def test_sigmoid_in_its_tail():
     agrees("sigmoid", X - 20, **ONCE)
 

@@ -41,6 +41,17 @@ def test_a_mask_excuses_indices_that_are_out_of_range():
     agrees("_unsafe_masked_index_put_accumulate", X, mask, indices, randn(2, 3, 5), opsets=[11, 17])
 
 
+@pytest.mark.parametrize("reduce", ["sum", "mean", "prod", "max", "min"])
+def test_segments(reduce):
+    lengths = np.array([[1, 0, 3], [4, 0, 0], [1, 2, 1]])
+    agrees("segment_reduce", X, reduce, lengths, None, None, 1, False, None, opsets=[11])
+    agrees("segment_reduce", X, reduce, None, None, np.array([0, 0, 2, 3]), 0, False, 0.5, opsets=[18])
+
+
+def test_an_embedding_whose_padding_index_is_computed():
+    agrees("embedding", X[0], REPEATS, np.array(2), False, False, opsets=[11])
+
+
 def test_bools_that_accumulate():
     agrees("index_put", bools(4), [REPEATS], bools(4, seed=1), True)
 

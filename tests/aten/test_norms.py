@@ -11,6 +11,7 @@ HOLES = np.where(X > 1, 0, X).astype(np.float32)
     ("linalg_vector_norm", np.array([[1, NAN, 2], [1, -INF, 2]], np.float32), INF, [1]),
     ("linalg_vector_norm", randn(), 1),
     ("linalg_vector_norm", complexes(2, 3), 3, [0]),
+    ("linalg_norm", randn(0, 0), INF, None, True, None),
     ("norm", X, 2),
     ("norm", X, 1.5, [0, 2], False),
     ("norm", X, None, [], True),

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+import torch
 from cases import FLOATS, INF, NAN, agrees, bools, ints, rand, randn, table
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rewriter import UnsupportedError
+from rewriter import UnsupportedError, rewrite
+from rewriter.testing import one_node_model
 from rewriter_rules.aten.references import order
 
 X, TIED = randn(3, 6, 5), np.round(randn(3, 7))
@@ -76,6 +78,21 @@ def test_alignment_accepts_a_tie_but_no_repeated_or_wrong_index():
 )
 def test_searching_and_counting(row):
     agrees(*row, opsets=[11, 13, 17])
+
+
+@pytest.mark.parametrize(
+    ("bins", "limits", "density"),
+    [([2, 3], None, True), ([3, 2], [-1.0, 1.0, 0.0, 2.0], False), ([np.float32([-1, 0, 2])] * 2, None, True)],
+)
+def test_histogramdd(bins, limits, density):
+    points, weights = randn(4, 9, 2), rand(4, 9)
+    model, feeds = one_node_model(
+        "aten::histogramdd", points, bins, limits, weights, density, outputs=[None, None], dynamic=True
+    )
+    del model.graph.output[1]  # the list of edges
+    edges = [torch.tensor(it) if isinstance(it, np.ndarray) else it for it in bins]
+    want = torch.ops.aten.histogramdd(torch.tensor(points), edges, limits, torch.tensor(weights), density)[0]
+    assert not rewrite(model, inputs=feeds, expected=[want.numpy()]).report.unchecked
 
 
 @given(st.integers(0, 70), st.booleans())

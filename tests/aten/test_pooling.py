@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from cases import FLOATS, INF, agrees, randn, table
+from cases import FLOATS, INF, agrees, rand, randn, table
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
@@ -68,3 +68,12 @@ def test_any_window(size, kernel, stride, pad, ceil_mode, count_pads):
 def test_any_adaptive_size(size, count):
     agrees("adaptive_avg_pool1d", randn(2, 2, size), [count], opsets=[13])
     agrees("adaptive_max_pool1d", randn(2, 2, size), [count], opsets=[13])
+
+
+@table(
+    ("fractional_max_pool2d", randn(2, 3, 9, 11), [2, 3], [4, 6], rand(2, 3, 2)),
+    ("fractional_max_pool2d", randn(3, 9, 11), [3, 3], [1, 5], rand(1, 3, 2)),
+    ("fractional_max_pool3d", randn(2, 2, 6, 7, 8), [2, 3, 2], [3, 2, 5], rand(2, 2, 3)),
+)
+def test_fractional_max_pool(row):
+    agrees(*row, opsets=[11, 17])

@@ -57,6 +57,7 @@ POSITIONS = np.cumsum(rand(5))
     ("cov", X[0], 2, ints(4, low=1), rand(4)),
     ("cov", N[0, 0], 0, None, None),
     ("corrcoef", X[0]),
+    ("cov", X[0, :1], 1, None, None),
     ("diff", X, 2, 1, X[:, :1], X[:, 2:]),
     ("diff", B, 1, -1, None, None),
     ("trapezoid", X, POSITIONS, 1),

@@ -55,6 +55,12 @@ def test_operands_that_onnx_does_not_allow(op_type, inputs, expected):
     check_rule(op_type, *inputs, expected=lambda *_: expected, opsets=[11])
 
 
+@pytest.mark.parametrize("x", [X, N, Z])
+@pytest.mark.parametrize(("number", "dtype"), [(14, np.complex64), (15, np.complex128)])
+def test_cast_to_complex(x, number, dtype):
+    check_rule("Cast", x, attributes={"to": number}, expected=lambda x, to: x.astype(dtype), opsets=[13])
+
+
 @pytest.mark.parametrize("other", [N, Z])
 def test_concat_of_two_types(other):
     check_rule("Concat", X, other, attributes={"axis": 1}, expected=lambda *parts, axis: np.concatenate(parts, axis))

@@ -171,3 +171,26 @@ def embedding_bag(
         if len(members := rows[start:end][counts[start:end]]):
             bag[:] = getattr(members, ("sum", "mean", "max")[mode])(0)
     return result
+
+
+def segment_reduce(
+    data: Array,
+    reduce: str,
+    lengths: Any,
+    indices: None,
+    offsets: Any,
+    axis: int,
+    unsafe: bool,
+    initial: float | None,
+) -> Array:
+    axis %= data.ndim
+    bounds = np.cumulative_sum(lengths, axis=-1, include_initial=True) if offsets is None else offsets
+    if bounds.shape[:-1] != data.shape[:axis] or (np.diff(bounds, prepend=0, append=data.shape[axis]) < 0).any():
+        raise ValueError("the segments do not fit the data")
+    start = {"max": -np.inf, "min": np.inf, "prod": 1}.get(reduce, 0) if initial is None else initial
+    result = np.empty((*data.shape[:axis], bounds.shape[-1] - 1, *data.shape[axis + 1 :]), data.dtype)
+    for *row, i in np.ndindex(result.shape[: axis + 1]):
+        members = data[*row][bounds[*row, i] : bounds[*row, i + 1]]
+        value = getattr(members, "sum" if reduce == "mean" else reduce)(0, initial=start)
+        result[*row, i] = value / max(len(members), initial is not None) if reduce == "mean" else value
+    return result

@@ -110,3 +110,20 @@ def max_unpool(n: int, x: Array, indices: Array, output_size: list[int], stride:
         y, indices.reshape(planes, math.prod(x.shape[-n:])), x.reshape(planes, math.prod(x.shape[-n:])), 1
     )
     return y.reshape(*x.shape[:-n], *output_size[-n:])
+
+
+def fractional_max_pool(n: int, x: Array, kernel: list[int], counts: list[int], samples: Array) -> tuple[Array, Array]:
+    planes, spatial = x.reshape(-1, *x.shape[-n:]), x.shape[-n:]
+    if samples.size != len(planes) * n or any(k + count - 1 > size for k, count, size in zip(kernel, counts, spatial)):
+        raise ValueError("the windows or the samples do not fit the input")
+    numbers, found = np.arange(np.prod(spatial)).reshape(spatial), []
+    for plane, drawn in zip(planes, samples.reshape(-1, n)[:, :: -1 if n == 2 else 1]):
+        starts = []
+        for u, size, k, count in zip(drawn, spatial, kernel, counts):
+            step = x.dtype.type(size - k) / max(count - 1, 1)
+            starts.append([*(int((i + u) * step) - int(u * step) for i in range(count - 1)), size - k])
+        windows = np.lib.stride_tricks.sliding_window_view(numbers, kernel)[np.ix_(*starts)].reshape(*counts, -1)
+        found.append(np.take_along_axis(windows, plane.ravel()[windows].argmax(-1)[..., None], -1).ravel())
+    shape = (*x.shape[:-n], *counts)
+    values = np.take_along_axis(planes.reshape(len(planes), -1), np.array(found), 1)
+    return values.reshape(shape), np.reshape(found, shape)
