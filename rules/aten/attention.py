@@ -12,7 +12,7 @@ def _as_bias(op: Op, visible: Tensor, like: Tensor) -> Tensor:
     return op.Where(visible, op.tensor(0, like.dtype), -math.inf)
 
 
-def _weights(op: Op, query: Tensor, key: Tensor, bias: Tensor | None, scale: float | None = None) -> Tensor:
+def attention_weights(op: Op, query: Tensor, key: Tensor, bias: Tensor | None, scale: float | None = None) -> Tensor:
     if scale is None and isinstance(depth := query.shape[-1], int):
         scale = max(depth, 1) ** -0.5
     scores = query @ key.transpose()
@@ -58,7 +58,7 @@ def scaled_dot_product_attention(
         if blind.constant is None or blind.constant.any():
             bias = op.Max(bias, _as_bias(op, blind, query))
             sees = (~blind).cast(query.dtype)
-    y = _weights(op, query, key, bias, scale) @ value
+    y = attention_weights(op, query, key, bias, scale) @ value
     return y if sees is None else y * sees
 
 
@@ -113,7 +113,7 @@ def multi_head_attention(
     if bias is not None and bias.rank == 2 and mask_type != 0:
         bias = bias.unsqueeze(1, 2)
     q, k, v = (heads(x, part).transpose(1, 2) for part, x in enumerate((query, key, value)))
-    weights = _weights(op, q, k, bias)
+    weights = attention_weights(op, q, k, bias)
     y = _linear((weights @ v).transpose(1, 2).flatten(2), proj_weight, proj_bias)
     return y, (weights.mean(1) if average_attn_weights else weights) if need_weights else None
 
