@@ -1,4 +1,4 @@
-"""What the matrix kernels share. They pick rows and columns by masks, so one step serves a Loop and an unrolled graph."""
+"""What the matrix kernels share. They pick rows and columns by masks, so a step can be looped or unrolled."""
 
 import sys
 from collections.abc import Callable, Sequence

@@ -27,7 +27,7 @@ def horner(x: Tensor, coefficients: Sequence[float]) -> Tensor:
 
 @functools.cache
 def _interpolant(function: Callable[[float], float], low: float, high: float, tolerance: float) -> list[float]:
-    series = chebyshev.chebinterpolate(lambda t: [function(low + (it + 1) * (high - low) / 2) for it in t], _POINTS)
+    series = chebyshev.chebinterpolate(np.vectorize(lambda t: function(low + (t + 1) * (high - low) / 2)), _POINTS)
     return [float(it) for it in chebyshev.cheb2poly(chebyshev.chebtrim(series, tolerance * abs(series[0])))]
 
 

@@ -60,9 +60,7 @@ def holds_vectors(op: Op, a: Tensor, b: Tensor) -> bool:
     if b.rank != a.rank - 1 or any(isinstance(i, int) and isinstance(j, int) and i != j for i, j in pairs):
         return False
     vectors = b.shape[-2] != a.shape[-2]
-    op.note(
-        f"dynamic sizes leave open how to read the right-hand side; it is read as {'vectors' if vectors else 'matrices'}"
-    )
+    op.note(f"dynamic sizes leave it open, so the right-hand side is read as {'vectors' if vectors else 'matrices'}")
     return vectors
 
 
@@ -94,7 +92,7 @@ def old_solve(op: Op, b: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
 
 @aten("linalg_tensorinv", widen=True, reference=np.linalg.tensorinv)
 def tensorinv(op: Op, a: Tensor, ind: int = 2) -> Matrix:
-    flat = a.reshape([math.prod(a.sizes[:ind]), math.prod(a.sizes[ind:])])  # type: ignore[arg-type]
+    flat = a.reshape([math.prod(a.sizes[:ind]), math.prod(a.sizes[ind:])])
     return part(inv(op, flat)).reshape([*a.sizes[ind:], *a.sizes[:ind]])
 
 

@@ -91,7 +91,7 @@ def lstsq(a: Array, b: Array, rcond: float | None, driver: str) -> Results:
     )
 
 
-def _invariants(basis: Array, values: Array, other: Array) -> Array:
+def _invariants(basis: Array, values: Array, other: Array) -> Any:
     """The inner products of `basis`, and the matrix that it makes with `other`: both right only if `basis` is.
 
     Their errors count against the largest entry, so they are scaled to it and moved away from zero.

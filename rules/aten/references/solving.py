@@ -23,7 +23,7 @@ def lapack(name: str, a: Array) -> Any:
 
 def lu_factor(a: Array, *_: bool) -> tuple[Array, ...]:
     pivots, info = np.zeros((*a.shape[:-2], min(a.shape[-2:])), np.int32), np.zeros(a.shape[:-2], np.int32)
-    packed, *_ = for_each(lapack("getrf", a), a, np.zeros_like(a), pivots, info)
+    packed = for_each(lapack("getrf", a), a, np.zeros_like(a), pivots, info)[0]
     return packed, pivots + 1, info
 
 
@@ -44,7 +44,8 @@ def lu_unpack(packed: Array, pivots: Array, unpack_data: bool = True, unpack_piv
 
 
 def lu(a: Array, pivot: bool) -> tuple[Array, ...]:
-    return lu_unpack(*lu_factor(a)[:2])
+    packed, pivots, _ = lu_factor(a)
+    return lu_unpack(packed, pivots)
 
 
 def _solve(a: Array, b: Array, left: bool = True) -> Array:

@@ -14,11 +14,11 @@ def fftn(name: str, x: Array, s: list[int] | None, dim: list[int] | None, norm: 
     lengths = [None if n == -1 else n for n in s or [-1] * len(dim)]
     if not dim:
         return x + 0j
-    others = np.fft.ifft if name.startswith("i") else np.fft.fft
+    others: Any = np.fft.ifft if name.startswith("i") else np.fft.fft
     steps = [(others, n, axis) for n, axis in zip(lengths[:-1], dim[:-1], strict=True)]
     steps.insert(len(steps) if name in ("hfft", "irfft") else 0, (getattr(np.fft, name), lengths[-1], dim[-1]))
     for function, n, axis in steps:
-        x = function(x, n, axis, norm)  # type: ignore[call-overload]
+        x = function(x, n, axis, norm)
     return x
 
 
