@@ -1,4 +1,4 @@
-"""Powers, the exponential, norms and condition numbers of matrices."""
+"""Powers, roots, the exponential, norms and condition numbers of matrices."""
 
 import math
 
@@ -7,8 +7,8 @@ import numpy as np
 from rewriter import INT_TO_FLOAT, Complex, DType, Op, Size, Tensor, Unsupported, aten
 
 from ..elimination import solve
-from ..matrices import identity, matrix, square
-from ..orthogonal import singular_values
+from ..matrices import identity, matrix, square, symmetric
+from ..orthogonal import eigh, singular_values, svd
 from .norms import vector_norm
 from .references import matrix_functions as reference
 
@@ -27,6 +27,19 @@ def matrix_power(op: Op, a: Tensor, n: int) -> Tensor:
         return a
     half = matrix_power(op, a, n // 2)
     return half @ half @ a if n % 2 else half @ half
+
+
+@aten("linalg_matrix_sqrth", widen=True, reference=reference.matrix_sqrth)
+def matrix_sqrth(op: Op, a: Tensor) -> Tensor:
+    values, vectors = eigh(op, symmetric(square(a), upper=False), True)
+    half = op.tensor(vectors) * op.Sqrt(op.Sqrt(op.Where(values < 0, 0, values))).unsqueeze(-2)
+    return half @ half.transpose()
+
+
+@aten("linalg_polar", widen=True, reference=reference.polar)
+def polar(op: Op, a: Tensor) -> tuple[Tensor, Tensor]:
+    u, values, v = svd(op, matrix(a))
+    return u @ v.transpose(), (v * values.unsqueeze(-2)) @ v.transpose()
 
 
 @aten("linalg_matrix_exp", "matrix_exp", widen=True, reference=reference.matrix_exp)

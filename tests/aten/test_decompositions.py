@@ -40,6 +40,8 @@ DEFICIENT = with_singular_values([3, 1], 5, 4)
     ("linalg_lstsq", TALL[0], randn(6), None, "gelsd"),
     ("linalg_lstsq", DEFICIENT[0], randn(5, 2), 1e-4, "gelss"),
     ("linalg_lstsq", WIDE, randn(2, 3), None, None),
+    ("linalg_matrix_sqrth", np.tril(positive_definite(3))),
+    ("linalg_polar", TALL),
     *(("linalg_matrix_power", A, n) for n in (0, 5, -2)),
     ("linalg_matrix_exp", randn(3, 4, 4) * np.array([0, 1e-3, 4], np.float32)[:, None, None]),
     *(("linalg_matrix_norm", TALL, ord, [2, 0], ord == 2) for ord in ("fro", "nuc", 1, 2, -2, -np.inf)),

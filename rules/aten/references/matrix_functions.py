@@ -8,6 +8,18 @@ import scipy
 from rewriter import Array
 
 
+def matrix_sqrth(a: Array) -> Any:
+    values, vectors = np.linalg.eigh(a)
+    if (values < -a.shape[-1] * np.finfo(np.float32).eps * np.abs(values).max(-1, keepdims=True, initial=0)).any():
+        raise ValueError("the matrix is not positive semidefinite")
+    return vectors @ (np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT)
+
+
+def polar(a: Array) -> tuple[Array, Array]:
+    u, _, vh = np.linalg.svd(a.astype(np.float64), False)
+    return u @ vh, (u @ vh).mT @ a
+
+
 def matrix_exp(a: Array) -> Any:
     return scipy.linalg.expm(a.astype(np.float64)) if a.size else a
 
