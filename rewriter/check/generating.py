@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from .. import limits
-from ..engine.steps import Array, Dim, Wire, is_float
+from ..engine.steps import Array, Dim, Wire, is_float, shown
 from ..engine.sweep import Sweep
 from ..errors import InputError
 
@@ -54,6 +54,11 @@ PROBES: tuple[Draw, ...] = (
 )
 
 
+def _by_name(wire: Wire) -> Wire:
+    """Axes that the user gave one name get one size."""
+    return Wire(wire.dtype, wire.shape and tuple(shown(dim) or dim for dim in wire.shape))
+
+
 class CannotGenerate(Exception):
     """The model's inputs are of a kind or a size that cannot be made up."""
 
@@ -61,7 +66,7 @@ class CannotGenerate(Exception):
 class Generator:
     def __init__(self, sweep: Sweep, shapes: Mapping[str, Sequence[int]], seed: int) -> None:
         self._sweep, self._random = sweep, np.random.default_rng(seed)
-        self._inputs = {value: sweep.values[value] for value in sweep.model.graph.inputs if not value.is_initializer()}
+        self._inputs = {it: _by_name(sweep.values[it]) for it in sweep.model.graph.inputs if not it.is_initializer()}
         self._shapes = {value: tuple(shapes[str(value.name)]) for value in self._inputs if value.name in shapes}
         self._pinned: dict[Dim, int] = {}
         for name in sorted(shapes.keys() - {value.name for value in self._inputs}):
@@ -72,7 +77,8 @@ class Generator:
             declared = self._inputs[value].shape
             fits = declared is None or len(declared) == len(shape)
             for dim, size in zip(declared or (), shape):
-                fits &= size >= 0 and size == (dim if isinstance(dim, int) else self._pinned.setdefault(dim, size))
+                fits &= size >= 0 and (isinstance(dim, str) or size == dim)
+                self._pinned.setdefault(dim, size)
             if not fits:
                 raise InputError(
                     f"--shape: {list(shape)} does not fit the input {value.name}, declared as {value.shape}"
@@ -132,7 +138,7 @@ class Generator:
         return self._shapes.get(value) or tuple(dim if isinstance(dim, int) else sizes[dim] for dim in wire.shape or ())
 
     def _array(self, value: ir.Value, shape: tuple[int, ...], kind: int, sizes: dict[Dim, int]) -> Array:
-        dtype, name, random = self._inputs[value].dtype, str(value.name).lower(), self._random
+        dtype, name, random = np.dtype(self._inputs[value].dtype), str(value.name).lower(), self._random
         if "mask" in name and shape and kind == 0:  # a padded batch, in which no row is all padding
             lengths = random.integers((shape[-1] + 1) // 2, shape[-1] + 1, (*shape[:-1], 1))
             array: Any = np.arange(shape[-1]) < lengths
@@ -156,7 +162,7 @@ class Generator:
                 indexes = user in self._sweep.rewrites or user.op_type.startswith(("Gather", "Scatter"))
                 if indexes and isinstance(data, Wire) and data.shape:
                     dim = data.shape[(user.attributes.get_int("axis") or 0) % len(data.shape)]
-                    bounds.append(dim if isinstance(dim, int) else sizes.get(dim, 2))
+                    bounds.append(dim if isinstance(dim, int) else sizes.get(shown(dim) or dim, 2))
                 elif (user.op_type in _MOVES or user.op_type in ("Gather", "SequenceConstruct")) and not data:
                     pending += [output for output in user.outputs if output not in seen]
                     seen.update(user.outputs)

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from .draft import Draft, inline_proto
 from .inference import declared_dim
-from .steps import Step, Wire
+from .steps import Step, Wire, shown
 from .structure import all_graphs, all_nodes, defined_in, label
 from .sweep import Sweep
 from .writing import Writer, needed
@@ -104,7 +104,7 @@ class Assembly:
                 self._writer.declare(info, Wire(other_type=wire.other_type), info.name)
             return
         declared = None if value.shape is None else [declared_dim(dim) for dim in value.shape]
-        inferred = None if wire.shape is None else [None if str(dim).startswith("?") else dim for dim in wire.shape]
+        inferred = None if wire.shape is None else list(map(shown, wire.shape))
         if inferred is None and declared is not None:
             inferred = [None] * len(declared)
         dims = inferred

@@ -113,6 +113,7 @@ class Inference:
         dims: list[Any] | None = None
         if value.shape is not None:
             dims = [declared_dim(dim) if keep_sizes else None for dim in value.shape]
+            dims = [self.symbols.fresh(dim) if isinstance(dim, str) else dim for dim in dims]
         return self._wire(value.dtype.numpy() if value.dtype else None, dims, None)
 
     def _wire(self, dtype: Any, dims: Any, other_type: Any) -> Wire:

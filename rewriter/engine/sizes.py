@@ -106,6 +106,15 @@ def _expand(node: _Node) -> None:
         node.improve([b if a == 1 else a if b in (1, a) or isinstance(a, int) else _static(b) for a, b in pairs])
 
 
+def _broadcast(node: _Node) -> None:
+    shapes = [wire.shape for wire in node.inputs if wire and wire.shape is not None]
+    if len(shapes) == len(node.inputs) and (result := node.outputs[0].shape) and len(set(shapes)) > 1:
+        kept = 2 if node.schema.name == "MatMul" else 0
+        if min(map(len, shapes)) >= kept:
+            columns = zip(*((1,) * (len(result) - len(shape)) + shape[: len(shape) - kept] for shape in shapes))
+            node.improve([*map(node.symbols.broadcast, columns), *[None] * kept])
+
+
 def _static(dim: Dim | None) -> int | None:
     return dim if isinstance(dim, int) else None
 
@@ -207,7 +216,9 @@ def _window(node: _Node) -> None:
             output.shape = tuple(dims)
 
 
+_BROADCASTING = "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual MatMul Max Min Mod Mul Or Pow Sub Where Xor"
 _SHAPES: dict[str, Callable[[_Node], None]] = {
+    **dict.fromkeys(_BROADCASTING.split(), _broadcast),
     "AveragePool": _window,
     "Concat": _concat,
     "ConstantOfShape": _given_shape(0),

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
-Dim: TypeAlias = int | str  # equal names are equal sizes
+Dim: TypeAlias = int | str  # equal names are equal sizes; see Symbols
 Shape: TypeAlias = tuple[Dim, ...]
 
 
@@ -92,11 +92,16 @@ def tensor_wire(tensor: ir.TensorProtocol, origin: ir.Value | None = None) -> Wi
     )
 
 
+def shown(dim: Dim) -> Dim | None:
+    """A size as the user knows it: a number, their own name for it, or nothing."""
+    return dim if isinstance(dim, int) else dim.rpartition("#")[0] or None
+
+
 def sharper(shape: Shape | None, other: Shape | None) -> Shape | None:
     """`shape`, with what `other` knows of the sizes that have only a made-up name."""
     if shape is None or other is None:
         return other if shape is None else shape
-    return tuple(b if str(a).startswith("?") and not str(b).startswith("?") else a for a, b in zip(shape, other))
+    return tuple(b if shown(a) is None and shown(b) is not None else a for a, b in zip(shape, other))
 
 
 def onnx_type(dtype: DType) -> ir.DataType:
@@ -126,4 +131,4 @@ def describe(wire: Wire) -> str:
         return "?"
     if wire.shape is None:
         return f"{wire.dtype.name}[...]"
-    return f"{wire.dtype.name}[{','.join('?' if str(dim).startswith('?') else str(dim) for dim in wire.shape)}]"
+    return f"{wire.dtype.name}[{','.join('?' if (it := shown(dim)) is None else str(it) for dim in wire.shape)}]"

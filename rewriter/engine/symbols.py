@@ -4,21 +4,39 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
-from .steps import Dim
+from .steps import Dim, shown
 
 
 class Symbols:
-    """Hands out names for sizes. Made-up names start with `?` and are never saved."""
+    """Hands out names for sizes: `#7`, or `batch#7` for one that the user calls `batch`.
+
+    Each axis of each input gets its own, because exports often give one name to axes that differ.
+    """
 
     def __init__(self) -> None:
         self._count = 0
         self._derived: dict[tuple[object, ...], str] = {}
         self._products: dict[str, tuple[int, tuple[str, ...]]] = {}
+        self._sources: dict[Dim, frozenset[Dim]] = {}  # of a size that broadcasting gave
         self._signed: set[str] = set()
 
-    def fresh(self) -> str:
+    def fresh(self, label: Dim | None = None) -> str:
         self._count += 1
-        return f"?{self._count}"
+        return f"{label or ''}#{self._count}"
+
+    def broadcast(self, dims: Iterable[Dim]) -> Dim:
+        others = [dim for dim in dims if dim != 1]
+        if static := [dim for dim in others if isinstance(dim, int)]:
+            return static[0]
+        sources = frozenset(source for dim in others for source in self._sources.get(dim, [dim]))
+        if len(sources) < 2:
+            return next(iter(sources), 1)
+        if (key := ("broadcast", sources)) not in self._derived:
+            labels = set(map(shown, sources))
+            name = self._derived[key] = self.fresh(labels.pop() if len(labels) == 1 else None)
+            if len(sources) <= 16:
+                self._sources[name] = sources
+        return self._derived[key]
 
     def derived(self, *recipe: object) -> str:
         """The same name for the same computation on the same sizes."""

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from .draft import inline_proto
 from .inference import type_proto
 from .spelling import attribute_for, schema_at
-from .steps import Block, Step, Wire
+from .steps import Block, Step, Wire, shown
 from .structure import label
 
 
@@ -39,8 +39,10 @@ def _without_made_up(proto: onnx.TypeProto) -> onnx.TypeProto:
     clean = onnx.TypeProto()
     clean.CopyFrom(proto)
     for dim in (clean.sequence_type.elem_type if clean.HasField("sequence_type") else clean).tensor_type.shape.dim:
-        if dim.dim_param.startswith("?"):
-            dim.Clear()
+        if dim.dim_param:
+            dim.dim_param = str(shown(dim.dim_param) or "")
+            if not dim.dim_param:
+                dim.Clear()
     return clean
 
 

@@ -106,19 +106,15 @@ def _fitted(arrays: dict[str, Any], graph: ir.Graph) -> dict[str, Any]:
     required = [name for name, value in inputs.items() if not value.is_initializer()]
     if not set(required) <= arrays.keys() <= inputs.keys() | graph.initializers.keys():
         raise InputError(f"--inputs holds {', '.join(arrays) or 'nothing'}, but the model takes {', '.join(required)}")
-    fitted, sizes = {}, dict[str, int]()
+    fitted = {}
     for name, array in ((name, array) for name, array in arrays.items() if name in inputs):
         value = inputs[name]
         if isinstance(value.type, ir.TensorType):
             array = _cast(name, np.asarray(array), value.type.dtype.numpy())
             dims = list(array.shape) if value.shape is None else [declared_dim(dim) for dim in value.shape]
-            wanted = [
-                sizes.setdefault(dim, size) if isinstance(dim, str) else dim for dim, size in zip(dims, array.shape)
-            ]
-            if len(dims) != array.ndim or any(want not in (None, size) for want, size in zip(wanted, array.shape)):
-                bound = "".join(f", where {dim} is {sizes[dim]}" for dim in dict.fromkeys(dims) if dim in sizes)
+            if len(dims) != array.ndim or any(isinstance(dim, int) and dim != n for dim, n in zip(dims, array.shape)):
                 raise InputError(
-                    f"--inputs: {name} has the shape {list(array.shape)}, but the model takes {value.shape}{bound}"
+                    f"--inputs: {name} has the shape {list(array.shape)}, but the model takes {value.shape}"
                 )
         fitted[name] = array
     return fitted

@@ -167,3 +167,15 @@ def test_equal_constants_are_shared_and_static_sizes_fold():
     new = rewriter.rewrite(model).model
     assert op_types(new) == ["Mul"] * 3
     assert sorted(onnx.numpy_helper.to_array(it).item() for it in new.graph.initializer) == [0.5, 8]
+
+
+def test_axes_that_share_a_name_may_differ():
+    model = parse("""
+        g (float[n, 2, size, size] x, float[n] other) => (y, z) <int64[2] two = {2, 2}, int64 first = {0}> {
+            y = aten.adaptive_avg_pool2d(x, two)
+            rows = aten.size(x, first)  count = aten.size(other, first)  z = aten.sub(rows, count)
+        }""")
+    x = randn(3, 2, 4, 8)
+    y, z = run(rewriter.rewrite(model).model, {"x": x, "other": randn(5)})
+    np.testing.assert_allclose(y, x.reshape(3, 2, 2, 2, 2, 4).mean((3, 5)), atol=1e-6)
+    assert z == -2
