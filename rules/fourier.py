@@ -1,7 +1,6 @@
 """The discrete Fourier transform along one axis, and the framing of signals. docs/numerics.md explains the choices."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from rewriter import Array, Complex, DType, Op, Size, Tensor, Unsupported
 
-Signal = Tensor | Complex
+from .parts import Value, each_part, part_of
 
 LONGEST_MATRIX = 512  # bounds a constant at 1 MB of float32
 
@@ -44,12 +43,12 @@ class Transform:
         return np.asarray(_roots(j * np.arange(self.outputs), self.n, self.inverse) * weights / self.n**self.damping)
 
 
-def transform(op: Op, x: Signal, dim: int, how: Transform, operator: bool = True) -> Signal:
+def transform(op: Op, x: Value, dim: int, how: Transform, operator: bool = True) -> Value:
     """`x` is cut or padded to fit. Without `operator`, the result has no DFT node."""
-    n, dim, operator = how.n, part(x).axis(dim), operator and op.allows("DFT")
+    n, dim, operator = how.n, part_of(x).axis(dim), operator and op.allows("DFT")
     if isinstance(n, int) and n < 1:
         raise Unsupported(f"a transform of {n} points does not exist")
-    if part(x).size(dim) != how.inputs:
+    if part_of(x).size(dim) != how.inputs:
         x = each_part(x, lambda it: it.slice(dim, 0, op.minimum(it.size(dim), how.inputs)))
     if isinstance(n, Tensor):
         if operator:
@@ -65,15 +64,6 @@ def transform(op: Op, x: Signal, dim: int, how: Transform, operator: bool = True
     return _kept_output(y.map(lambda it: it.movedim(-1, dim)), dim, how)
 
 
-def part(x: Signal) -> Tensor:
-    """A real tensor of the same shape."""
-    return x.re if isinstance(x, Complex) else x
-
-
-def each_part(x: Signal, function: Callable[[Tensor], Tensor]) -> Signal:
-    return x.map(function) if isinstance(x, Complex) else function(x)
-
-
 def _roots(powers: Array, n: int, inverse: bool) -> Array:
     """Powers of the nth root of unity. Those on the axes are exact, so that a real bin stays real."""
     roots = np.exp((2j if inverse else -2j) * np.pi * np.arange(n) / n)
@@ -85,9 +75,9 @@ def _constant(op: Op, z: Array, dtype: DType) -> Complex:
     return Complex(op.tensor(z.real, dtype), op.tensor(z.imag, dtype))
 
 
-def _by_matrix(op: Op, x: Signal, dim: int, how: Transform) -> Signal:
+def _by_matrix(op: Op, x: Value, dim: int, how: Transform) -> Value:
     """The matrix multiplies from the side that needs no transpose of `x`."""
-    sizes, dtype, last = part(x).sizes, part(x).dtype, dim == part(x).rank - 1
+    sizes, dtype, last = part_of(x).sizes, part_of(x).dtype, dim == part_of(x).rank - 1
     if isinstance(how.n, int) and isinstance(inputs := sizes[dim], int):
         matrix = _constant(op, how.matrix(inputs) if last else how.matrix(inputs).T, dtype)
     else:
@@ -97,7 +87,7 @@ def _by_matrix(op: Op, x: Signal, dim: int, how: Transform) -> Signal:
         return data @ factor if last else factor @ data
 
     x = x if last else each_part(x, lambda it: it.flatten(dim + 1))
-    y: Signal
+    y: Value
     if isinstance(x, Tensor):
         y = product(x, matrix.re) if how.half == "input" else matrix.map(lambda it: product(x, it))
     elif how.half == "input":
@@ -122,23 +112,23 @@ def _mirror_weights(bins: Tensor, n: Size, dtype: DType) -> Tensor:
     return (2 * bins % n).cast(bool).cast(dtype) + 1
 
 
-def _whole_input(op: Op, x: Signal, dim: int, how: Transform) -> Signal:
+def _whole_input(op: Op, x: Value, dim: int, how: Transform) -> Value:
     """All `n` points. Half a spectrum is weighted so that the real part of its transform is the result."""
-    size, rank = part(x).size(dim), part(x).rank
+    size, rank = part_of(x).size(dim), part_of(x).rank
     if how.half == "input":
-        x = x * _mirror_weights(op.arange(size), how.n, part(x).dtype).unsqueeze(*range(1, rank - dim))
+        x = x * _mirror_weights(op.arange(size), how.n, part_of(x).dtype).unsqueeze(*range(1, rank - dim))
     return x if size == how.n else each_part(x, lambda it: it.pad({dim: (0, how.n - size)}))
 
 
-def _kept_output(y: Complex, dim: int, how: Transform) -> Signal:
+def _kept_output(y: Complex, dim: int, how: Transform) -> Value:
     if how.half == "output":
         return y.map(lambda it: it.slice(dim, 0, how.outputs))
     return y.re if how.half == "input" else y
 
 
-def _by_operator(op: Op, x: Signal, dim: int, how: Transform) -> Signal:
+def _by_operator(op: Op, x: Value, dim: int, how: Transform) -> Value:
     """ONNX Runtime's float32 kernel is exact only for powers of two. Runtimes get one-sided forms wrong."""
-    dtype, sizes = part(x).dtype, [*part(x).sizes[:dim], how.n, *part(x).sizes[dim + 1 :]]
+    dtype, sizes = part_of(x).dtype, [*part_of(x).sizes[:dim], how.n, *part_of(x).sizes[dim + 1 :]]
     x = _whole_input(op, x, dim, how)
     pairs = op.stack([x.re, x.im], -1) if isinstance(x, Complex) else x.unsqueeze(-1)
     batch = [] if dim else [0]  # the operator's first axis is a batch
@@ -157,20 +147,20 @@ def _is_smooth(n: int) -> bool:
     return n <= LONGEST_MATRIX or ((rows := _divisor(n)) > 1 and _is_smooth(rows) and _is_smooth(n // rows))
 
 
-def _by_factors(op: Op, x: Signal, n: int, how: Transform) -> Complex:
+def _by_factors(op: Op, x: Value, n: int, how: Transform) -> Complex:
     """Cooley and Tukey: the last axis as a grid, transformed down its columns and then along its rows."""
     rows = _divisor(n)
     twiddles = _roots(np.outer(range(rows), range(n // rows)), n, how.inverse) / n**how.damping
     grid = each_part(x, lambda it: it.unflatten(-1, [rows, n // rows]))
-    grid = _constant(op, twiddles, part(x).dtype) * transform(op, grid, -2, Transform(rows, how.inverse))
+    grid = _constant(op, twiddles, part_of(x).dtype) * transform(op, grid, -2, Transform(rows, how.inverse))
     along_rows = Transform(n // rows, how.inverse, half="output" if how.half == "output" else None)
     grid = transform(op, grid, -1, along_rows)
     return Complex.of(grid).map(lambda it: it.transpose().flatten(-2))
 
 
-def _by_chirp(op: Op, x: Signal, n: int, how: Transform) -> Complex:
+def _by_chirp(op: Op, x: Value, n: int, how: Transform) -> Complex:
     """Bluestein: a transform of any length is a convolution, which one of a convenient length computes."""
-    dtype, length = part(x).dtype, 1 << (2 * n - 2).bit_length()
+    dtype, length = part_of(x).dtype, 1 << (2 * n - 2).bit_length()
     chirp = _roots(np.arange(n) ** 2, 2 * n, how.inverse)
     response = np.fft.fft(np.r_[chirp, np.zeros(length - 2 * n + 1), chirp[:0:-1]].conj()) / n**how.damping
     spectrum = transform(op, _constant(op, chirp, dtype) * x, -1, Transform(length))
@@ -178,7 +168,7 @@ def _by_chirp(op: Op, x: Signal, n: int, how: Transform) -> Complex:
     return _constant(op, chirp, dtype) * each_part(y, lambda it: it[..., :n])
 
 
-def short_time(op: Op, x: Signal, window: Signal, hop: Size, how: Transform) -> Complex:
+def short_time(op: Op, x: Value, window: Value, hop: Size, how: Transform) -> Complex:
     """[batch, samples] to [batch, frames, bins]."""
     cut = each_part(x, lambda it: _frames(op, it, how.n, hop))
     weights = window.constant if isinstance(window, Tensor) else None

@@ -9,6 +9,7 @@ from rewriter import INT_TO_FLOAT, Complex, DType, Op, Size, Tensor, Unsupported
 from ..elimination import solve
 from ..matrices import identity, matrix, square, symmetric
 from ..orthogonal import eigh, singular_values, svd
+from ..parts import part_of
 from .norms import vector_norm
 from .references import matrix_functions as reference
 
@@ -72,8 +73,7 @@ def matrix_norm(
     keepdim: bool = False,
     dtype: DType | None = None,
 ) -> Tensor:
-    real = a.re if isinstance(a, Complex) else a
-    dims = [real.axis(it) for it in dim or (-2, -1)]
+    dims = [part_of(a).axis(it) for it in dim or (-2, -1)]
     if len(set(dims)) != 2:
         raise Unsupported("a matrix norm needs two different axes")
     if ord == "fro":
@@ -99,7 +99,7 @@ def norm(
     keepdim: bool = False,
     dtype: DType | None = None,
 ) -> Tensor:
-    axes = len(dim) if dim else (x.re if isinstance(x, Complex) else x).rank
+    axes = len(dim) if dim else part_of(x).rank
     if isinstance(ord, str) or (ord is not None and axes == 2):
         return matrix_norm(op, x, ord, dim, keepdim, dtype)
     return vector_norm(op, x, 2 if ord is None else ord, dim, keepdim, dtype)

@@ -12,13 +12,12 @@ from rewriter import SAME_TYPE, Complex, Op, Tensor, Unsupported, aten
 
 from .. import elimination
 from ..elimination import determinant_factors, first_failure, lu, permutation, substitute
-from ..fourier import Signal as Matrix
-from ..fourier import each_part, part
 from ..matrices import columns, diagonal, identity, matrix, rows, same_batch, shorter_side, square, upper_triangle
+from ..parts import Value, each_part, part_of
 from .references import solving as reference
 
 
-def _solve(op: Op, a: Matrix, b: Matrix) -> Matrix:
+def _solve(op: Op, a: Value, b: Value) -> Value:
     """A complex system is a real one of twice the size."""
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         return elimination.solve(op, a, b)
@@ -33,7 +32,7 @@ def _info(op: Op, packed: Tensor) -> Tensor:
     return first_failure(op, diagonal(packed).cast(bool))
 
 
-def _singularity(op: Op, a: Matrix) -> Tensor | None:
+def _singularity(op: Op, a: Value) -> Tensor | None:
     if not op.wants(1):
         return None
     if isinstance(a, Complex):
@@ -42,13 +41,13 @@ def _singularity(op: Op, a: Matrix) -> Tensor | None:
 
 
 @aten("linalg_inv", "inverse", widen=True, reference=np.linalg.inv)
-def inv(op: Op, a: Matrix) -> Matrix:
-    n = square(part(a)).size(-1)
-    return _solve(op, a, identity(part(a), n, n))
+def inv(op: Op, a: Value) -> Value:
+    n = square(part_of(a)).size(-1)
+    return _solve(op, a, identity(part_of(a), n, n))
 
 
 @aten("linalg_inv_ex", widen=True, reference=reference.inv_ex, align=reference.without_failures)
-def inv_ex(op: Op, a: Matrix, check_errors: bool = False) -> tuple[Matrix, Tensor | None]:
+def inv_ex(op: Op, a: Value, check_errors: bool = False) -> tuple[Value, Tensor | None]:
     return inv(op, a), _singularity(op, a)
 
 
@@ -70,18 +69,16 @@ def _from_either_side(left: bool, solve: Callable[[Tensor], Tensor], b: Tensor) 
 
 
 @aten("linalg_solve", promote=SAME_TYPE, widen=True, reference=reference.solve)
-def solve(op: Op, a: Matrix, b: Matrix, left: bool = True) -> Matrix:
+def solve(op: Op, a: Value, b: Value, left: bool = True) -> Value:
     if not left:
         a, b = (each_part(it, Tensor.transpose) for it in (a, b))
         return each_part(_solve(op, a, b), Tensor.transpose)
-    axes = [-1] * holds_vectors(op, part(a), part(b))
+    axes = [-1] * holds_vectors(op, part_of(a), part_of(b))
     return each_part(_solve(op, a, each_part(b, lambda it: it.unsqueeze(*axes))), lambda it: it.squeeze(*axes))
 
 
 @aten("linalg_solve_ex", promote=SAME_TYPE, widen=True, reference=reference.solve_ex, align=reference.without_failures)
-def solve_ex(
-    op: Op, a: Matrix, b: Matrix, left: bool = True, check_errors: bool = False
-) -> tuple[Matrix, Tensor | None]:
+def solve_ex(op: Op, a: Value, b: Value, left: bool = True, check_errors: bool = False) -> tuple[Value, Tensor | None]:
     return solve(op, a, b, left), _singularity(op, a)
 
 
@@ -91,9 +88,9 @@ def old_solve(op: Op, b: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @aten("linalg_tensorinv", widen=True, reference=np.linalg.tensorinv)
-def tensorinv(op: Op, a: Tensor, ind: int = 2) -> Matrix:
+def tensorinv(op: Op, a: Tensor, ind: int = 2) -> Value:
     flat = a.reshape([math.prod(a.sizes[:ind]), math.prod(a.sizes[ind:])])
-    return part(inv(op, flat)).reshape([*a.sizes[ind:], *a.sizes[:ind]])
+    return part_of(inv(op, flat)).reshape([*a.sizes[ind:], *a.sizes[:ind]])
 
 
 @aten("linalg_tensorsolve", promote=SAME_TYPE, widen=True, reference=reference.tensorsolve)

@@ -7,7 +7,8 @@ import numpy as np
 
 from rewriter import INT_TO_FLOAT, Complex, DType, Op, Size, Tensor, Unsupported, aten
 
-from ..fourier import Signal, Transform, each_part, overlap_add, part, short_time, transform
+from ..fourier import Transform, overlap_add, short_time, transform
+from ..parts import Value, each_part, part_of
 from .complex import view_as_complex, view_as_real
 from .references import spectral as reference
 
@@ -22,16 +23,16 @@ _KINDS = {
 }
 
 
-def _over_axes(op: Op, x: Signal, kind: Transform, dims: list[int], lengths: list[Size]) -> Signal:
+def _over_axes(op: Op, x: Value, kind: Transform, dims: list[int], lengths: list[Size]) -> Value:
     """Only the last of `dims` is halved. It is transformed at the real end, first or last. A length of -1 is `x`'s."""
-    if len(dims) != len(lengths) or len(set(map(part(x).axis, dims))) != len(dims) or (kind.half and not dims):
+    if len(dims) != len(lengths) or len(set(map(part_of(x).axis, dims))) != len(dims) or (kind.half and not dims):
         raise Unsupported("its axes repeat, are missing or do not match its lengths")
     if kind.half == "output" and isinstance(x, Complex):
         raise Unsupported("a one-sided transform needs a real input")
     steps = []
     for dim, n in zip(dims, lengths):
         half = kind.half if dim == dims[-1] else None
-        steps.append((dim, replace(kind, n=part(x).size(dim) if n == -1 else n, half=half)))
+        steps.append((dim, replace(kind, n=part_of(x).size(dim) if n == -1 else n, half=half)))
     # Several dynamic lengths are the sides of an image, where one alone may be a long signal.
     image = sum(isinstance(how.n, Tensor) for _, how in steps) > 1
     for dim, how in steps if kind.half == "input" else reversed(steps):
@@ -42,32 +43,32 @@ def _over_axes(op: Op, x: Signal, kind: Transform, dims: list[int], lengths: lis
 def fftn(
     kind: Transform,
     op: Op,
-    x: Signal,
+    x: Value,
     s: list[Size] | None = None,
     dim: list[int] | None = None,
     norm: str = "backward",
-) -> Signal:
+) -> Value:
     if norm not in _DAMPING:
         raise Unsupported(f"the norm {norm!r} does not exist")
-    dims = list(range(-len(s or part(x).shape), 0)) if dim is None else dim
+    dims = list(range(-len(s or part_of(x).shape), 0)) if dim is None else dim
     lengths: list[Size] = [-1] * len(dims) if s is None else list(s)
     if kind.half == "input" and dims and lengths[-1] == -1:
-        lengths[-1] = 2 * (part(x).size(dims[-1]) - 1)
+        lengths[-1] = 2 * (part_of(x).size(dims[-1]) - 1)
     return _over_axes(op, x, replace(kind, damping=abs(kind.inverse - _DAMPING[norm])), dims, lengths)
 
 
 def fft2(
     kind: Transform,
     op: Op,
-    x: Signal,
+    x: Value,
     s: list[Size] | None = None,
     dim: list[int] | None = None,
     norm: str = "backward",
-) -> Signal:
+) -> Value:
     return fftn(kind, op, x, s, [-2, -1] if dim is None else dim, norm)
 
 
-def fft(kind: Transform, op: Op, x: Signal, n: Size | None = None, dim: int = -1, norm: str = "backward") -> Signal:
+def fft(kind: Transform, op: Op, x: Value, n: Size | None = None, dim: int = -1, norm: str = "backward") -> Value:
     return fftn(kind, op, x, None if n is None else [n], [dim], norm)
 
 
@@ -83,19 +84,19 @@ for _name, _kind in _KINDS.items():
 
 
 @aten("_fft_c2c", widen=True, reference=reference.c2c)
-def c2c(op: Op, x: Complex, dim: list[int], normalization: int, forward: bool) -> Signal:
+def c2c(op: Op, x: Complex, dim: list[int], normalization: int, forward: bool) -> Value:
     return _over_axes(op, x, Transform(0, not forward, normalization / 2), dim, [-1] * len(dim))
 
 
 @aten("_fft_r2c", widen=True, reference=reference.r2c)
-def r2c(op: Op, x: Tensor, dim: list[int], normalization: int, onesided: bool) -> Signal:
+def r2c(op: Op, x: Tensor, dim: list[int], normalization: int, onesided: bool) -> Value:
     return _over_axes(
         op, x, Transform(0, False, normalization / 2, "output" if onesided else None), dim, [-1] * len(dim)
     )
 
 
 @aten("_fft_c2r", widen=True, reference=reference.c2r)
-def c2r(op: Op, x: Complex, dim: list[int], normalization: int, last_dim_size: Size) -> Signal:
+def c2r(op: Op, x: Complex, dim: list[int], normalization: int, last_dim_size: Size) -> Value:
     return _over_axes(op, x, Transform(0, True, normalization / 2, "input"), dim, [*[-1] * len(dim[1:]), last_dim_size])
 
 
@@ -125,7 +126,7 @@ def paired_irfft(
     normalized: bool = False,
     onesided: bool = True,
     signal_sizes: list[Size] | None = None,
-) -> Signal:
+) -> Value:
     if signal_ndim != 1:
         raise Unsupported("over several axes, PyTorch 1.7 and older give an undefined result for most spectra")
     n = signal_sizes[0] if signal_sizes else 2 * (x.size(-2) - 1) if onesided else x.size(-2)
@@ -153,7 +154,7 @@ aten("fft_fftfreq", reference=lambda n, d, *_: np.fft.fftfreq(n, d))(partial(fre
 aten("fft_rfftfreq", reference=lambda n, d, *_: np.fft.rfftfreq(n, d))(partial(frequencies, True))
 
 
-def _window(op: Op, window: Signal | None, length: int | None, n: int, dtype: DType) -> Signal:
+def _window(op: Op, window: Value | None, length: int | None, n: int, dtype: DType) -> Value:
     """Centred in a frame. It stays a constant if it is one, so that it can become part of the matrix."""
     length = n if length is None else length
     if not 0 < length <= n:
@@ -173,24 +174,24 @@ def _hop(hop_length: int | None, n_fft: int) -> int:
 @aten("stft", promote=INT_TO_FLOAT, widen=True, reference=reference.stft, limits="static frame and hop")
 def stft(
     op: Op,
-    x: Signal,
+    x: Value,
     n_fft: int,
     hop_length: int | None = None,
     win_length: int | None = None,
-    window: Signal | None = None,
+    window: Value | None = None,
     normalized: bool = False,
     onesided: bool | None = None,
     return_complex: bool | None = None,
     align_to_window: bool | None = None,
-) -> Signal:
+) -> Value:
     is_complex = isinstance(x, Complex) or isinstance(window, Complex)
     if is_complex and onesided:
         raise Unsupported("a one-sided transform needs a real input")
     how = Transform(n_fft, False, normalized / 2, None if is_complex or onesided is False else "output")
     if align_to_window and win_length is not None and win_length != n_fft:
         raise Unsupported("align_to_window is not handled for a window that is shorter than the frame")
-    batch = [0] * (part(x).rank == 1)
-    weights = _window(op, window, win_length, n_fft, part(x).dtype)
+    batch = [0] * (part_of(x).rank == 1)
+    weights = _window(op, window, win_length, n_fft, part_of(x).dtype)
     y = short_time(op, each_part(x, lambda it: it.unsqueeze(*batch)), weights, _hop(hop_length, n_fft), how)
     y = y.map(lambda it: it.transpose().squeeze(*batch))
     return y if (is_complex if return_complex is None else return_complex) else view_as_real(op, y)
@@ -199,18 +200,18 @@ def stft(
 @aten("stft", promote=INT_TO_FLOAT, widen=True, reference=reference.centred_stft, limits="static frame and hop")
 def centred_stft(
     op: Op,
-    x: Signal,
+    x: Value,
     n_fft: int,
     hop_length: int | None,
     win_length: int | None,
-    window: Signal | None,
+    window: Value | None,
     center: bool,
     pad_mode: str,
     normalized: bool = False,
     onesided: bool | None = None,
     return_complex: bool | None = None,
     align_to_window: bool | None = None,
-) -> Signal:
+) -> Value:
     if center:
         mode = {"replicate": "edge", "circular": "wrap"}.get(pad_mode, pad_mode)
         x = each_part(x, lambda it: op.Pad(it, [*[0] * (it.rank - 1), n_fft // 2] * 2, mode=mode))
@@ -222,7 +223,7 @@ def centred_stft(
 )
 def istft(
     op: Op,
-    x: Signal,
+    x: Value,
     n_fft: int,
     hop_length: int | None = None,
     win_length: int | None = None,
@@ -232,10 +233,10 @@ def istft(
     onesided: bool | None = None,
     length: Size | None = None,
     return_complex: bool = False,
-) -> Signal:
+) -> Value:
     z = x if isinstance(x, Complex) else view_as_complex(op, x)
     batch, hop = [0] * (z.re.rank == 2), _hop(hop_length, n_fft)
-    weights = part(_window(op, window, win_length, n_fft, z.re.dtype))
+    weights = part_of(_window(op, window, win_length, n_fft, z.re.dtype))
     # A real result comes from the first half of the bins, however many there are.
     how = Transform(n_fft, True, 0.5 if normalized else 1, None if return_complex else "input")
     frames = transform(op, z.map(lambda it: it.unsqueeze(*batch).transpose()), -1, how)

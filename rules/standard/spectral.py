@@ -9,10 +9,11 @@ import onnx
 from rewriter import Complex, Op, Size, Tensor, node
 
 from ..aten.complex import view_as_complex, view_as_real
-from ..fourier import Signal, Transform, part, short_time, transform
+from ..fourier import Transform, short_time, transform
+from ..parts import Value, part_of
 
 
-def _signal(op: Op, x: Tensor) -> Signal:
+def _signal(op: Op, x: Tensor) -> Value:
     return view_as_complex(op, x) if x.static(-1) == 2 else x.squeeze(-1)
 
 
@@ -38,7 +39,7 @@ def stft(
     onesided: bool = True,
 ) -> Tensor:
     x = signal if signal.rank == 2 else _signal(op, signal)
-    n = frame_length if frame_length is not None else part(x).size(1) if window is None else window.size(0)
+    n = frame_length if frame_length is not None else part_of(x).size(1) if window is None else window.size(0)
     weights = op.full([n], 1, signal.dtype) if window is None else window
     return view_as_real(op, short_time(op, x, weights, frame_step, Transform(n, half="output" if onesided else None)))
 

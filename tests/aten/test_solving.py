@@ -45,6 +45,7 @@ SINGULAR = np.array([[[1, 2, 3], [2, 4, 6], [0, 0, 1]], [[0, 1, 0], [0, 0, 2], [
     ),
     ("linalg_solve_triangular", A, randn(3, 4), True, False, False),
     ("linalg_solve_triangular", A, randn(2, 4, 1), False, True, True),
+    ("linalg_solve_triangular", randn(64, 64), randn(64, 2), False, True, False),
     ("triangular_solve", randn(3, 1, 4, 2), A, True, True, False),
     ("linalg_cholesky", np.tril(SPD), False),
     ("linalg_cholesky", np.triu(SPD), True),

@@ -25,6 +25,8 @@ def geqrf(a: Array) -> Results:
 
 
 def _whole_q(a: Array, tau: Array) -> Array:
+    if tau.shape[:-1] != a.shape[:-2]:
+        raise ValueError("the batches differ")
     m = a.shape[-2]
     q, vectors = np.eye(m) + np.zeros((*a.shape[:-2], 1, 1)), np.tril(a, -1) + np.eye(*a.shape[-2:])
     for k in range(tau.shape[-1]):
@@ -34,6 +36,8 @@ def _whole_q(a: Array, tau: Array) -> Array:
 
 
 def householder_product(a: Array, tau: Array) -> Array:
+    if not tau.shape[-1] <= a.shape[-1] <= a.shape[-2]:
+        raise ValueError("there are more reflectors than columns, or more columns than rows")
     return _whole_q(a, tau)[..., : a.shape[-1]]
 
 

@@ -99,24 +99,26 @@ def logdet(a: Array) -> Any:
     return np.log(sign) + magnitude
 
 
-def lu_solve(packed: Array, pivots: Array, b: Array, left: bool, adjoint: bool) -> Array:
-    p, lower, upper = lu_unpack(packed.astype(np.float64), pivots)
-    a = p @ lower @ upper
-    return _solve(a.mT if adjoint else a, b, left)
+def solve_triangular(a: Array, b: Array, upper: bool, left: bool = True, unitriangular: bool = False) -> Array:
+    """As an upper triangle on the left. Only then does LAPACK exchange no rows, which would cost accuracy."""
+    if not left:
+        return solve_triangular(a.mT, b.mT, not upper, True, unitriangular).mT
+    if not upper:
+        return solve_triangular(a[..., ::-1, ::-1], b[..., ::-1, :], True, True, unitriangular)[..., ::-1, :]
+    return np.linalg.solve(np.triu(a, unitriangular) + unitriangular * np.eye(a.shape[-1]), b)
 
 
-def _triangle(a: Array, upper: bool, unit: bool = False) -> Array:
-    kept = np.triu(a, unit) if upper else np.tril(a, -unit)
-    return kept + unit * np.eye(a.shape[-1])
-
-
-def solve_triangular(a: Array, b: Array, upper: bool, left: bool, unitriangular: bool) -> Array:
-    return _solve(_triangle(a, upper, unitriangular), b, left)
+def lu_solve(packed: Array, pivots: Array, b: Array, left: bool, adjoint: bool) -> Any:
+    if not left:
+        return lu_solve(packed, pivots, b.mT, True, not adjoint).mT
+    p, lower, upper = lu_unpack(packed, pivots)
+    if adjoint:
+        return p @ solve_triangular(lower.mT, solve_triangular(upper.mT, b, False), True)
+    return solve_triangular(upper, solve_triangular(lower, p.mT @ b, False), True)
 
 
 def triangular_solve(b: Array, a: Array, upper: bool, transpose: bool, unitriangular: bool) -> tuple[Array, Array]:
-    triangle = _triangle(a, upper, unitriangular)
-    x = _solve(triangle.mT if transpose else triangle, b)
+    x = solve_triangular(a.mT if transpose else a, b, upper != transpose, True, unitriangular)
     return x, np.broadcast_to(a, x.shape[:-2] + a.shape[-2:])
 
 
@@ -133,8 +135,8 @@ def cholesky_ex(a: Array, upper: bool, check_errors: bool) -> tuple[Array, ...]:
 
 
 def cholesky_solve(b: Array, factor: Array, upper: bool) -> Array:
-    lower = _triangle(factor.mT if upper else factor, False)
-    return _solve(lower.mT, _solve(lower, b))
+    lower = factor.mT if upper else factor
+    return solve_triangular(lower.mT, solve_triangular(lower, b, False), True)
 
 
 def cholesky_inverse(factor: Array, upper: bool) -> Array:
