@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from ..engine.spelling import NEWEST_OPSET, OLDEST_OPSET
 from ..engine.structure import label
 from ..engine.sweep import Sweep
 from ..errors import InputError
@@ -19,7 +20,7 @@ from .findings import Different, Findings
 from .generating import CannotGenerate, Generator
 from .hazards import downstream_of_chance
 from .lockstep import Lockstep
-from .runtime import CannotLoad, Rejected
+from .runtime import CannotFeed, CannotLoad, Rejected, TooSlow
 from .saved import Run, Saved
 
 _INPUT_SETS, _MOST_INPUT_SETS = 2, 4
@@ -119,7 +120,13 @@ class Equivalence:
         try:
             results = saved.in_onnx_runtime()
         except CannotLoad as error:
-            if not untouched and any(run.outputs for run in self._runs):
+            was_runnable = (
+                self._sweep.model.opset_imports[""] < OLDEST_OPSET or not self._first.original.left_the_runtime
+            )
+            is_our_fault = (
+                was_runnable and self._sweep.opset <= NEWEST_OPSET and not isinstance(error, CannotFeed | TooSlow)
+            )
+            if is_our_fault and not untouched and any(run.outputs for run in self._runs):
                 problem = f"it does not run: {error}"
                 raise Different(Comparison("the saved model", "the original", problem=problem)) from None
             unchecked.append(Unchecked("the saved model", f"ONNX Runtime cannot run it: {error}"))

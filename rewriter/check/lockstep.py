@@ -37,7 +37,7 @@ class Lockstep:
     def __init__(self, sweep: Sweep, options: Options, pieces: Pieces) -> None:
         self.sweep, self._options, self._pieces = sweep, options, pieces
         self.findings = Findings()
-        self._original = Original(sweep.model, pieces)
+        self.original = Original(sweep.model, pieces)
         self._values: dict[ir.Value, Any] = {}  # of the original
         self._held: dict[Wire, Any] = {}  # the same arrays, as the replacements know them
         self._given = self._follow_reference = False
@@ -171,7 +171,7 @@ class Lockstep:
             or any(user not in inside for user, _ in value.uses())
         ]
         if wanted:
-            self._store(wanted, self._original.run(nodes, self._fetch, wanted))
+            self._store(wanted, self.original.run(nodes, self._fetch, wanted))
 
     # The replacements
 
@@ -229,7 +229,7 @@ class Lockstep:
 
         from_sizes = self.sweep.emitter.from_sizes
         variable = list(filter(is_variable, rewrite.call.values()))
-        trial = Trial(rewrite, self.sweep.op, self._original, self._options, self.findings, self._given)
+        trial = Trial(rewrite, self.sweep.op, self.original, self._options, self.findings, self._given)
         got, want = trial.run(self._fetch, replacement, variable)
         self._held.update(found)
         if self._follow_reference and want is not None:

@@ -37,7 +37,8 @@ def oracles(
     def changed(transform: Transform) -> Fetch:
         return lambda value: _floats(fetch(value), transform)
 
-    if not is_from_pytorch(rewrite.call):
+    # For an old spelling, the runtime may load what it then fails on or reads the modern way.
+    if not is_from_pytorch(rewrite.call) and not (rewrite.rule.until and rewrite.rule.reference):
         yield (
             "ONNX Runtime",
             lambda transform: placed(original.in_runtime(rewrite.members or [node], changed(transform), outputs)),

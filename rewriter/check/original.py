@@ -18,6 +18,7 @@ Fetch = Callable[[ir.Value], Any]
 class Original:
     def __init__(self, model: ir.Model, pieces: Pieces) -> None:
         self._model, self._pieces = model, pieces
+        self.left_the_runtime = False  # for a node that stays
 
     def run(self, nodes: Sequence[ir.Node], fetch: Fetch, wanted: Sequence[ir.Value]) -> list[Any]:
         """In ONNX Runtime. Only a node that it has no kernel for goes to ONNX's own evaluator."""
@@ -27,6 +28,7 @@ class Original:
             raise
         except CannotLoad as error:
             if len(nodes) == 1:
+                self.left_the_runtime = True
                 return self.in_evaluator(nodes[0], fetch, wanted, error)
         found: dict[ir.Value, Any] = {}
         for node in nodes:

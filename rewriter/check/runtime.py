@@ -21,7 +21,8 @@ _WORTH_THREADS = 2**17
 _CACHED_SESSIONS, _CACHED_BYTES = 64, 2**17
 _IR_VERSION = 13
 _NOISE = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S*[/\\]\w+\.(?:cc|h):\d+ (?:.*?\) ?(?:const )?(?:\[.*?\] )?)?"
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|"
+    r"\S*[/\\]\w+\.(?:cc|h):\d+ (?:.*?\) ?(?:const )?(?:\[.*?\] )?)?"
 )
 
 
@@ -31,6 +32,10 @@ class CannotLoad(Exception):
 
 class Rejected(Exception):
     """These inputs do not suit the model."""
+
+
+class CannotFeed(CannotLoad):
+    """An input or output is of a type that the runtime does not exchange with NumPy."""
 
 
 class TooSlow(CannotLoad):
@@ -70,8 +75,9 @@ def run_session(session: Any, feeds: Mapping[str, Any], may_loop: bool = True) -
     except Exception as error:
         if options.terminate:
             raise TooSlow(f"a run took more than {limits.SECONDS_PER_RUN:.0f} seconds, the limit") from None
-        unfit = re.search("NOT_IMPLEMENTED|[Nn]umpy type|Numpy_type", str(error))
-        raise (CannotLoad if unfit else Rejected)(_message(error)) from None
+        if re.search("[Nn]umpy[ _]type", str(error)):
+            raise CannotFeed(_message(error)) from None
+        raise (CannotLoad if "NOT_IMPLEMENTED" in str(error) else Rejected)(_message(error)) from None
     finally:
         if watch:
             watch.cancel()

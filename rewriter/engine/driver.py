@@ -10,12 +10,11 @@ from .dialects import is_list, literal_of
 from .matching import Match, applicable, find
 from .prepare import freeze, inline
 from .registry import Registry
-from .spelling import NEWEST_OPSET, schema_at
+from .spelling import NEWEST_OPSET, OLDEST_OPSET, schema_at
 from .structure import all_nodes
 from .sweep import Setting, Sweep
 from .targets import Target
 
-_OLDEST_OPSET = 7  # that ONNX Runtime runs in full
 _SMALL = 64
 
 
@@ -51,13 +50,13 @@ def _starting_opset(own: int, options: Options, report: Report) -> int:
             raise InputError(
                 f"--opset {options.opset} is below the model's own opset, {own}; an opset is never lowered"
             )
-        if options.opset != own and not _OLDEST_OPSET <= options.opset <= NEWEST_OPSET:
-            raise InputError(f"--opset takes {_OLDEST_OPSET} to {NEWEST_OPSET}, the opsets that ONNX Runtime runs")
-    if own < _OLDEST_OPSET and (options.keep_opset or options.opset == own):
+        if options.opset != own and not OLDEST_OPSET <= options.opset <= NEWEST_OPSET:
+            raise InputError(f"--opset takes {OLDEST_OPSET} to {NEWEST_OPSET}, the opsets that ONNX Runtime runs")
+    if own < OLDEST_OPSET and (options.keep_opset or options.opset == own):
         raise InputError(f"ONNX Runtime does not run opset {own}, so it cannot be kept; pass --opset 7 or above")
-    if own < _OLDEST_OPSET and options.opset is None:
+    if own < OLDEST_OPSET and options.opset is None:
         report.note(f"ONNX Runtime does not run opset {own}, so the opset was raised")
-    return max(options.opset or own, _OLDEST_OPSET)
+    return max(options.opset or own, OLDEST_OPSET)
 
 
 def _inline(model: ir.Model, registry: Registry, target: Target, everything: bool) -> None:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from .steps import Wire, constant_wire
 
 RULE_OPSET = 20
-NEWEST_OPSET = 28  # the newest that ONNX Runtime loads
+OLDEST_OPSET, NEWEST_OPSET = 7, 28  # what ONNX Runtime runs in full
 
 _ATTRIBUTE_OF_INPUT = {"constant_value": "value", "K": "k"}
 _OLD_NAMES = {"ScatterElements": "Scatter"}

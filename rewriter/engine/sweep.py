@@ -20,7 +20,7 @@ from .candidates import Declined, Rewrite, engine_rule, first_that_works
 from .control_flow import sweep_subgraphs
 from .definitions import constant_of, replay_spelled
 from .dialects import ATEN_DOMAIN, COMPLEX_FROM_REAL, Call, is_list, literal_of, lost_write, read_call
-from .emitter import Emitter
+from .emitter import RANDOM, Emitter
 from .inference import Invalid
 from .matching import Match
 from .registry import Registry
@@ -162,6 +162,7 @@ class Sweep:
             return
         outputs = self.inference.outputs(schema, inputs, attributes, count, _FOLD_UP_TO)
         detours = kernels.stand_ins(schema, inputs, attributes) if self.opset <= NEWEST_OPSET else {}
+        detours = {} if node.op_type in RANDOM else detours
         if node.domain or not detours or not self._rewritten(node, [self._emitted_anew(node, inputs, "cast")], True):
             self._append(node, inputs, attributes, outputs)
 
@@ -375,4 +376,5 @@ class Sweep:
 
 
 def _small_array(attribute: Any) -> Any:
-    return np.asarray(attribute.numpy()) if is_stored_tensor(attribute) else attribute
+    is_numeric = is_stored_tensor(attribute) and attribute.dtype != ir.DataType.STRING
+    return np.asarray(attribute.numpy()) if is_numeric else attribute
