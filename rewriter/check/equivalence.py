@@ -113,6 +113,11 @@ class Equivalence:
     def _has_expected(self) -> bool:
         return any(run.sample.expected.keys() >= set(self._names) for run in self._runs)
 
+    def _should_run(self) -> bool:
+        """Whether ONNX Runtime ran the nodes that stayed. Those of a very old opset have all been upgraded."""
+        kept_ran = self._sweep.model.opset_imports[""] < OLDEST_OPSET or not self._first.original.left_the_runtime
+        return kept_ran and self._sweep.opset <= NEWEST_OPSET and any(run.outputs for run in self._runs)
+
     def of_file(self, file: Path, graph: onnx.GraphProto, untouched: bool) -> None:
         unchecked = self._report.unchecked
         saved = Saved(file, graph, self._runs, self._tolerance, self._random, self._chosen, self._report)
@@ -120,13 +125,7 @@ class Equivalence:
         try:
             results = saved.in_onnx_runtime()
         except CannotLoad as error:
-            was_runnable = (
-                self._sweep.model.opset_imports[""] < OLDEST_OPSET or not self._first.original.left_the_runtime
-            )
-            is_our_fault = (
-                was_runnable and self._sweep.opset <= NEWEST_OPSET and not isinstance(error, CannotFeed | TooSlow)
-            )
-            if is_our_fault and not untouched and any(run.outputs for run in self._runs):
+            if not untouched and self._should_run() and not isinstance(error, CannotFeed | TooSlow):
                 problem = f"it does not run: {error}"
                 raise Different(Comparison("the saved model", "the original", problem=problem)) from None
             unchecked.append(Unchecked("the saved model", f"ONNX Runtime cannot run it: {error}"))
