@@ -7,6 +7,11 @@ import numpy as np
 from rewriter import Complex, Tensor
 
 
+def widened(x: Tensor) -> Tensor:
+    """Types of fewer than 32 bits become float32."""
+    return x.cast(np.float32) if x.dtype.itemsize < 4 else x
+
+
 def signbit(x: Tensor) -> Tensor:
     """True for -0 too. No operator reveals the sign of a NaN."""
     return (x < 0) | (x.op.Reciprocal(x) < 0) if x.is_float else x < 0

@@ -18,7 +18,7 @@ def per_axis(values: Sequence[Any], n: int) -> list[Any]:
 
 
 def product(sizes: Sequence[Size]) -> Size:
-    return math.prod(sizes)  # type: ignore[arg-type]
+    return math.prod(sizes)
 
 
 def batched(x: Tensor, n: int, function: Callable[[Tensor], Sequence[Tensor | None]]) -> tuple[Any, ...]:

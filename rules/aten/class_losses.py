@@ -10,6 +10,7 @@ from ..elementary import logaddexp
 from .activations import log_softmax
 from .losses import MEAN, NONE, SUM, reduced
 from .references import class_losses as reference
+from .views import at_least
 
 
 def _per_class(weight: Tensor | None, x: Tensor) -> Tensor | int:
@@ -65,10 +66,6 @@ def cross_entropy_loss(
     return reduced(-(logarithms * shares * _per_class(weight, x)).sum(axis), reduction)
 
 
-def _rows(x: Tensor) -> Tensor:
-    return x.unsqueeze(*range(2 - x.rank))
-
-
 @aten("multi_margin_loss", widen=True, reference=reference.multi_margin)
 def multi_margin_loss(
     op: Op,
@@ -79,7 +76,7 @@ def multi_margin_loss(
     weight: Tensor | None = None,
     reduction: int = MEAN,
 ) -> Tensor:
-    scores = _rows(x)
+    scores = at_least(x, 2)
     classes = target.reshape([scores.size(0), 1])
     short = margin - op.GatherElements(scores, classes, axis=1) + scores
     losses = op.Where((short > 0) & ~op.Equal(classes, op.arange(scores.size(1))), short**p, 0)
@@ -89,7 +86,7 @@ def multi_margin_loss(
 
 @aten("multilabel_margin_loss_forward", widen=True, reference=reference.multilabel_margin)
 def multilabel_margin_forward(op: Op, x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
-    scores, classes = _rows(x), _rows(target)
+    scores, classes = at_least(x, 2), at_least(target, 2)
     listed = op.CumSum((classes < 0).cast(np.int64), 1) < 1  # the first -1 ends a row's list
     classes = op.Where(listed, classes, 0)
     is_target = (op.Equal(classes.unsqueeze(2), op.arange(scores.size(1))) & listed.unsqueeze(2)).any(1, True)

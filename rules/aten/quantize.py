@@ -6,6 +6,7 @@ import numpy as np
 
 from rewriter import Array, Op, Tensor, aten
 
+from ..elementary import widened
 from .activations import hardtanh
 
 Snapped = tuple[Tensor, Tensor | None]  # the values, and where they were within the range
@@ -23,7 +24,7 @@ def _snapped(
 
 
 def _snap(op: Op, x: Tensor, scale: Tensor, zero_point: Tensor, low: int, high: int, axis: int | None) -> Snapped:
-    wide = x.cast(np.float32) if x.dtype.itemsize < 4 else x
+    wide = widened(x)
     shape = [] if axis is None else [-1, *[1] * (x.rank - 1 - x.axis(axis))]
     step, zero = scale.cast(np.float32).reshape(shape), zero_point.cast(wide.dtype).reshape(shape)
     scaled = wide * (1 / step).cast(wide.dtype)

@@ -8,7 +8,9 @@ import numpy as np
 
 from rewriter import INT_TO_FLOAT, SAME_TYPE, Complex, DType, Op, Size, Tensor, aten
 
+from ..elementary import widened
 from ..parts import Value, each_part, is_nonzero, part_of
+from ..windows import product
 from .arithmetic import accumulator
 from .binary import isclose
 from .comparison import eq
@@ -21,10 +23,7 @@ _SHORT_SUM = 2**17
 
 def count_of(x: Tensor, dims: Sequence[int] | None) -> Size:
     """How many elements each result of a reduction covers."""
-    count: Size = 1
-    for dim in (dims or range(x.rank)) if x.rank else ():
-        count = count * x.size(dim)
-    return count
+    return product([x.size(dim) for dim in dims or range(x.rank)]) if x.rank else 1
 
 
 def total(x: Tensor, dims: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
@@ -40,7 +39,7 @@ def average(x: Tensor, dims: Sequence[int] | None = None, keepdim: bool = False)
     count = count_of(x, dims)
     if isinstance(count, int) and 0 < count <= _SHORT_SUM:
         return x.mean(dims or None, keepdim)
-    wide = x.cast(np.float32) if x.dtype.itemsize < 4 else x
+    wide = widened(x)
     return (total(wide, dims, keepdim) / x.op.tensor(count, wide.dtype)).cast(x.dtype)
 
 
@@ -49,7 +48,7 @@ def _nansum(x: Tensor, dims: Dims, keepdim: bool) -> Tensor:
 
 
 def _nanmean(x: Tensor, dims: Dims, keepdim: bool) -> Tensor:
-    wide = x.cast(np.float32) if x.dtype.itemsize < 4 else x
+    wide = widened(x)
     count = (~x.op.IsNaN(x)).cast(np.int64).sum(dims, keepdim)
     return (_nansum(wide, dims, keepdim) / count.cast(wide.dtype)).cast(x.dtype)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from rewriter import Op, Size, Tensor, Unsupported, aten
 
+from ..elementary import widened
 from .references import order as reference
 from .searching import rank_in
 from .views import at_least
@@ -17,7 +18,7 @@ def sort_keys(op: Op, x: Tensor) -> Tensor:
     """Values in the same order but without NaN, on which TopK is not defined."""
     if not x.is_float:
         return x
-    x = x.cast(np.float32) if x.dtype.itemsize < 4 else x
+    x = widened(x)
     return op.Where(op.IsNaN(x), math.inf, op.Min(x, float(np.finfo(x.dtype).max)))
 
 

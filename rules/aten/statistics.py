@@ -10,7 +10,7 @@ from ..parts import Value, each_part
 from .activations import hardtanh
 from .reductions import Dims, average, count_of, total
 from .references import statistics as reference
-from .views import squeeze
+from .views import at_least, squeeze
 
 
 def variance(op: Op, x: Value, dims: Dims, correction: float, keepdim: bool) -> Tensor:
@@ -48,7 +48,7 @@ _spread("std_mean", root=True, with_mean=True)
 
 
 def _covariances(op: Op, x: Tensor, correction: int, fweights: Tensor | None, aweights: Tensor | None) -> Tensor:
-    x = x.unsqueeze(*range(2 - x.rank))
+    x = at_least(x, 2)
     given = [it for it in (fweights, aweights) if it is not None]
     weights = op.tensor(1, x.dtype)
     for factor in given:
@@ -71,6 +71,6 @@ def cov(
 
 @aten("corrcoef", promote=INT_TO_FLOAT, widen=True, reference=reference.corrcoef, limits=_SEVERAL)
 def corrcoef(op: Op, x: Tensor) -> Tensor:
-    x = x.unsqueeze(*range(2 - x.rank))
+    x = at_least(x, 2)
     spread = op.Sqrt(variance(op, x, [1], 1, False))
     return squeeze(op, hardtanh(op, _covariances(op, x, 1, None, None) / spread / spread.unsqueeze(1)))

@@ -73,6 +73,7 @@ def test_any_adaptive_size(size, count):
 @table(
     ("fractional_max_pool2d", randn(2, 3, 9, 11), [2, 3], [4, 6], rand(2, 3, 2)),
     ("fractional_max_pool2d", randn(3, 9, 11), [3, 3], [1, 5], rand(1, 3, 2)),
+    ("fractional_max_pool2d", randn(0, 3, 9, 11), [3, 3], [2, 5], rand(0, 3, 2)),
     ("fractional_max_pool3d", randn(2, 2, 6, 7, 8), [2, 3, 2], [3, 2, 5], rand(2, 2, 3)),
 )
 def test_fractional_max_pool(row):

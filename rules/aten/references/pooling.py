@@ -125,5 +125,5 @@ def fractional_max_pool(n: int, x: Array, kernel: list[int], counts: list[int], 
         windows = np.lib.stride_tricks.sliding_window_view(numbers, kernel)[np.ix_(*starts)].reshape(*counts, -1)
         found.append(np.take_along_axis(windows, plane.ravel()[windows].argmax(-1)[..., None], -1).ravel())
     shape = (*x.shape[:-n], *counts)
-    values = np.take_along_axis(planes.reshape(len(planes), -1), np.array(found), 1)
-    return values.reshape(shape), np.reshape(found, shape)
+    values = [plane.ravel()[places] for plane, places in zip(planes, found)]
+    return np.array(values, x.dtype).reshape(shape), np.array(found, np.int64).reshape(shape)
