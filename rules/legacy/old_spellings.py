@@ -9,6 +9,7 @@ import numpy as np
 from rewriter import Op, Tensor, Unsupported, node
 
 from . import references as reference
+from . import removed
 
 _BROADCASTING: dict[str, Callable[..., Any]] = {
     "Add": np.add,
@@ -65,15 +66,85 @@ def gemm(op: Op, a: Tensor, b: Tensor, c: Tensor, *, broadcast: bool = False, **
     return op.Gemm(a, b, c, **attributes)
 
 
-def half_pads(op_type: str, op: Op, x: Tensor, *weights: Tensor | None, **attributes: Any) -> Tensor:
+@node("Dropout", name="Dropout.is_test", until=6, reference=lambda x, **_: x)
+def dropout(op: Op, x: Tensor, *, is_test: bool = True, ratio: float = 0.5, consumed_inputs: object = None) -> Tensor:
+    if not is_test:
+        raise Unsupported
+    return x
+
+
+def batch_norm(
+    always: bool,
+    op: Op,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: bool = True,
+    is_test: bool = True,
+    consumed_inputs: object = None,
+) -> Tensor:
+    """Without `spatial` the parameters should have every axis but the batch, though exporters often gave vectors."""
+    if not is_test or not (always or (not spatial and (op.opset > 8 or scale.rank < x.rank - 1))):
+        raise Unsupported
+    if scale.rank == 1:
+        return op.BatchNormalization(x, scale, bias, mean, variance, epsilon=epsilon)
+    return (x - mean) * (scale / op.Sqrt(variance + epsilon)) + bias
+
+
+for _until in (6, 8):
+    node("BatchNormalization", name=f"BatchNormalization.{_until}", until=_until, reference=reference.batch_norm)(
+        partial(batch_norm, _until == 6)
+    )
+
+
+@node("AveragePool", name="AveragePool.1", until=6, reference=reference.first_average_pool)
+def average_pool(op: Op, x: Tensor, **attributes: Any) -> Tensor:
+    """The node stays as it is. It never counted the padding, but ONNX's evaluator does, so it needs this reference."""
+    if len(attributes.get("pads", ())) == x.rank - 2:
+        raise Unsupported
+    return op.AveragePool(x, **attributes)
+
+
+def recurrent(
+    op_type: str, op: Op, *inputs: Tensor | None, output_sequence: int = 0, **attributes: Any
+) -> tuple[Tensor, ...]:
+    """The converter does not know these at all."""
+    if len(inputs) > 7 or attributes.keys() & {"clip", "activation_alpha"} or attributes.get("input_forget"):
+        raise Unsupported
+    if not set(attributes.get("activations", ())) <= {"Relu", "Sigmoid", "Tanh"}:
+        raise Unsupported
+    return tuple(op.several(3 if op_type == "LSTM" else 2, op_type, *inputs, **attributes))
+
+
+for _op_type in ("GRU", "LSTM", "RNN"):
+    node(
+        _op_type,
+        name=f"{_op_type}.1",
+        until=6,
+        reference=partial(reference.recurrent, _op_type),
+        limits="no peepholes, clipping or unusual activations",
+    )(partial(recurrent, _op_type))
+
+
+@node("Upsample", name="Upsample.1", until=6, reference=reference.first_upsample)
+def upsample(op: Op, x: Tensor, *, height_scale: float, width_scale: float, mode: str = "nearest") -> Tensor:
+    return removed.upsample(op, x, op.tensor([1.0, 1.0, height_scale, width_scale]), mode=mode)
+
+
+def half_pads(op_type: str, op: Op, x: Tensor, **attributes: Any) -> Tensor:
     """Early exporters wrote one value for both ends of an axis."""
     pads = attributes.get("pads", ())
     if not pads or len(pads) != x.rank - 2:
         raise Unsupported
-    return op.several(1, op_type, x, *weights, **{**attributes, "pads": [*pads, *pads]})[0]
+    return op.several(1, op_type, x, **{**attributes, "pads": [*pads, *pads]})[0]
 
 
-for _op_type, _meaning in reference.HALF_PADDED.items():
+for _op_type, _meaning in (("AveragePool", reference.average_pool), ("MaxPool", reference.max_pool)):
     node(_op_type, name=f"{_op_type}.pads", reference=_meaning, limits="`pads` of half length")(
         partial(half_pads, _op_type)
     )

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 import onnx
+import scipy
 
 from rewriter import Array
 
-from ..aten.references import convolution, pooling
+from ..aten.references import layers, pooling
 
 
 def divide(a: Array, b: Array) -> Array:
@@ -76,28 +77,76 @@ def upsample(x: Array, scales: Array, *, mode: str) -> Array:
     return x
 
 
-def _max_pool(x: Array, *, kernel_shape: list[int], pads: list[int], **given: Any) -> Any:
+def max_pool(x: Array, *, kernel_shape: list[int], pads: list[int], **given: Any) -> Any:
     window = given.get("strides", [1]), pads, given.get("dilations"), given.get("ceil_mode", False)
     return pooling.max_pool(len(pads), x, kernel_shape, *window)[0]
 
 
-def _average_pool(x: Array, *, kernel_shape: list[int], pads: list[int], **given: Any) -> Any:
+def average_pool(x: Array, *, kernel_shape: list[int], pads: list[int], **given: Any) -> Any:
     window = given.get("strides", [1]), pads, given.get("ceil_mode", False), given.get("count_include_pad", False)
     return pooling.avg_pool(len(pads), x, kernel_shape, *window, None)
 
 
-def _conv(x: Array, weight: Array, bias: Array | None = None, *, pads: list[int], **given: Any) -> Array:
-    return convolution.conv(x, weight, bias, given.get("strides"), pads, given.get("dilations"), given.get("group", 1))
+def first_upsample(x: Array, *, height_scale: float, width_scale: float, mode: str) -> Array:
+    return upsample(x, np.array([1, 1, height_scale, width_scale]), mode=mode)
 
 
-def _conv_transpose(x: Array, weight: Array, bias: Array | None = None, *, pads: list[int], **given: Any) -> Array:
-    window = given.get("strides"), pads, given.get("output_padding"), given.get("group", 1), given.get("dilations")
-    return convolution.conv_transpose(x, weight, bias, *window)
+def first_average_pool(x: Array, *, kernel_shape: list[int], **given: Any) -> Array:
+    n, auto_pad = len(kernel_shape), given.get("auto_pad", "NOTSET")
+    strides, sizes = np.array(given.get("strides", [1] * n)), np.array(x.shape[2:])
+    pads = np.reshape(given.get("pads", [0] * 2 * n), (2, n))
+    if auto_pad.startswith("SAME"):
+        total = np.maximum((sizes - 1) // strides * strides + kernel_shape - sizes, 0)
+        pads = np.array([total // 2, total - total // 2])[:: 1 if auto_pad == "SAME_UPPER" else -1]
+
+    def sums(values: Array) -> Any:
+        padded = np.pad(values, [(0, 0), (0, 0), *pads.T])
+        windows = np.lib.stride_tricks.sliding_window_view(padded, kernel_shape, tuple(range(2, x.ndim)))
+        return windows[:, :, *(slice(None, None, it) for it in strides)].sum(tuple(range(-n, 0)))
+
+    return np.asarray(sums(x) / sums(np.ones_like(x[:1, :1])))
 
 
-HALF_PADDED: dict[str, Callable[..., Any]] = {
-    "AveragePool": _average_pool,
-    "Conv": _conv,
-    "ConvTranspose": _conv_transpose,
-    "MaxPool": _max_pool,
-}
+def batch_norm(x: Array, *parameters: Array, epsilon: float, **_: Any) -> Array:
+    scale, bias, mean, variance = (it.reshape(*it.shape, *[1] * (x.ndim - 1 - it.ndim)) for it in parameters)
+    return np.asarray((x - mean) / np.sqrt(variance + epsilon) * scale + bias)
+
+
+def instance_norm(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5, **_: Any) -> Array:
+    return layers.instance_norm(x, scale, bias, None, None, True, 0, epsilon, False)
+
+
+_GATES = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+
+
+def _step(op_type: str, f: list[Any], fed: Array, h: Array, c: Array, r: Array, bias: Array, late: bool) -> list[Array]:
+    """`late` applies a GRU's reset gate after the product."""
+    back = h @ r.T + bias
+    if op_type == "RNN":
+        return [f[0](fed + back), c]
+    if op_type == "LSTM":
+        enter, leave, forget, new = np.split(fed + back, 4, 1)
+        c = f[0](forget) * c + f[0](enter) * f[1](new)
+        return [f[0](leave) * f[2](c), c]
+    n = 2 * h.shape[1]
+    update, reset = np.split(f[0](fed + back)[:, :n], 2, 1)
+    new = f[1](fed[:, n:] + (reset * back[:, n:] if late else (reset * h) @ r[n:].T + bias[n:]))
+    return [(1 - update) * new + update * h, c]
+
+
+def recurrent(op_type: str, x: Array, w: Array, r: Array, *optional: Any, **given: Any) -> tuple[Array, ...]:
+    bias, lengths, *initial = [*optional, None, None, None, None][:4]
+    bias = np.zeros((len(w), 2 * w.shape[1])) if bias is None else bias
+    state = np.stack([np.zeros((len(w), x.shape[1], r.shape[2])) if it is None else it for it in initial])
+    functions = {"Relu": lambda it: np.maximum(it, 0), "Sigmoid": scipy.special.expit, "Tanh": np.tanh}
+    gates, y = len(_GATES[op_type]), np.zeros((len(x), *state.shape[1:]))
+    for way in range(len(w)):
+        f = [functions[name] for name in given.get("activations", _GATES[op_type] * 2)[way * gates :][:gates]]
+        fed_bias, back_bias = np.split(bias[way], 2)
+        for t in range(len(x))[:: -1 if way or given.get("direction") == "reverse" else 1]:
+            fed, running = x[t] @ w[way].T + fed_bias, True if lengths is None else (t < lengths)[:, None]
+            after = _step(
+                op_type, f, fed, state[0, way], state[1, way], r[way], back_bias, given.get("linear_before_reset", 0)
+            )
+            state[:, way], y[t, way] = np.where(running, after, state[:, way]), after[0] * running
+    return (y, *state)[: 3 if op_type == "LSTM" else 2]
