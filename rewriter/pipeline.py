@@ -94,6 +94,7 @@ def _run(model: Any, output: Location | None, options: Options, report: Report, 
         registry = Registry(options.rules, options.skip)
         target = registry.target(options.target, options.forbid)
         options.progress("loading", 0, 1)
+        report.before.path = os.fspath(model) if isinstance(model, str | os.PathLike) else None
         source = load(model)
         if destination in [file.resolve() for file in source.data_files]:
             raise InputError(f"{output} holds the model's weights; choose another output")

@@ -35,6 +35,15 @@ class Rewrite:
     members: Sequence[ir.Node] = ()  # of a pattern, `node` last
 
 
+@dataclass
+class Blocked:
+    operator: str
+    cause: Unsupported
+    declined: list[str] = field(default_factory=list)
+    has_rule: bool = True
+    waits: bool = False  # for the type of what another blocked node gives
+
+
 class Declined(Exception):
     """No rule took the node. `cause` is the refusal that helps the user most."""
 

@@ -9,10 +9,10 @@ import onnx
 import onnx_ir as ir
 
 from .. import limits
-from ..errors import NeedsOpset, Unsupported
+from ..errors import InputError, NeedsOpset, Unsupported, first_line
 from . import kernels
 from .inference import Inference
-from .spelling import NEWEST_OPSET, Misfit, frozen, rule_schema, spell
+from .spelling import NEWEST_OPSET, Misfit, frozen, rule_schema, schema_at, spell
 from .steps import Array, Block, Dim, DType, Step, Wire, constant_wire, onnx_type
 from .targets import Target, Use
 
@@ -113,7 +113,11 @@ class Emitter:
     ) -> str | None:
         if not self.target.limits_on(op_type):
             return None
-        why = self.target.refusal(Use(op_type, attributes, count, self.opset, inputs))
+        try:
+            why = self.target.refusal(Use(op_type, attributes, count, self.opset, inputs))
+        except Exception as error:  # a target's own code, on a node that may be malformed
+            fault = f"{type(error).__name__}: {first_line(error)}"
+            raise InputError(f"the target {self.target.name} cannot judge a {op_type} node ({fault})") from error
         return why and f"{op_type}: {why}"
 
     def emit(
@@ -144,6 +148,9 @@ class Emitter:
         """Appends a node that is already spelled and whose outputs are known."""
         if why := self.refusal(op_type, inputs, attributes, len(outputs)):
             raise Unsupported(why)
+        schema = schema_at(op_type, self.opset)
+        if schema and self.opset <= NEWEST_OPSET and not kernels.is_runnable(schema):
+            raise Unsupported(f"ONNX Runtime has no {op_type} at opset {self.opset}")
         self._emitted += 1
         if self._emitted > limits.NODES_PER_REWRITE:
             raise Unsupported(f"its replacement passes the limit of {limits.NODES_PER_REWRITE} nodes")

@@ -11,6 +11,8 @@ from onnxruntime.capi import onnxruntime_pybind11_state
 
 from .steps import DType, Wire, onnx_type
 
+_OPEN = 2**31 - 1  # a kernel with no last version serves only its first
+
 # In order of preference. Only the last of float64, int64 and uint64 can lose anything.
 _STAND_INS = {
     "bool": ("int32", "uint8", "int64", "float32"),
@@ -42,7 +44,9 @@ def _all_kernels() -> dict[tuple[str, str], list[Any]]:
 def kernels_for(domain: str, op_type: str, version: int) -> list[dict[str, list[str]]]:
     """The type constraints of each kernel for this version of an operator."""
     ranged = ((kernel, *kernel.version_range) for kernel in _all_kernels().get((domain, op_type), ()))
-    return [kernel.type_constraints for kernel, first, last in ranged if first <= version <= last]
+    return [
+        kernel.type_constraints for kernel, first, last in ranged if first == version or first < version <= last < _OPEN
+    ]
 
 
 @functools.cache
@@ -88,3 +92,11 @@ def stand_ins(
             options = (np.dtype(name) for name in _STAND_INS.get(wire.dtype.name, ()))
             found[variable] = wire.dtype, next((o for o in options if _takes(schema, variable, o, reduces)), None)
     return found
+
+
+@functools.cache
+def is_runnable(schema: onnx.defs.OpSchema) -> bool:
+    """The runtime lags behind some operators' newest versions."""
+    api: Any = schema  # the stubs lack the function accessors
+    has_kernel = bool(kernels_for(schema.domain, schema.name, schema.since_version))
+    return has_kernel or api.has_function or api.has_context_dependent_function

@@ -39,9 +39,7 @@ def transform(source: Source, registry: Registry, target: Target, options: Optio
         report.note(target.caveat)
     nodes = sum(1 for _ in all_nodes(model.graph))
     prepare(model, report)
-    report.before = Summary(
-        None if source.path is None else str(source.path), model.opset_imports[""], nodes, source.size
-    )
+    report.before = Summary(report.before.path, model.opset_imports[""], nodes, source.size)
     sweep = swept(model, registry, target, options, report)
     stages = Stages(sweep, Draft(source.shell, {}))
     assembly = _assemble(stages, sweep, source.shell, report)

@@ -1,26 +1,26 @@
 """One forward pass: a node that may stay is inferred, any other is rewritten. The original is only read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ..authoring.binding import each, wires_of
+from ..authoring.binding import wires_of
 from ..authoring.builder import Op
-from ..authoring.complex import Complex
 from ..authoring.rule import Rule
 from ..authoring.tensor import Tensor
 from ..errors import InputError, NeedsOpset, Unsupported
 from ..options import Progress
 from . import kernels
-from .candidates import Declined, Rewrite, engine_rule, first_that_works
+from .candidates import Blocked, Declined, Rewrite, engine_rule, first_that_works
 from .control_flow import sweep_subgraphs
 from .definitions import constant_of, replay_spelled
-from .dialects import ATEN_DOMAIN, COMPLEX_FROM_REAL, Call, is_list, literal_of, lost_write, read_call
+from .dialects import Call, is_list, literal_of, lost_write, read_call
 from .emitter import RANDOM, Emitter
+from .handing import for_a_node, for_a_rule, for_an_output
 from .inference import Invalid
 from .matching import Match
 from .registry import Registry
@@ -31,16 +31,6 @@ from .targets import Target
 from .upgrade import upgraded
 
 _FOLD_UP_TO = 1024
-_COMPLEX = "ONNX has no arithmetic on complex tensors; pass them as real pairs, with torch.view_as_real"
-
-
-@dataclass
-class Blocked:
-    operator: str
-    cause: Unsupported
-    declined: list[str] = field(default_factory=list)
-    has_rule: bool = True
-    waits: bool = False  # for the type of what another blocked node gives
 
 
 @dataclass(frozen=True)
@@ -57,7 +47,7 @@ class Sweep:
 
     def __init__(self, model: ir.Model, registry: Registry, target: Target, setting: Setting) -> None:
         self.model, self.registry, self.target, self.opset = model, registry, target, setting.opset
-        self._setting = setting
+        self.setting = setting
         self.emitter = Emitter(self.opset, target)
         self.inference, self.op = self.emitter.inference, Op(self.emitter, registry)
         self.values: dict[ir.Value, Any] = {}
@@ -80,7 +70,7 @@ class Sweep:
             for value, wire in zip(graph.inputs, inputs, strict=True):
                 wire.origin, self.values[value] = value, wire
             self._walk(graph)
-            block.outputs = [self._output(value) for value in graph.outputs]
+            block.outputs = [for_an_output(self, value) for value in graph.outputs]
         self.depth -= 1
         return block
 
@@ -90,11 +80,11 @@ class Sweep:
                 self.values[value] = tensor_wire(value.const_value, value)
         for node in graph:
             if not self._position[node] % 512:
-                self._setting.progress("rewriting", self._position[node], len(self._position))
+                self.setting.progress("rewriting", self._position[node], len(self._position))
             for found in (self.rewrites, self.blocked, self.decided):  # a loop's body may be swept again
                 found.pop(node, None)
             self.absorbed.discard(node)
-            if not any(self._fused(node, match) for match in self._setting.matches.get(node, ())):
+            if not any(self._fused(node, match) for match in self.setting.matches.get(node, ())):
                 self._visit(node)
 
     def _schema(self, node: ir.Node) -> onnx.defs.OpSchema | None:
@@ -112,7 +102,7 @@ class Sweep:
             return
         operator = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
         rules = self.registry.rules_for(operator)
-        if rules and self._setting.first and (schema or self._may_stay(node)):
+        if rules and self.setting.first and (schema or self._may_stay(node)):
             old = self.model.opset_imports[""]
             first = [rule for rule in rules if (old <= rule.until if rule.until else self.registry.was_given(rule))]
             if first and self._rewritten(node, first, quietly=True):
@@ -120,7 +110,7 @@ class Sweep:
         if schema is not None and not plain:
             if self._rewritten(node, self._lowerings(node), quietly=True):
                 return
-            inputs = [self._wire(value, node) if value else None for value in node.inputs]
+            inputs = [for_a_node(self, value, node) if value else None for value in node.inputs]
         if schema is not None:
             try:
                 self._standard(node, schema, inputs)
@@ -194,7 +184,7 @@ class Sweep:
                     wire.other_type = None if wire.dtype else declared.other_type
                 if node in self.blocked or not self._unknown.isdisjoint(inputs):
                     self._unknown.add(wire)
-            if not self._setting.first and wire.dtype is not None and wire.sizes is None:
+            if not self.setting.first and wire.dtype is not None and wire.sizes is None:
                 wire.shape = sharper(wire.shape, self.inference.declared(value, True).shape)
             wire.origin, self.values[value] = value, wire
         step = Step(node.op_type, inputs, attributes, outputs, node, kept=True)
@@ -251,8 +241,8 @@ class Sweep:
             self.emitter.begin(node)
             if call.in_place and (lost := lost_write(node, call, self._position)):
                 raise Unsupported(lost)
-            named = {name: self._argument(value) for name, value in call.attributes.items()}
-            given = replace(call, arguments=self._argument(call.arguments), attributes=named)
+            named = {name: for_a_rule(self, value) for name, value in call.attributes.items()}
+            given = replace(call, arguments=for_a_rule(self, call.arguments), attributes=named)
         except Unsupported as refusal:
             raise Declined(refusal, []) from None
         return first_that_works(self.op, node, call, given, rules)
@@ -266,7 +256,7 @@ class Sweep:
         try:
             self._accept(self._try(node, call, rules))
         except Declined as declined:
-            if isinstance(declined.cause, NeedsOpset) and not self._setting.keep_opset:
+            if isinstance(declined.cause, NeedsOpset) and not self.setting.keep_opset:
                 raise NeedsOpset(f"{call.operator} ({declined.cause.what})", declined.cause.opset) from None
             if quietly and declined.__cause__ is None:
                 return False
@@ -305,74 +295,8 @@ class Sweep:
             cause = Unsupported("; ".join(filter(None, (why, str(cause)))))
         waits = has_rule and not self._unknown.isdisjoint(wires_of([self.values[it] for it in call.values()]))
         self.blocked[node] = Blocked(call.operator, cause, declined.declined, has_rule or bool(str(cause)), waits)
-        inputs = [self._wire(value, node) if value else None for value in node.inputs]
+        inputs = [for_a_node(self, value, node) if value else None for value in node.inputs]
         self._append(node, inputs, attributes_of(node), [Wire() for _ in node.outputs])
-
-    # Values
-
-    def _argument(self, argument: Any) -> Any:
-        def convert(value: ir.Value) -> Any:
-            known = self.values[value]
-            if not isinstance(known, Wire):
-                return known
-            if known.dtype is None or known.dtype.kind != "c":
-                return Tensor(self.op, known)
-            if (array := known.constant()) is None:
-                raise Unsupported(_COMPLEX)
-            return Complex(self.op.tensor(array.real), self.op.tensor(array.imag))
-
-        return each(argument, convert, ir.Value)
-
-    def _wire(self, value: ir.Value, reader: ir.Node) -> Wire:
-        """A value for a node that stays. One that ONNX cannot hold blocks that node."""
-        known, producer = self.values[value], value.producer() or reader
-        if isinstance(known, Wire):
-            return known
-        self.emitter.begin(producer)
-        wire, why = self._materialised(known, producer)
-        if why:
-            self.blocked.setdefault(
-                reader, Blocked(read_call(reader, self.registry, self.model).operator, Unsupported(why))
-            )
-        return wire
-
-    def _materialised(self, known: Any, producer: ir.Node) -> tuple[Wire, str | None]:
-        inputs: list[Wire | None] = []
-        source, output, why = producer, Wire(), "ONNX has no such constant"
-        if isinstance(known, Tensor):
-            return known._wire, None
-        if isinstance(known, Complex):
-            inputs, why = [self.op.stack([known.re, known.im], -1)._wire], _COMPLEX
-            source = ir.node("ATen", [], {"operator": COMPLEX_FROM_REAL}, domain=ATEN_DOMAIN)
-        elif isinstance(known, list):
-            inputs = [None if item is None else self._materialised(item, producer)[0] for item in known]
-            source, why = ir.node("SequenceConstruct", []), "it needs a list that ONNX cannot hold"
-            if known and all(isinstance(item, Tensor) for item in known):
-                try:
-                    return self.emitter.emit("SequenceConstruct", inputs, {})[0], None
-                except (Unsupported, Invalid) as refusal:
-                    if isinstance(refusal, NeedsOpset) and not self._setting.keep_opset:
-                        raise
-                    why = str(refusal)
-        self.emitter.block.steps.append(Step(source.op_type, inputs, {}, [output], source, kept=True))
-        return output, why
-
-    def _output(self, value: ir.Value) -> Wire:
-        """An output of the model keeps its declared type."""
-        producer = value.producer() or ir.node("Identity", [], name=value.name)
-        wire = self._wire(value, producer)
-        if self.depth or wire.dtype is None or not isinstance(value.type, ir.TensorType) or not value.dtype:
-            return wire
-        declared = value.dtype.numpy()
-        kinds = {"f" if dtype.name == "bfloat16" else dtype.kind for dtype in (declared, wire.dtype)}
-        contradiction = InputError(f"the output {value.name} is declared as {declared.name}, but is {wire.dtype.name}")
-        if len(kinds) > 1 and not kinds <= {"b", "u", "i"}:
-            raise contradiction
-        self.emitter.begin(producer)
-        try:
-            return self.emitter.cast(wire, declared)
-        except (Invalid, Unsupported):
-            raise contradiction from None
 
 
 def _small_array(attribute: Any) -> Any:

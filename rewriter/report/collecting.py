@@ -10,11 +10,11 @@ import onnx_ir as ir
 from ..authoring.binding import wires_of
 from ..authoring.complex import Complex
 from ..authoring.tensor import Tensor
-from ..engine.candidates import Rewrite
+from ..engine.candidates import Blocked, Rewrite
 from ..engine.dialects import read_call
 from ..engine.steps import Step, Wire, describe
 from ..engine.structure import label
-from ..engine.sweep import Blocked, Sweep
+from ..engine.sweep import Sweep
 from ..errors import NeedsOpset
 from .record import Blocker, Drawn, Report, Rewritten
 

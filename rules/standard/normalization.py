@@ -39,3 +39,15 @@ def layer_normalization(
 @node("InstanceNormalization", widen=True)
 def instance_normalization(op: Op, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
     return affine(standardize(op, x, range(2, x.rank), epsilon)[0], scale, bias, x.rank - 2)
+
+
+@node("GroupNormalization", widen=True)
+def group_normalization(
+    op: Op, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    """Below opset 21, which ONNX has withdrawn, `scale` and `bias` held one value for each group."""
+    groups = x.reshape([x.size(0), num_groups, -1])
+    y = standardize(op, groups, [2], epsilon)[0]
+    if scale.shape == (num_groups,):
+        return affine(y, scale, bias, 1).reshape(x.sizes)
+    return affine(y.reshape(x.sizes), scale, bias, x.rank - 2)

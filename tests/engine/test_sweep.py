@@ -179,3 +179,15 @@ def test_axes_that_share_a_name_may_differ():
     y, z = run(rewriter.rewrite(model).model, {"x": x, "other": randn(5)})
     np.testing.assert_allclose(y, x.reshape(3, 2, 2, 2, 2, 4).mean((3, 5)), atol=1e-6)
     assert z == -2
+
+
+@pytest.mark.parametrize(("opset", "length"), [(18, 2), (21, 6)])
+def test_group_normalization_in_both_of_its_meanings(opset, length):
+    model = parse(
+        f"""g (float[n, 6, 5] x, float[{length}] scale, float[{length}] bias) => (y) {{
+            y = GroupNormalization<num_groups = 2>(x, scale, bias) }}""",
+        opset,
+        10,
+    )
+    (rewritten,) = rewriter.rewrite(model, forbid=["GroupNormalization"]).report.rewrites
+    assert rewritten.check.against == "ONNX Runtime"
