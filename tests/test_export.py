@@ -111,6 +111,23 @@ def test_a_module_that_cannot_be_captured_gets_a_message():
         rewriter.export(Branching(), torch.randn(3))
 
 
+def test_a_branch_on_a_size_is_refused_unless_the_range_is_stated():
+    class BySize(torch.nn.Module):
+        def forward(self, x):
+            return x.cummax(1)[0] if x.shape[1] > 4 else -x
+
+    with pytest.raises(rewriter.CheckError, match="only for some sizes"):
+        rewriter.export(BySize(), torch.randn(2, 8), dynamic_shapes=[{1: "time"}])
+    rewriter.export(BySize(), torch.randn(2, 8), dynamic_shapes=[{1: torch.export.Dim("time", min=5)}])
+
+
+def test_a_transformer_with_padding():
+    module = torch.nn.TransformerEncoder(torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1)
+    padding = {"src_key_padding_mask": torch.arange(6) >= torch.tensor([[6], [4]])}
+    assert rewriter.export(module, torch.randn(2, 6, 8), kwargs=padding).report.verdict == "equivalent"
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
 def test_importing_does_not_import_torch():
     code = "import sys, rewriter; rewriter.export, rewriter.rewrite; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -23,6 +23,7 @@ from .lockstep import Lockstep
 from .runtime import CannotFeed, CannotLoad, Rejected, TooSlow
 from .saved import Run, Saved
 
+_NO_SIZE_FITS = "pass --shape or --inputs. An exporter may have baked in its example's sizes, and then only those work"
 _INPUT_SETS, _MOST_INPUT_SETS = 2, 4
 _END_TO_END = 10  # how much looser than at one node
 
@@ -80,7 +81,7 @@ class Equivalence:
             if len(self._runs) - given >= (_MOST_INPUT_SETS if self._open(lasting=False) else _INPUT_SETS):
                 return
         if not self._runs:
-            self._obstacle = f"the original ran on no generated input ({rejections[0]})", "pass --shape or --inputs"
+            self._obstacle = f"the original ran on no generated input ({rejections[0]})", _NO_SIZE_FITS
 
     def _run(self, sample: Sample, given: bool) -> None:
         outputs, *_ = [stage.run(sample.inputs, given) for stage in self._stages]

@@ -112,7 +112,10 @@ class Assembly:
             dims = [self._output_dim(*pair) for pair in zip(declared, inferred)]
         if declared is not None and dims is not None and _contradicts(declared, dims):
             self.notes.append(f"the output {value.name} was declared as {_text(declared)}; it is {_text(dims)}")
-        if dims != declared or not value.dtype:
+        is_retyped = bool(value.dtype) and value.dtype != ir.DataType.from_numpy(wire.dtype)
+        if is_retyped and value.dtype:
+            self.notes.append(f"the output {value.name} was declared as {value.dtype.numpy()}; it is {wire.dtype}")
+        if dims != declared or is_retyped or not value.dtype:
             info.type.CopyFrom(onnx.helper.make_tensor_type_proto(ir.DataType.from_numpy(wire.dtype), dims))
 
     def _output_dim(self, declared: int | str | None, inferred: int | str | None) -> int | str | None:

@@ -81,6 +81,8 @@ def for_an_output(sweep: Sweep, value: ir.Value) -> Wire:
     kinds = {"f" if dtype.name == "bfloat16" else dtype.kind for dtype in (declared, wire.dtype)}
     contradiction = InputError(f"the output {value.name} is declared as {declared.name}, but is {wire.dtype.name}")
     if len(kinds) > 1 and not kinds <= {"b", "u", "i"}:
+        if sweep.rewrites:
+            return wire  # the exporter had to guess what follows from a foreign node
         raise contradiction
     sweep.emitter.begin(producer)
     try:

@@ -159,7 +159,7 @@ def _slice(node: _Node) -> None:
         whole = end == shape[axis] or (isinstance(end, int) and end >= _TO_THE_END)
         if not (start == 0 and step == 1 and whole):
             recipe = (shape[axis], start, end, step)
-            dims[axis] = None if None in recipe else node.symbols.derived("Slice", *recipe)
+            dims[axis] = None if None in recipe else 0 if start == end else node.symbols.derived("Slice", *recipe)
     node.improve(dims)
 
 
@@ -216,13 +216,21 @@ def _window(node: _Node) -> None:
             output.shape = tuple(dims)
 
 
+def _convolved(node: _Node) -> None:
+    if (shape := node.shape) and node.outputs[0].shape is None:  # the kernel's own size is dynamic
+        node.improve([shape[0], *[None] * (len(shape) - 1)])
+    elif node.schema.name == "Conv":
+        _window(node)
+
+
 _BROADCASTING = "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual MatMul Max Min Mod Mul Or Pow Sub Where Xor"
 _SHAPES: dict[str, Callable[[_Node], None]] = {
     **dict.fromkeys(_BROADCASTING.split(), _broadcast),
     "AveragePool": _window,
     "Concat": _concat,
     "ConstantOfShape": _given_shape(0),
-    "Conv": _window,
+    "Conv": _convolved,
+    "ConvTranspose": _convolved,
     "Expand": _expand,
     "Flatten": _flatten,
     "LpPool": _window,

@@ -16,7 +16,7 @@ from ..errors import CheckError, InputError, RewriterError, UnsupportedError, fi
 from ..files.loading import quiet
 from ..options import Location, Options
 from ..pipeline import Result, run
-from .eager import eager_samples
+from .eager import Eager
 from .passing import Passage, operator_of, tensors_of
 
 _EXPORTERS_OPSET = 18  # the oldest that it writes
@@ -40,9 +40,8 @@ def export_checked(request: Request, output: Location | None, options: Options) 
     registry = Registry(options.rules, options.skip)
     with _in_eval_mode(request.model):
         program = _captured(request)
-        samples, notes = (
-            ([], []) if options.no_check else eager_samples(request.model, request.args, request.kwargs, program)
-        )
+        eager = None if options.no_check else _eager(request, program)
+        samples, notes = (eager.samples, eager.notes) if eager else ([], [])
         calls = [node for node in program.graph.nodes if operator_of(node)]
         with_rule = {operator_of(node) for node in calls if registry.rules_for(operator_of(node))}
         foreign = {
@@ -67,8 +66,25 @@ def export_checked(request: Request, output: Location | None, options: Options) 
                 elif isinstance(error, CheckError | _ExporterFailed) and not with_rule <= passed:
                     passed |= with_rule  # one of its translations is wrong or missing
                 else:
-                    raise first_failure from first_failure.__cause__
+                    raise _explained(first_failure, eager) from first_failure.__cause__
             program = _captured(request)
+
+
+def _eager(request: Request, program: Any) -> Eager:
+    specs = pytree.tree_leaves(request.dynamic_shapes)
+    bounded = any(getattr(spec, end, None) is not None for spec in specs for end in ("min", "max"))
+    return Eager(request.model, request.args, request.kwargs, program, bounded)
+
+
+def _explained(error: RewriterError, eager: Eager | None) -> RewriterError:
+    if eager is None or not eager.assumed or isinstance(error, UnsupportedError | _ExporterFailed):
+        return error
+    error.report.notes = []
+    error.report.message += (
+        f". torch.export captured the module only for some sizes ({eager.assumed[0]}); if those are all that you "
+        "need, say so with torch.export.Dim in dynamic_shapes"
+    )
+    return type(error)(error.report.message, error.report)
 
 
 class _ExporterFailed(InputError):

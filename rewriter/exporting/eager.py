@@ -1,5 +1,7 @@
 """What the module itself gives: on the example, and on the example stretched to other sizes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,68 +13,91 @@ from ..errors import first_line
 
 # A factor and a step for each dynamic size. A step grows with the axis, so that square inputs stop being square.
 _CHANGES = ((1, 1), (1, 2), (1, 8), (1, 32), (2, 0), (1, -1), (0.5, 0))
+_LARGEST_PROBE = 16  # times the example's size
 
 Sample = tuple[list[Any], list[Any]]  # inputs and outputs
 
 
-def eager_samples(
-    model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], program: Any
-) -> tuple[list[Sample], list[str]]:
-    """The samples, and what the report should say about them."""
-    given, structure = pytree.tree_flatten((args, kwargs))
-    places = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
-    specs = [spec for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
-    traced = [places[spec.arg.name] for spec in specs]
+class Eager:
+    """`assumed` holds what torch.export took for granted about sizes, although the module takes others too."""
 
-    def sample(inputs: list[Any], module: Any) -> Sample:
-        args, kwargs = pytree.tree_unflatten(
-            [it.clone() if isinstance(it, torch.Tensor) else it for it in inputs], structure
-        )
-        with torch.no_grad():
+    def __init__(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], program: Any, bounded: bool) -> None:
+        """`bounded` says that the user limited the sizes, so that those outside the program's ranges do not count."""
+        self._model, self._ranges = model, program.range_constraints
+        self._given, self._structure = pytree.tree_flatten((args, kwargs))
+        places = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
+        specs = program.graph_signature.input_specs
+        self._traced = [places[spec.arg.name] for spec in specs if spec.kind.name == "USER_INPUT"]
+        self.samples: list[Sample] = [self._sample(model, self._given)]
+        self.assumed: list[str] = []
+        shapes = [it.shape for it in self._traced if isinstance(it, torch.Tensor)]
+        sizes = [size.node for shape in shapes for size in shape if isinstance(size, torch.SymInt)]
+        self._example = {
+            symbol: int(size.shape_env.backed_var_to_val[symbol])
+            for size in sizes
+            for symbol in sorted(size.expr.free_symbols, key=str)
+        }
+        if self._example:
+            captured = program.module()
+            for sizes_to_try in (self._changed(), *(() if bounded else ([it] for it in self._outside()))):
+                self._add(iter(sizes_to_try), captured)
+
+    @property
+    def notes(self) -> list[str]:
+        if self._example and len(self.samples) == 1:
+            return ["the module ran on no other sizes that were tried, so it was compared only on the example's"]
+        return [f"torch.export assumed this, yet a size that breaks it agreed too: {it}" for it in self.assumed]
+
+    def _add(self, candidates: Iterator[dict[Any, int]], captured: Any) -> None:
+        """Takes the first sizes that the module accepts, and more until the captured program accepts them too."""
+        for sizes in candidates:
+            pairs = zip(self._given, self._traced)
+            inputs = [_stretched(x, fake, sizes) if isinstance(x, torch.Tensor) else x for x, fake in pairs]
+            try:
+                self.samples.append(self._sample(self._model, inputs))
+            except Exception:  # the model's own code does not take these sizes
+                continue
+            try:
+                self._sample(captured, inputs)
+                return
+            except Exception as error:
+                self.assumed = list(dict.fromkeys([*self.assumed, first_line(error)]))
+
+    def _changed(self) -> Iterator[dict[Any, int]]:
+        for factor, step in _CHANGES:
+            sizes = {}
+            for turn, (symbol, size) in enumerate(self._example.items()):
+                is_batch = not turn and factor == 1 and len(self._example) > 1
+                wish = size + 1 if is_batch else int(size * factor) + step * (2 * turn + 1)
+                allowed = self._ranges.get(symbol)
+                sizes[symbol] = max(1, wish if allowed is None else min(max(wish, allowed.lower), allowed.upper))
+            yield sizes
+
+    def _outside(self) -> Iterator[dict[Any, int]]:
+        """Just past each bound that torch.export found, as it does for a branch on a size."""
+        for symbol, size in self._example.items():
+            if (allowed := self._ranges.get(symbol)) is not None:
+                past = (allowed.lower - 1, allowed.upper + 1)
+                yield from ({**self._example, symbol: int(it)} for it in past if 1 < it <= size * _LARGEST_PROBE)
+
+    def _sample(self, module: Any, inputs: list[Any]) -> Sample:
+        copies = [it.clone() if isinstance(it, torch.Tensor) else it for it in inputs]
+        args, kwargs = pytree.tree_unflatten(copies, self._structure)
+        with torch.no_grad(), _as_traced():
             outputs = [it for it in pytree.tree_leaves(module(*args, **kwargs)) if it is not None]
-        fed = [it for it, fake in zip(inputs, traced) if isinstance(fake, torch.Tensor | torch.SymInt)]
+        fed = [it for it, fake in zip(inputs, self._traced) if isinstance(fake, torch.Tensor | torch.SymInt)]
         return [_array(it) for it in fed], [_array(it) for it in outputs]
 
-    samples, notes = [sample(given, model)], list[str]()
-    sizes = [
-        size.node
-        for it in traced
-        if isinstance(it, torch.Tensor)
-        for size in it.shape
-        if isinstance(size, torch.SymInt)
-    ]
-    symbols = list(dict.fromkeys(symbol for size in sizes for symbol in sorted(size.expr.free_symbols, key=str)))
-    if not symbols:
-        return samples, notes
-    example = sizes[0].shape_env.backed_var_to_val
-    guarded = program.module()
-    for factor, step in _CHANGES:
-        values = {}
-        for turn, symbol in enumerate(symbols):
-            wish = (
-                int(example[symbol] * factor) + step * (2 * turn + 1)
-                if turn or factor != 1 or len(symbols) == 1
-                else example[symbol] + 1
-            )
-            allowed = program.range_constraints.get(symbol)
-            values[symbol] = max(1, wish if allowed is None else min(max(wish, allowed.lower), allowed.upper))
-        inputs = [
-            _stretched(it, fake, values) if isinstance(it, torch.Tensor) else it for it, fake in zip(given, traced)
-        ]
-        try:
-            other = sample(inputs, model)
-        except Exception:  # the model's own code does not take these sizes
-            continue
-        try:
-            sample(inputs, guarded)
-        except Exception as error:
-            notes = [f"torch.export captured only some of the sizes that the module takes: {first_line(error)}"]
-            continue
-        return [*samples, other], notes
-    return samples, [
-        *notes,
-        "the module ran on no other sizes that were tried, so only the example's were compared with it",
-    ]
+
+@contextmanager
+def _as_traced() -> Iterator[None]:
+    """A transformer's fast path, which tracing never takes, gives zeros at padded positions."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    try:
+        torch.backends.mha.set_fastpath_enabled(False)
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
 def _array(value: Any) -> Any:

@@ -133,7 +133,8 @@ def _from_proto(proto: onnx.ModelProto, folder: Path | None, shown: str) -> Sour
 
 
 def _declarations(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    return [*graph.value_info, *graph.output]
+    inner = [it.g for node in graph.node if node.op_type in ("If", "Loop") for it in node.attribute]
+    return [*graph.value_info, *graph.output, *(info for it in inner for info in (*it.input, *_declarations(it)))]
 
 
 def _is_half_typed(info: onnx.ValueInfoProto) -> bool:

@@ -15,6 +15,7 @@ from ..engine.dialects import read_call
 from ..engine.steps import Step, Wire, describe
 from ..engine.structure import label
 from ..engine.sweep import Sweep
+from ..engine.writing import needed
 from ..errors import NeedsOpset
 from .record import Blocker, Drawn, Report, Rewritten
 
@@ -33,11 +34,12 @@ def collect(sweep: Sweep, steps: list[Step], report: Report) -> dict[ir.Node, Re
         record = records[node] = Rewritten(label(node), operator, rewrite.rule.name, origin_of(node))
         record.inputs = [_described(sweep.values[value]) for value in rewrite.call.values()]
         record.outputs = [_described(result) for result in rewrite.results if result is not None]
-        record.replacement = dict(Counter(step.op_type for step in by_source[node]))
+        own = needed(by_source[node], set(wires_of(rewrite.results)))  # sizes that it only shares do not count
+        record.replacement = dict(Counter(step.op_type for step in own))
         record.declined = rewrite.declined
         if (operator, record.rule) not in drawn:
             drawn.add((operator, record.rule))
-            record.drawing = _drawing(sweep, rewrite, by_source[node])
+            record.drawing = _drawing(sweep, rewrite, own)
         for text in rewrite.notes:
             report.note(f"{operator}: {text}")
     report.rewrites += records.values()

@@ -169,3 +169,9 @@ def test_errors_carry_the_report_and_write_it(tmp_path):
 
 def test_every_public_name_resolves():
     assert all(getattr(rewriter, name) is not None for name in rewriter.__all__)
+
+
+def test_an_output_type_that_the_exporter_guessed_is_corrected():
+    result = rewriter.rewrite(parse("g (int64[2] x) => (int64[2] y) { h = aten.sqrt(x)  y = Neg(h) }"))
+    assert result.model.graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT
+    assert result.report.notes == ["the output y was declared as int64; it is float32"]
