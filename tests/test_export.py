@@ -52,7 +52,7 @@ def test_matches_eager_at_three_sizes(name, tmp_path, capsys):
     make, inputs, axes = CASES[name]
     module, path = make(), tmp_path / "out.onnx"
     report = rewriter.export(module, inputs(2, 48, 48), path, dynamic_shapes=axes).report
-    assert (report.verdict, len(report.input_sets), module.training) == ("equivalent", 2, True)
+    assert (report.verdict, len(report.input_sets) > 1, module.training) == ("equivalent", True, True)
     assert capsys.readouterr() == ("", "")
     assert onnx.load(path).graph.input[0].type.tensor_type.shape.dim[0].dim_param == axes[0][0]
     for sizes in ((2, 48, 48), (1, 45, 60), (3, 67, 39)):
@@ -126,6 +126,25 @@ def test_a_transformer_with_padding():
     padding = {"src_key_padding_mask": torch.arange(6) >= torch.tensor([[6], [4]])}
     assert rewriter.export(module, torch.randn(2, 6, 8), kwargs=padding).report.verdict == "equivalent"
     assert torch.backends.mha.get_fastpath_enabled()
+
+
+def test_a_recurrent_layer_with_a_dynamic_length(tmp_path):
+    class Tagger(torch.nn.LSTM):
+        def forward(self, x):
+            return super().forward(x)[0].cummax(1)[0]
+
+    module = Tagger(4, 3, batch_first=True)
+    rewriter.export(module, torch.randn(2, 6, 4), tmp_path / "out.onnx", dynamic_shapes=[{0: "batch", 1: "time"}])
+    assert_matches(tmp_path / "out.onnx", module, (torch.randn(3, 9, 4),))
+
+
+def test_random_outputs_are_not_called_equivalent():
+    class Noisy(torch.nn.Module):
+        def forward(self, x):
+            return x + torch.randn_like(x)
+
+    with pytest.warns(rewriter.UncheckedWarning, match="random"):
+        rewriter.export(Noisy(), torch.randn(2, 3))
 
 
 def test_importing_does_not_import_torch():

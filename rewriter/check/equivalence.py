@@ -139,7 +139,7 @@ class Equivalence:
             unchecked.append(Unchecked("the outputs", *self._obstacle))
         elif self._obstacle and untouched:
             self._report.note(f"no node changed; the model loads, but was not run, because {self._obstacle[0]}")
-        if self._random and not unchecked and not untouched:
+        if self._random and not unchecked and (not untouched or any(run.sample.expected for run in self._runs)):
             unchecked.append(Unchecked(", ".join(sorted(self._random)), "random numbers flow into it"))
         if (runtime := self._sweep.target.runtime) is not None:
             self._options.progress(f"running in {runtime}", 0, 1)

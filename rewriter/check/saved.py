@@ -104,7 +104,7 @@ class Saved:
         for info in self.graph.output:
             dims = info.type.tensor_type.shape.dim
             shape = got[info.name].shape if dims else ()
-            if any(dim.HasField("dim_value") and dim.dim_value != size for dim, size in zip(dims, shape)):
+            if any(dim.HasField("dim_value") and 0 <= dim.dim_value != size for dim, size in zip(dims, shape)):
                 problem = f"its shape is {list(shape)}"
                 raise Different(Comparison(f"output {info.name}", "its declaration", problem=problem))
 

@@ -115,14 +115,14 @@ class Assembly:
         is_retyped = bool(value.dtype) and value.dtype != ir.DataType.from_numpy(wire.dtype)
         if is_retyped and value.dtype:
             self.notes.append(f"the output {value.name} was declared as {value.dtype.numpy()}; it is {wire.dtype}")
-        if dims != declared or is_retyped or not value.dtype:
+        if dims != declared or is_retyped or not value.dtype or -1 in (value.shape or ()):
             info.type.CopyFrom(onnx.helper.make_tensor_type_proto(ir.DataType.from_numpy(wire.dtype), dims))
 
     def _output_dim(self, declared: int | str | None, inferred: int | str | None) -> int | str | None:
         if isinstance(declared, str) and (inferred is None or not _EXPORTERS_NAME.fullmatch(declared)):
             return declared
         untouched = not self._sweep.rewrites and all(wire.count is not None for wire in self._sweep.result.inputs)
-        return declared if inferred is None and untouched else inferred
+        return declared if inferred is None and (untouched or self._sweep.blocked) else inferred
 
     def _write_imports(self, proto: onnx.ModelProto) -> None:
         model = self._sweep.model

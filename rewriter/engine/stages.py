@@ -56,7 +56,7 @@ def _assemble(stages: Stages, sweep: Sweep, shell: onnx.ModelProto, report: Repo
     assembly = Assembly(sweep, shell)
     stages.draft = assembly.draft
     stages.records |= collect(sweep, assembly.steps, report)
-    for text in () if report.blockers else assembly.notes:  # after a blocked node, nothing is known
+    for text in assembly.notes:
         report.note(text)
     report.after = Summary(None, sweep.opset, len(assembly.steps))
     return assembly

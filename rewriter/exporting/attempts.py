@@ -2,12 +2,15 @@
 
 import contextlib
 import io
+import itertools
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch.export import _patches
 from torch.utils import _pytree as pytree
 
 from ..engine.dialects import MISTRANSLATED
@@ -35,6 +38,10 @@ class Request:
 def export_checked(request: Request, output: Location | None, options: Options) -> Result:
     if not isinstance(request.model, torch.nn.Module):
         raise InputError(f"rewriter.export takes a torch.nn.Module, not {type(request.model).__name__}")
+    if isinstance(request.model, torch.jit.ScriptModule):
+        raise InputError(
+            "torch.export takes no scripted module; export it with ONNX_ATEN_FALLBACK, and rewrite that file"
+        )
     if options.inputs is not None or options.expected is not None:
         raise InputError("rewriter.export takes its inputs from `args`, and its expected outputs from the module")
     registry = Registry(options.rules, options.skip)
@@ -130,13 +137,24 @@ def _tracing() -> Iterator[None]:
 def _captured(request: Request) -> Any:
     dims = pytree.tree_map(lambda it: torch.export.Dim.DYNAMIC if isinstance(it, str) else it, request.dynamic_shapes)
     try:
-        with _tracing():
+        # These two keep a recurrent layer's length dynamic.
+        with (
+            _tracing(),
+            _patches.register_lstm_while_loop_decomposition(),
+            _patches.register_gru_while_loop_decomposition(),
+        ):
             program = torch.export.export(
                 request.model, request.args, request.kwargs, dynamic_shapes=dims, strict=False
             )
             return program.run_decompositions({})  # only removes in-place operators
     except Exception as error:  # the model's own code
-        raise InputError(f"torch.export cannot capture the model: {first_line(error)}") from error
+        raise InputError(f"torch.export cannot capture the model: {_gist(error)}") from error
+
+
+def _gist(error: Exception) -> str:
+    """Without PyTorch's advice on its own logging."""
+    lines = [re.sub(r"(For more information|If you're using).*", "", line) for line in str(error).splitlines()]
+    return first_line(ValueError(" ".join(itertools.takewhile(str.strip, lines)) or error))
 
 
 def _exported(request: Request, program: Any, passed: set[str], opset: int | None) -> Any:

@@ -13,6 +13,7 @@ from ..errors import first_line
 
 # A factor and a step for each dynamic size. A step grows with the axis, so that square inputs stop being square.
 _CHANGES = ((1, 1), (1, 2), (1, 8), (1, 32), (2, 0), (1, -1), (0.5, 0))
+_ENOUGH = 3
 _LARGEST_PROBE = 16  # times the example's size
 
 Sample = tuple[list[Any], list[Any]]  # inputs and outputs
@@ -62,6 +63,8 @@ class Eager:
                 return
             except Exception as error:
                 self.assumed = list(dict.fromkeys([*self.assumed, first_line(error)]))
+            if len(self.samples) > _ENOUGH:
+                return
 
     def _changed(self) -> Iterator[dict[Any, int]]:
         for factor, step in _CHANGES:

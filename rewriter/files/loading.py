@@ -124,6 +124,8 @@ def _from_proto(proto: onnx.ModelProto, folder: Path | None, shown: str) -> Sour
     except Exception as error:
         while error.__cause__:
             error = error.__cause__  # type: ignore[assignment]
+        if "Map types" in str(error):
+            raise InputError(f"{shown} has a value of a map type, such as ZipMap gives; export it without") from None
         cause = first_line(error).partition(" The original value")[0]
         raise InputError(f"{shown} is not a well-formed ONNX model: {cause}") from None
     if len({tensor.name for tensor in proto.graph.initializer}) < len(proto.graph.initializer):

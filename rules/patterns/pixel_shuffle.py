@@ -3,7 +3,10 @@
 from rewriter import Op, Size, Tensor, Unsupported, pattern
 
 # For each order of axes: the mode, and the axes that hold the block's height and the remaining channels.
-_MODES = {(0, 1, 4, 2, 5, 3): ("CRD", 2, 1), (0, 3, 4, 1, 5, 2): ("DCR", 1, 3)}
+_MODES: dict[tuple[int, ...], tuple[str, int, int]] = {
+    (0, 1, 4, 2, 5, 3): ("CRD", 2, 1),
+    (0, 3, 4, 1, 5, 2): ("DCR", 1, 3),
+}
 
 
 @pattern(

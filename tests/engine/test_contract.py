@@ -175,3 +175,8 @@ def test_an_output_type_that_the_exporter_guessed_is_corrected():
     result = rewriter.rewrite(parse("g (int64[2] x) => (int64[2] y) { h = aten.sqrt(x)  y = Neg(h) }"))
     assert result.model.graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT
     assert result.report.notes == ["the output y was declared as int64; it is float32"]
+
+
+def test_sizes_declared_as_minus_one():
+    new = rewriter.rewrite(parse("g (float[-1, 3] x) => (float[-1, 3] y) { y = aten.relu(x) }")).model
+    assert (dims(new.graph.input[0]), dims(new.graph.output[0])) == ([-1, 3], [None, 3])
