@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral, Real
 from typing import Any, TypeAlias, TypedDict
 
 from .errors import InputError
@@ -31,6 +32,18 @@ class Keywords(TypedDict, total=False):
     seed: int
     report: Location | None
     verbose: bool
+
+
+_KINDS: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(("opset", "seed"), (Integral, "a whole number")),
+    **dict.fromkeys(("rtol", "atol"), (Real, "a number")),
+    "inputs": (
+        str | os.PathLike | Mapping | list | tuple,
+        "a path, a dict of arrays by input name, or a list of those",
+    ),
+    "shape": (Mapping, "a dict such as {'image': [2, 3, 64, 64]}"),
+    "report": (str | os.PathLike, "the path of a .json or .html file"),
+}
 
 
 @dataclass
@@ -64,6 +77,11 @@ class Options:
                 setattr(self, name, [value])
 
     def validate(self) -> None:
+        for name, kinds in _KINDS.items():
+            if (value := getattr(self, name)) is not None and not isinstance(value, kinds[0]):
+                raise InputError(f"{name} takes {kinds[1]}, not {type(value).__name__}")
+        if not all(isinstance(size, Integral) for sizes in self.shape.values() for size in sizes):
+            raise InputError(f"shape takes {_KINDS['shape'][1]}")
         if self.reference not in ("numpy", "torch"):
             raise InputError(f"--reference takes numpy or torch, not {self.reference!r}")
         if self.opset is not None and self.keep_opset:

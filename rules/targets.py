@@ -73,6 +73,7 @@ OPENCV = Target(
         Limit("ScatterElements", "OpenCV takes no more indices than the axis has elements", when.may_have_more_indices),
         Limit("Add Div Max Min Mul Sub", "OpenCV broadcasts float64 wrongly", when.broadcasts_doubles),
         Limit("LogSoftmax Softmax", "OpenCV has it only in float32", lambda use: use.dtype() == "float64"),
+        Limit("LayerNormalization", "OpenCV does not have it for float16", lambda use: use.dtype() == "float16"),
         Limit("IsNaN", "OpenCV gets it wrong on a scalar", lambda use: use.shape() == ()),
     ],
     version="OpenCV 5.1",

@@ -147,6 +147,20 @@ def test_random_outputs_are_not_called_equivalent():
         rewriter.export(Noisy(), torch.randn(2, 3))
 
 
+def test_buffers_are_left_as_they_were():
+    class Streaming(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(3))
+
+        def forward(self, x):
+            self.total.add_(x.sum(0))
+            return x + self.total
+
+    rewriter.export(module := Streaming(), torch.randn(2, 3), dynamic_shapes=[{0: "batch"}])
+    assert module.total.tolist() == [0, 0, 0]
+
+
 def test_importing_does_not_import_torch():
     code = "import sys, rewriter; rewriter.export, rewriter.rewrite; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -37,7 +37,7 @@ def pattern(
 
     def decorate(function: Function) -> Function:
         named: RuleOptions = {"name": getattr(function, "__name__", "pattern"), **options}
-        declared = Pattern(forms, Rule(named["name"], function, namespace["__name__"], **named), scope, emits)
+        declared = Pattern(forms, Rule(named["name"], function, namespace.get("__name__", ""), **named), scope, emits)
         for home in (namespace, vars(function)):
             home.setdefault(DECLARED, []).append(declared)
         return function

@@ -52,7 +52,7 @@ def declare(operators: list[str], options: RuleOptions, depth: int = 2) -> Calla
 
     def decorate(function: Function) -> Function:
         named: RuleOptions = {"name": operators[0].rpartition("::")[2], **options}
-        rules = [Rule(operator, function, namespace["__name__"], **named) for operator in operators]
+        rules = [Rule(operator, function, namespace.get("__name__", ""), **named) for operator in operators]
         namespace.setdefault(DECLARED, []).extend(rules)
         vars(function).setdefault(DECLARED, []).extend(rules)
         return function

@@ -61,7 +61,9 @@ class Tensor:
     def shape(self) -> Shape:
         """An int for each static size, a name for each dynamic one. Equal names are equal sizes."""
         if self._wire.shape is None:
-            raise Unsupported("the rank of an input is unknown; declare the shapes of the model's inputs")
+            raise Unsupported(
+                "the rank of an input is unknown: a model's input lacks one, or a dynamic axis was squeezed"
+            )
         return self._wire.shape
 
     @property

@@ -13,7 +13,7 @@ from ..authoring.complex import Complex
 from ..authoring.tensor import Tensor
 from ..engine.candidates import Rewrite
 from ..engine.dialects import is_from_pytorch
-from ..engine.registry import failure_in
+from ..engine.registry import BUILT_IN, failure_in
 from ..engine.steps import Array, constant_wire
 from ..errors import Unsupported
 from .comparing import Transform, is_inexact, unhalved
@@ -21,6 +21,10 @@ from .original import Fetch, Original
 from .runtime import CannotLoad, Rejected
 
 Oracle = Callable[[Transform], list[Any]]  # the node's results, with each float argument transformed first
+
+
+class BrokenReference(Exception):
+    """A reference fails in a way that no other inputs would mend."""
 
 
 def oracles(
@@ -109,7 +113,10 @@ def _reference(rewrite: Rewrite, fetch: Fetch, op: Op, transform: Transform) -> 
             )
     except Exception as error:  # the reference's own code, which may be the user's
         filename = getattr(getattr(reference, "__code__", None), "co_filename", "")
-        raise Rejected(f"the reference of the rule {rewrite.rule.name} raised {failure_in(error, filename)}") from None
+        is_bug = isinstance(error, AttributeError | ImportError | NameError) or "argument" in str(error)
+        raise (BrokenReference if is_bug and not rewrite.rule.module.startswith(BUILT_IN) else Rejected)(
+            f"the reference of the rule {rewrite.rule.name} raised {failure_in(error, filename)}"
+        ) from None
 
 
 def _per_output(rewrite: Rewrite, returned: Any) -> list[Any]:

@@ -58,7 +58,9 @@ class Saved:
             theirs = run_elsewhere(runtime, self.file, [run.sample.inputs for run in self.runs], names)
         except CannotLoad as error:
             reason = f"{shown} cannot run it: {error}"
-            self.report.blockers.append(Blocker("the model", shown, reason, "--forbid the operator that it names"))
+            self.report.blockers.append(
+                Blocker("the model", shown, reason, "find the operator in its message, and --forbid it")
+            )
             return
         against = f"ONNX Runtime, when run in {shown}"
         precision = coarsest([np.dtype(np.float32), np.dtype(self.tolerance.coarsest)])  # both compute in float32

@@ -17,7 +17,7 @@ from ..report.record import Comparison
 from .comparing import Tolerance, Transform, coarsest, compare, is_inexact, judge, proves_nothing, typical, unhalved
 from .findings import Different, Findings
 from .generating import PROBES
-from .oracles import oracles, reference_arguments
+from .oracles import BrokenReference, oracles, reference_arguments
 from .original import Fetch, Original
 from .runtime import CannotLoad, Rejected, TooSlow
 
@@ -45,6 +45,9 @@ class Trial:
             return replacement({}), None
         try:
             got, want, comparison, doubt = self._once(fetch, lambda: replacement({}))
+        except BrokenReference as error:
+            self.findings.doubts[node] = str(error), "mend the reference"
+            return replacement({}), None
         except _NoReference:
             self.findings.doubts[node] = (
                 f"the rule {rule.name} has no reference",

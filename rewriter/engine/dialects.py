@@ -115,7 +115,9 @@ def is_list(node: ir.Node) -> bool:
 
 
 def literal_of(node: ir.Node) -> tuple[Any] | None:
-    """The string, device or None that a Constant holds in a way that ONNX does not allow."""
+    """The string, device or None that a node stands for in a way that ONNX does not allow."""
+    if (node.domain, node.op_type, len(node.outputs)) == ("prim", "device", 1):
+        return ("cpu",)
     if node.op_type != "Constant" or node.domain not in ("", "prim") or len(node.outputs) != 1:
         return None
     content = node.attributes.get("value")
@@ -143,6 +145,8 @@ def read_call(node: ir.Node, known: Container[str], model: ir.Model) -> Call:
         return Call(operator, arguments, in_rule_spelling(operator, attributes, model.opset_imports[""]))
     if not operator.startswith("aten::"):
         return Call(operator, arguments, attributes)
+    if operator.startswith("aten::__") and not operator.endswith("_") and out_of_place(f"{operator}__") in known:
+        operator += "__"  # the exporter strips the underscores of `__and__`
     if operator == _LOST_AT_EXPORT:
         return Call(operator, arguments, attributes, in_place=True)
     spreads = "_outputs" in attributes or len(node.outputs) > 1

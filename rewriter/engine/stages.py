@@ -19,6 +19,7 @@ from .registry import Registry
 from .structure import all_nodes
 from .sweep import Setting, Sweep
 from .targets import Target
+from .validation import validate
 
 
 @dataclass
@@ -46,7 +47,8 @@ def transform(source: Source, registry: Registry, target: Target, options: Optio
     if report.blockers:
         return stages
     if options.optimize:
-        stages.optimization = stages.draft, optimized(stages.draft)
+        validate(stages.draft)
+        stages.optimization = stages.draft, optimized(stages.draft, report)
         stages.draft = stages.optimization[1]
     _fuse(stages, assembly, options, report)
     return stages

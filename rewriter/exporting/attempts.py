@@ -42,6 +42,9 @@ def export_checked(request: Request, output: Location | None, options: Options) 
         raise InputError(
             "torch.export takes no scripted module; export it with ONNX_ATEN_FALLBACK, and rewrite that file"
         )
+    names = [*(request.input_names or ()), *(request.output_names or ())]
+    if len(set(names)) < len(names):
+        raise InputError("input_names and output_names must all differ")
     if options.inputs is not None or options.expected is not None:
         raise InputError("rewriter.export takes its inputs from `args`, and its expected outputs from the module")
     registry = Registry(options.rules, options.skip)

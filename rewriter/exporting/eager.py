@@ -86,10 +86,25 @@ class Eager:
     def _sample(self, module: Any, inputs: list[Any]) -> Sample:
         copies = [it.clone() if isinstance(it, torch.Tensor) else it for it in inputs]
         args, kwargs = pytree.tree_unflatten(copies, self._structure)
-        with torch.no_grad(), _as_traced():
+        with torch.no_grad(), _as_traced(), _stateless(module):
             outputs = [it for it in pytree.tree_leaves(module(*args, **kwargs)) if it is not None]
         fed = [it for it, fake in zip(inputs, self._traced) if isinstance(fake, torch.Tensor | torch.SymInt)]
         return [_array(it) for it in fed], [_array(it) for it in outputs]
+
+
+@contextmanager
+def _stateless(module: Any) -> Iterator[None]:
+    """A module may update its buffers. The file keeps no state, and the caller's module must not change."""
+    saved = [
+        (owner, name, it, it.clone()) for owner in module.modules() for name, it in owner.named_buffers(recurse=False)
+    ]
+    try:
+        yield
+    finally:
+        for owner, name, buffer, content in saved:
+            if not torch.equal(buffer, content):
+                buffer.copy_(content)
+            setattr(owner, name, buffer)
 
 
 @contextmanager

@@ -97,6 +97,8 @@ def _blocker(sweep: Sweep, node: ir.Node, blocked: Blocked) -> Blocker:
     elif not blocked.has_rule:
         found.reason, found.way_out = "no rule takes this operator", "write one, and pass it with --rules"
         found.starter_rule = _starter_rule(sweep, node)
+    elif any(map(sweep.registry.was_given, sweep.registry.rules_for(blocked.operator))):
+        found.way_out = "mend your rule. A parameter with neither an annotation nor a default takes a tensor"
     elif "static" in found.reason:
         found.way_out = "export the model with that size fixed"
     elif "export" not in found.reason and "in the model" not in found.reason:

@@ -5,10 +5,10 @@ import onnx
 import pytest
 from cases import randn
 from graphs import parse, pooled, run
-from rewriter_rules.aten.references import pooling
 
 import rewriter
 from rewriter import Op, Tensor, aten, node
+from rewriter_rules.aten.references import pooling
 
 UNARY = "g (float[n, 5] x) => (y) {{ {} }}"
 
@@ -191,6 +191,6 @@ def test_a_wrong_optimisation_is_caught_behind_argmax(monkeypatch):
     def sabotage(model, **_):
         next(iter(model.graph)).op_type = "Sigmoid"
 
-    monkeypatch.setattr(optimizer, "optimize_ir", sabotage)
+    monkeypatch.setattr(optimizer, "fold_constants", sabotage)
     with pytest.raises(rewriter.CheckError, match="the value t differs from the graph before --optimize"):
         rewriter.rewrite(parse(UNARY.format("t = Tanh(x)  y = ArgMax<axis = 1>(t)")), optimize=True)

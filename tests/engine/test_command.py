@@ -63,7 +63,7 @@ def test_all_blockers_are_listed_at_once(capsys):
 
 def test_exits_1_and_4(capsys):
     Path("out.onnx").write_text("earlier")
-    rule = "from rewriter import *\n@aten('adaptive_avg_pool2d'{})\ndef mine(op, x, size: list[int]): return x[..., :3, :2]"
+    rule = "from rewriter import *\n@aten('adaptive_avg_pool2d'{})\ndef f(op, x, size): return x[..., :3, :2]"
     Path("wrong.py").write_text(rule.format(", reference=lambda x, size: -x[..., :3, :2]"))
     Path("bare.py").write_text(rule.format(""))
     assert (command(capsys, "in.onnx", "out.onnx", "--rules", "wrong.py")[0], Path("out.onnx").read_text()) == (

@@ -89,7 +89,8 @@ def test_a_stale_output_is_corrected(declared, reported):
 
 def test_outputs_that_are_inputs_constants_or_each_other():
     model = parse("""
-        g (float[2, 3] x) => (float[2, 3] same, float[2, 3] x, int64 size, float[2, 3] a, float[2, 3] b) <int64 one = {1}> {
+        g (float[2, 3] x) => (float[2, 3] same, float[2, 3] x, int64 size, float[2, 3] a, float[2, 3] b)
+        <int64 one = {1}> {
             same = aten.clone(x)
             size = aten.size(x, one)
             a = aten.relu(x)
@@ -180,3 +181,11 @@ def test_an_output_type_that_the_exporter_guessed_is_corrected():
 def test_sizes_declared_as_minus_one():
     new = rewriter.rewrite(parse("g (float[-1, 3] x) => (float[-1, 3] y) { y = aten.relu(x) }")).model
     assert (dims(new.graph.input[0]), dims(new.graph.output[0])) == ([-1, 3], [None, 3])
+
+
+@pytest.mark.parametrize(
+    "keyword", [{"opset": "17"}, {"shape": [1, 3]}, {"shape": {"x": "1,3"}}, {"inputs": randn(2)}, {"report": True}]
+)
+def test_a_keyword_of_the_wrong_kind_is_named(keyword):
+    with pytest.raises(rewriter.InputError, match=f"^{next(iter(keyword))} takes"):
+        rewriter.rewrite(pooled(), **keyword)

@@ -118,7 +118,8 @@ def test_a_rule_that_rewrites_to_itself():
 
 def nested(depth, inner="v0 = aten.relu(x)"):
     for level in range(depth):
-        inner = f"""v{level + 1} = Loop(one, "", x) <body = b (int64 i{level}, bool g{level}, s{level}) => (g{level}, w{level}) {{
+        inner = f"""v{level + 1} = Loop(one, "", x)
+            <body = b (int64 i{level}, bool g{level}, s{level}) => (g{level}, w{level}) {{
             {inner}  w{level} = Concat<axis = 0>(s{level}, v{level}) }}>"""
     return parse(f"g (float[2] x) => (float[n] v{depth}) <int64 one = {{1}}> {{ {inner} }}")
 

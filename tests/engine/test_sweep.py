@@ -64,7 +64,8 @@ def test_an_if_that_shapes_decide_becomes_its_branch():
     model = parse("""
         g (float[n, 3, 1] x) => (y) <int64 last = {2}, int64 one = {1}, int64[1] axes = {2}> {
             r = aten.relu(x)  s = Shape(r)  size = Gather(s, last)  c = Equal(size, one)
-            y = If(c) <then_branch = a () => (p) { p = Squeeze(r, axes) }, else_branch = b () => (q) { q = Identity(r) }>
+            y = If(c) <then_branch = a () => (p) { p = Squeeze(r, axes) },
+                       else_branch = b () => (q) { q = Identity(r) }>
         }""")
     assert op_types(rewriter.rewrite(model).model) == ["Relu", "Squeeze"]
 
@@ -191,3 +192,10 @@ def test_group_normalization_in_both_of_its_meanings(opset, length):
     )
     (rewritten,) = rewriter.rewrite(model, forbid=["GroupNormalization"]).report.rewrites
     assert rewritten.check.against == "ONNX Runtime"
+
+
+def test_a_name_that_lost_its_underscores_and_a_device():
+    model = parse("""g (bool[2] a, bool[2] b) => (y) <int64 kind = {6}, bool no = {0}> {
+        both = aten.ATen<operator = "__and">(a, b)  place = prim.device(a)
+        y = aten.to(both, place, kind, no, no, "") }""")
+    assert op_types(rewriter.rewrite(model).model) == ["And", "Cast"]

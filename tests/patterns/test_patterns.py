@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from cases import randn
 from graphs import op_types, parse, run
 
 import rewriter
@@ -31,7 +32,8 @@ def test_an_unpool_to_another_size_keeps_the_offsets():
 def normalized(p=2, axis=-1, eps=1e-12, opset=13):
     divisor = "c = aten.clamp_min(m, eps)  d = aten.expand_as(c, x)" if eps else "d = aten.clone(m)"
     return parse(
-        f"""g (float[n, 3, 5] x) => (y) <int64 p = {{{p}}}, int64[1] dim = {{{axis}}}, bool keep = {{1}}, double eps = {{{eps}}}> {{
+        f"""g (float[n, 3, 5] x) => (y)
+            <int64 p = {{{p}}}, int64[1] dim = {{{axis}}}, bool keep = {{1}}, double eps = {{{eps}}}> {{
             m = aten.norm(x, p, dim, keep)  {divisor}  y = aten.div(x, d) }}""",
         opset,
     )
@@ -104,3 +106,28 @@ def test_optimize(text, after):
     result = rewriter.rewrite(model, optimize=True)
     assert (op_types(result.model), result.report.verdict) == (after, "equivalent")
     assert result.model.graph.input == model.graph.input
+
+
+@pytest.mark.parametrize(
+    ("text", "opset", "shapes"),
+    [
+        ("g (float[n, 3] a, float[n, 3] b) => (y) { s = Shape(a)  y = Expand(b, s) }", 13, [(4, 3), (1, 3)]),
+        ("g (float[n, n] a) => (y) { s = Shape(a)  t = Transpose(a)  y = Reshape(t, s) }", 13, [(4, 3)]),
+        (
+            "g (float[n, 2] a, float[m, 2] b) => (y) <float[2, 2] w = {1, 2, 3, 4}> {p = MatMul(a, w) y = Add(p, b)}",
+            13,
+            [(1, 2), (4, 2)],
+        ),
+        ("g (float[n, 3, h] a) => (y) { y = Flatten(a) }", 11, [(0, 3, 2)]),
+        ("g (float[n, 3] a) => (y) { r = Relu(a)  y = Clip<min = 0.5, max = 6.0>(r) }", 9, [(5, 3)]),
+        (
+            "g (float[4, 3] a) => (y) <int64 i = {1}, int64 k = {2}> {s = SplitToSequence(a, k) y = SequenceAt(s, i)}",
+            13,
+            [(4, 3)],
+        ),
+    ],
+)
+def test_optimize_assumes_no_more_than_the_model_says(text, opset, shapes):
+    model, feeds = parse(text, opset), {name: randn(*shape) for name, shape in zip("ab", shapes)}
+    new = rewriter.rewrite(model, optimize=True).model
+    np.testing.assert_allclose(run(new, feeds)[0], run(model, feeds)[0], rtol=1e-6, strict=True)
