@@ -6,7 +6,7 @@ import numpy as np
 
 from rewriter import Op, Size, Tensor, aten
 
-from ..windows import Window, average_pool, batched, best_in_windows, max_pool, per_axis, plane_starts
+from ..windows import Window, average_pool, batched, best_in_windows, max_pool, per_axis, plane_starts, product
 from .references import pooling as reference
 
 _LONGEST_UNROLLED = 16  # output positions along an axis
@@ -54,7 +54,12 @@ def max_unpool(
     def unpool(x: Tensor) -> list[Tensor]:
         # With `output_shape` the window plays no part, and the real one makes ONNX Runtime reject some sizes.
         sizes, ones = [*x.sizes[:2], *output_size[-n:]], [1] * n
-        positions = indices.unsqueeze(*range(x.rank - indices.rank)) + plane_starts(op, x.size(0), x.size(1), sizes[2:])
+        within, plane, windows = indices.unsqueeze(*range(x.rank - indices.rank)), product(sizes[2:]), x.sizes[2:]
+        if isinstance(plane, int) and not (isinstance(count := product(windows), int) and count <= plane):
+            # ONNX Runtime's MaxUnpool refuses a result that is smaller than its input.
+            zeros = op.full([*sizes[:2], plane], 0, x.dtype)
+            return [op.ScatterElements(zeros, within.flatten(2), x.flatten(2), axis=2).reshape(sizes)]
+        positions = within + plane_starts(op, x.size(0), x.size(1), sizes[2:])
         return [op.MaxUnpool(x, positions, sizes, kernel_shape=ones, strides=ones)]
 
     return op.tensor(batched(x, n, unpool)[0])

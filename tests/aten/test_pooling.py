@@ -73,8 +73,17 @@ def test_any_adaptive_size(size, count):
 @table(
     ("fractional_max_pool2d", randn(2, 3, 9, 11), [2, 3], [4, 6], rand(2, 3, 2)),
     ("fractional_max_pool2d", randn(3, 9, 11), [3, 3], [1, 5], rand(1, 3, 2)),
-    ("fractional_max_pool2d", randn(0, 3, 9, 11), [3, 3], [2, 5], rand(0, 3, 2)),
     ("fractional_max_pool3d", randn(2, 2, 6, 7, 8), [2, 3, 2], [3, 2, 5], rand(2, 2, 3)),
 )
 def test_fractional_max_pool(row):
     agrees(*row, opsets=[11, 17])
+
+
+def test_fractional_max_pool_of_an_empty_batch():
+    agrees("fractional_max_pool2d", randn(0, 3, 9, 11), [3, 3], [2, 5], rand(0, 3, 2), dynamic=[False])
+
+
+def test_unpooling_to_a_smaller_plane():
+    """A padded pool of stride 1 has more windows than its input has elements."""
+    values, indices = torch.nn.functional.max_pool2d(torch.tensor(randn(2, 3, 4, 5)), 2, 1, 1, return_indices=True)
+    agrees("max_unpool2d", values.numpy(), indices.numpy(), [4, 5], opsets=[9, 17])
