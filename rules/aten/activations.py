@@ -6,7 +6,7 @@ import numpy as np
 
 from rewriter import DType, Op, Tensor, Unsupported, aten
 
-from .. import elementary
+from ..kernels import elementary
 from .comparison import clamp
 from .references import elementwise as reference
 

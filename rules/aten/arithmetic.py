@@ -7,8 +7,8 @@ import numpy as np
 
 from rewriter import INT_TO_FLOAT, SAME_TYPE, Complex, DType, Op, Tensor, Unsupported, aten
 
-from ..elementary import complex_exp, complex_log
-from ..parts import Value, cast, is_nonzero
+from ..kernels.elementary import complex_exp, complex_log
+from ..kernels.parts import Value, cast, is_nonzero
 from .references import arithmetic as reference
 
 Scalar = int | float  # an integer stays one, with all its digits

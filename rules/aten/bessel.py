@@ -7,7 +7,7 @@ import numpy as np
 
 from rewriter import INT_TO_FLOAT, Op, Tensor, aten
 
-from ..polynomials import fitted, horner, precision
+from ..kernels.polynomials import fitted, horner, precision
 from .references import special as reference
 
 _FAR = 8.0

@@ -8,8 +8,8 @@ import numpy as np
 
 from rewriter import INT_TO_FLOAT, SAME_TYPE, Op, Tensor, Unsupported, aten, result_type
 
-from .. import elementary
-from ..parts import Value, cast
+from ..kernels import elementary
+from ..kernels.parts import Value, cast
 from .arithmetic import fmod, inexact, power
 from .comparison import eq
 from .references import elementwise as reference

@@ -7,7 +7,7 @@ import numpy as np
 
 from rewriter import SAME_TYPE, Op, Tensor, aten
 
-from ..parts import Value, is_nonzero
+from ..kernels.parts import Value, is_nonzero
 from ..standard.bits import shifted_left, shifted_right
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from rewriter import Op, Tensor, Unsupported, aten
 
-from ..elementary import logaddexp
+from ..kernels.elementary import logaddexp
 from .activations import log_softmax
 from .losses import MEAN, NONE, SUM, reduced
 from .references import class_losses as reference

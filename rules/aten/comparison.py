@@ -8,7 +8,7 @@ import numpy as np
 
 from rewriter import SAME_TYPE, Array, Complex, Op, Tensor, aten, result_type
 
-from ..parts import Value, cast
+from ..kernels.parts import Value, cast
 
 
 def _binary(names: str, op_type: str, reference: Callable[..., Any]) -> None:

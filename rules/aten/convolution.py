@@ -5,8 +5,8 @@ from typing import Any
 
 from rewriter import Op, Tensor, Unsupported, aten
 
+from ..kernels.windows import batched, per_axis
 from ..standard.normalization import affine
-from ..windows import batched, per_axis
 from .references import convolution as reference
 
 

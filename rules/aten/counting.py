@@ -6,8 +6,8 @@ import numpy as np
 
 from rewriter import SAME_TYPE, Op, Size, Tensor, Unsupported, aten
 
+from ..kernels.windows import product
 from ..standard.scatter import scatter_along
-from ..windows import product
 from .creation import evenly_spaced
 from .indexing import true_positions
 from .references import order as reference

@@ -8,7 +8,7 @@ import numpy as np
 
 from rewriter import DType, Op, Size, Tensor, Unsupported, aten, result_type
 
-from ..parts import Value, cast, each_part, part_of
+from ..kernels.parts import Value, cast, each_part, part_of
 from .references import creation as reference
 
 _FLOAT = np.dtype(np.float32)

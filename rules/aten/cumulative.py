@@ -7,9 +7,9 @@ import numpy as np
 
 from rewriter import Complex, DType, Op, Tensor, aten
 
-from ..elementary import logaddexp
-from ..parts import Value, each_part
-from ..scanning import running, scan
+from ..kernels.elementary import logaddexp
+from ..kernels.parts import Value, each_part
+from ..kernels.scanning import running, scan
 from .arithmetic import accumulator
 from .references import reductions as reference
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from rewriter import SAME_TYPE, Op, Tensor, Unsupported, aten
 
-from .. import orthogonal
-from ..matrices import epsilon, identity, matrix, same_batch, square, symmetric
-from ..orthogonal import reflectors, singular_values, times_q
+from ..kernels import orthogonal
+from ..kernels.matrices import epsilon, identity, matrix, same_batch, square, symmetric
+from ..kernels.orthogonal import reflectors, singular_values, times_q
 from .references import decompositions as reference
 from .solving import holds_vectors
 

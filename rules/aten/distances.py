@@ -4,7 +4,7 @@ import numpy as np
 
 from rewriter import INT_TO_FLOAT, SAME_TYPE, Op, Tensor, aten
 
-from ..parts import Value, part_of
+from ..kernels.parts import Value, part_of
 from .arithmetic import inexact
 from .norms import vector_norm
 from .references import losses as reference

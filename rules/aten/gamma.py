@@ -7,8 +7,8 @@ import numpy as np
 
 from rewriter import INT_TO_FLOAT, Op, Size, Tensor, Unsupported, aten
 
-from ..elementary import log1p
-from ..polynomials import fitted, horner, precision
+from ..kernels.elementary import log1p
+from ..kernels.polynomials import fitted, horner, precision
 from .gaussian import ndtr
 from .references import special as reference
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from rewriter import INT_TO_FLOAT, Op, Tensor, aten
 
-from ..elementary import log1p
-from ..polynomials import fitted
+from ..kernels.elementary import log1p
+from ..kernels.polynomials import fitted
 from .references import special as reference
 
 _KNEE = 3.0  # where the map of the half line to [0, 1] is at one half

@@ -6,9 +6,9 @@ import numpy as np
 
 from rewriter import Op, Size, Tensor, Unsupported, aten
 
-from ..parts import Value, is_nonzero, part_of
+from ..kernels.parts import Value, is_nonzero, part_of
+from ..kernels.windows import product
 from ..standard.layout import from_front
-from ..windows import product
 from .references import indexing as reference
 from .views import at_least
 

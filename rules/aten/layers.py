@@ -6,8 +6,8 @@ import numpy as np
 
 from rewriter import Op, Size, Tensor, Unsupported, aten
 
+from ..kernels.windows import product
 from ..standard.normalization import affine, instance_normalization, standardize
-from ..windows import product
 from .references import layers as reference
 
 Results = tuple[Tensor | None, ...]

@@ -4,8 +4,8 @@ import math
 
 from rewriter import INT_TO_FLOAT, SAME_TYPE, Op, Tensor, Unsupported, aten
 
-from ..elementary import log1p, softplus
-from ..parts import Value
+from ..kernels.elementary import log1p, softplus
+from ..kernels.parts import Value
 from .activations import relu
 from .arithmetic import inexact
 from .distances import pairwise_distance

@@ -6,10 +6,10 @@ import numpy as np
 
 from rewriter import INT_TO_FLOAT, Complex, DType, Op, Size, Tensor, Unsupported, aten
 
-from ..elimination import solve
-from ..matrices import identity, matrix, square, symmetric
-from ..orthogonal import eigh, singular_values, svd
-from ..parts import part_of
+from ..kernels.elimination import solve
+from ..kernels.matrices import identity, matrix, square, symmetric
+from ..kernels.orthogonal import eigh, singular_values, svd
+from ..kernels.parts import part_of
 from .norms import vector_norm
 from .references import matrix_functions as reference
 

@@ -2,7 +2,7 @@
 
 from rewriter import Op, Size, Tensor, aten
 
-from ..windows import batched, per_axis, product
+from ..kernels.windows import batched, per_axis, product
 from .references import patches as reference
 
 

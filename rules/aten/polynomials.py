@@ -6,7 +6,7 @@ import numpy as np
 
 from rewriter import INT_TO_FLOAT, Op, Size, Tensor, aten
 
-from ..matrices import repeat
+from ..kernels.matrices import repeat
 from .references import polynomials as reference
 
 Step = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]  # from x, k and the degrees k and k - 1, to degree k + 1

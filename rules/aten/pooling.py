@@ -6,7 +6,7 @@ import numpy as np
 
 from rewriter import Op, Size, Tensor, aten
 
-from ..windows import Window, average_pool, batched, best_in_windows, max_pool, per_axis, plane_starts, product
+from ..kernels.windows import Window, average_pool, batched, best_in_windows, max_pool, per_axis, plane_starts, product
 from .references import pooling as reference
 
 _LONGEST_UNROLLED = 16  # output positions along an axis

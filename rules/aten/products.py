@@ -7,7 +7,7 @@ import numpy as np
 
 from rewriter import SAME_TYPE, Complex, Op, Size, Tensor, Unsupported, aten
 
-from ..parts import Value, each_part, part_of
+from ..kernels.parts import Value, each_part, part_of
 from ..standard import einsum as contraction
 from ..standard.einsum import Term, contracted
 from .arithmetic import accumulator

@@ -6,7 +6,7 @@ import numpy as np
 
 from rewriter import Array, Op, Tensor, aten
 
-from ..elementary import widened
+from ..kernels.elementary import widened
 from .activations import hardtanh
 
 Snapped = tuple[Tensor, Tensor | None]  # the values, and where they were within the range

@@ -8,9 +8,9 @@ import numpy as np
 
 from rewriter import INT_TO_FLOAT, SAME_TYPE, Complex, DType, Op, Size, Tensor, aten
 
-from ..elementary import widened
-from ..parts import Value, each_part, is_nonzero, part_of
-from ..windows import product
+from ..kernels.elementary import widened
+from ..kernels.parts import Value, each_part, is_nonzero, part_of
+from ..kernels.windows import product
 from .arithmetic import accumulator
 from .binary import isclose
 from .comparison import eq

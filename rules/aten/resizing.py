@@ -9,9 +9,9 @@ import numpy as np
 
 from rewriter import Op, Size, Tensor, Unsupported, aten
 
-from ..interpolation import LINEAR, Kernel, clamp, cubic, pick, real, resample
+from ..kernels.interpolation import LINEAR, Kernel, clamp, cubic, pick, real, resample
+from ..kernels.windows import per_axis
 from ..standard.resizing import source_positions
-from ..windows import per_axis
 from .references import resizing as reference
 
 Scales = list[float] | float | None  # the first of one scale for each axis, or in newer files the list of them

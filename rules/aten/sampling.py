@@ -2,7 +2,7 @@
 
 from rewriter import Op, Size, Tensor, Unsupported, aten
 
-from ..interpolation import channels_first, reflect, sample, to_pixels
+from ..kernels.interpolation import channels_first, reflect, sample, to_pixels
 from ..standard.sampling import transformed_grid
 from .references import sampling as reference
 

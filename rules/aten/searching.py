@@ -4,7 +4,7 @@ import numpy as np
 
 from rewriter import SAME_TYPE, Op, Tensor, Unsupported, aten, result_type
 
-from ..windows import product
+from ..kernels.windows import product
 from .references import order as reference
 
 _COMPARE_UP_TO = 32  # elements of a sequence; a longer one is bisected

@@ -4,7 +4,7 @@ import numpy as np
 
 from rewriter import DType, Op, Size, Tensor, Unsupported, aten
 
-from ..parts import Value, cast, part_of
+from ..kernels.parts import Value, cast, part_of
 from .references import views as reference
 
 

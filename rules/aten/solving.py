@@ -10,10 +10,20 @@ import numpy as np
 
 from rewriter import SAME_TYPE, Complex, Op, Tensor, Unsupported, aten
 
-from .. import elimination
-from ..elimination import determinant_factors, first_failure, lu, permutation, substitute
-from ..matrices import columns, diagonal, identity, matrix, rows, same_batch, shorter_side, square, upper_triangle
-from ..parts import Value, each_part, part_of
+from ..kernels import elimination
+from ..kernels.elimination import determinant_factors, first_failure, lu, permutation, substitute
+from ..kernels.matrices import (
+    columns,
+    diagonal,
+    identity,
+    matrix,
+    rows,
+    same_batch,
+    shorter_side,
+    square,
+    upper_triangle,
+)
+from ..kernels.parts import Value, each_part, part_of
 from .references import solving as reference
 
 

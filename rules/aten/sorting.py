@@ -6,7 +6,7 @@ import numpy as np
 
 from rewriter import Op, Size, Tensor, Unsupported, aten
 
-from ..elementary import widened
+from ..kernels.elementary import widened
 from .references import order as reference
 from .searching import rank_in
 from .views import at_least

@@ -7,8 +7,8 @@ import numpy as np
 
 from rewriter import INT_TO_FLOAT, Complex, DType, Op, Size, Tensor, Unsupported, aten
 
-from ..fourier import Transform, overlap_add, short_time, transform
-from ..parts import Value, each_part, part_of
+from ..kernels.fourier import Transform, overlap_add, short_time, transform
+from ..kernels.parts import Value, each_part, part_of
 from .complex import view_as_complex, view_as_real
 from .references import spectral as reference
 

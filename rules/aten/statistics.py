@@ -6,7 +6,7 @@ import numpy as np
 
 from rewriter import INT_TO_FLOAT, Complex, Op, Tensor, aten
 
-from ..parts import Value, each_part
+from ..kernels.parts import Value, each_part
 from .activations import hardtanh
 from .reductions import Dims, average, count_of, total
 from .references import statistics as reference

@@ -9,9 +9,9 @@ import numpy as np
 
 from rewriter import INT_TO_FLOAT, Complex, Op, Tensor, Unsupported, aten
 
-from .. import elementary
-from ..elementary import complex_cos, complex_exp, complex_log, complex_sin, complex_sqrt, complex_tanh
-from ..parts import Value, is_nonzero
+from ..kernels import elementary
+from ..kernels.elementary import complex_cos, complex_exp, complex_log, complex_sin, complex_sqrt, complex_tanh
+from ..kernels.parts import Value, is_nonzero
 from .arithmetic import truncated
 from .references import elementwise as reference
 

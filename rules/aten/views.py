@@ -4,7 +4,7 @@ import numpy as np
 
 from rewriter import Complex, Op, Size, Tensor, Unsupported, aten
 
-from ..parts import Value, each_part, part_of
+from ..kernels.parts import Value, each_part, part_of
 from .references import views as reference
 
 _SQUEEZE = "rules after it need static sizes on the axes that may go, since those decide the rank"

@@ -5,7 +5,7 @@ import onnx
 
 from rewriter import Op, Size, Tensor, Unsupported, node
 
-from ..elementary import softplus
+from ..kernels.elementary import softplus
 from . import references as reference
 
 

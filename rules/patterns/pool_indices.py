@@ -4,7 +4,7 @@ from typing import Any
 
 from rewriter import Op, Tensor, Unsupported, pattern
 
-from ..windows import plane_starts
+from ..kernels.windows import plane_starts
 
 
 def _positions(op: Any, x: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from rewriter import Op, Tensor, node
 
-from ..elimination import determinant_factors
+from ..kernels.elimination import determinant_factors
 
 
 @node("Det", widen=True)

@@ -4,7 +4,7 @@ import numpy as np
 
 from rewriter import Op, Size, Tensor, Unsupported, node
 
-from ..windows import product
+from ..kernels.windows import product
 
 
 def from_front(op: Op, index: Tensor, size: Size) -> Tensor:

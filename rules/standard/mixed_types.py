@@ -10,10 +10,10 @@ import numpy as np
 
 from rewriter import Array, Complex, Op, Tensor, Unsupported, node, result_type
 
-from .. import elementary
 from ..aten import arithmetic, comparison
 from ..aten.references import arithmetic as reference
-from ..parts import Value, cast
+from ..kernels import elementary
+from ..kernels.parts import Value, cast
 
 _REPAIRS = "repairs operands that ONNX does not allow"
 

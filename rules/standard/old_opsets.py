@@ -6,8 +6,8 @@ import numpy as np
 
 from rewriter import Op, Tensor, Unsupported, node
 
-from ..elementary import FORMULAS
-from ..scanning import running
+from ..kernels.elementary import FORMULAS
+from ..kernels.scanning import running
 
 
 @node("Equal", limits="floats")

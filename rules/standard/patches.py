@@ -2,7 +2,7 @@
 
 from rewriter import Op, Size, Tensor, node
 
-from ..windows import product
+from ..kernels.windows import product
 
 
 def _overlap_add(op: Op, x: Tensor, axis: int, stride: int, dilation: int) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 
 from rewriter import Op, Size, Tensor, Unsupported, node
 
-from ..windows import Window, average_pool, best_in_windows, max_pool, plane_starts
+from ..kernels.windows import Window, average_pool, best_in_windows, max_pool, plane_starts
 
 
 def _window(

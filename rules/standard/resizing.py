@@ -7,7 +7,7 @@ import numpy as np
 
 from rewriter import Op, Size, Tensor, Unsupported, node
 
-from ..interpolation import LINEAR, clamp, cubic, pick, resample
+from ..kernels.interpolation import LINEAR, clamp, cubic, pick, resample
 
 _ROUNDINGS: dict[str, Callable[[Op, Tensor], Tensor]] = {
     "floor": lambda op, position: op.Floor(position),

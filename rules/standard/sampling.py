@@ -4,8 +4,8 @@ import numpy as np
 
 from rewriter import Op, Size, Tensor, Unsupported, node
 
-from ..interpolation import channels_first, real, sample, to_pixels
-from ..windows import product
+from ..kernels.interpolation import channels_first, real, sample, to_pixels
+from ..kernels.windows import product
 
 
 @node("GridSample", widen=True)

@@ -4,7 +4,7 @@ import numpy as np
 
 from rewriter import DType, Op, Tensor, Unsupported, node
 
-from ..windows import product
+from ..kernels.windows import product
 from .layout import flat_positions, flat_rows, from_front
 
 _COMBINE = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}

@@ -9,8 +9,8 @@ import onnx
 from rewriter import Complex, Op, Size, Tensor, node
 
 from ..aten.complex import view_as_complex, view_as_real
-from ..fourier import Transform, short_time, transform
-from ..parts import Value, part_of
+from ..kernels.fourier import Transform, short_time, transform
+from ..kernels.parts import Value, part_of
 
 
 def _signal(op: Op, x: Tensor) -> Value:

@@ -1,0 +1,1 @@
+"""Mathematics that several rules share. Nothing here declares a rule."""

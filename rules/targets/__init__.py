@@ -1,0 +1,1 @@
+"""What each runtime refuses or gets wrong, as data."""
