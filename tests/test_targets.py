@@ -1,6 +1,7 @@
 """OpenVINO and OpenCV: each limit is real, and the rewritten model runs there."""
 
 import numpy as np
+import onnx
 import pytest
 from cases import ints, rand, randn
 
@@ -61,6 +62,20 @@ def test_without_the_limits_the_runtime_fails_or_differs(runtime, name):
 def test_a_resize_that_only_needs_respelling_stays_one_node():
     report = rewrite(CASES["opencv", "axes"][0], target="opencv", no_check=True).report
     assert set(report.rewrites[0].replacement) == {"Resize"}
+
+
+@pytest.mark.parametrize("operator", ["IsNaN", "IsInf"])
+@pytest.mark.parametrize("x", [np.float32([1, np.nan, np.inf, -np.inf] * 6), np.array(np.nan, np.float32)])
+def test_openvino_gets_comparisons_for_the_tests_that_spoil_their_input(operator, x):
+    """Only some processors show the fault, so it is not among the cases that must fail without the limit."""
+    pytest.importorskip("openvino")
+    size = "[24]" if x.ndim else ""
+    model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 20]>
+        g (float{size} x) => (float{size} y, float{size} z)
+        {{ t = Add(x, x) found = {operator}(t) y = Cast<to = 1>(found) z = Mul(t, x) }}""")
+    result = rewrite(model, inputs={"x": x}, target="openvino")
+    assert operator not in {node.op_type for node in result.model.graph.node}
+    assert any("OpenVINO" in it.against for it in result.report.outputs)
 
 
 def test_openvino_refuses_arithmetic_that_needs_64_bits():

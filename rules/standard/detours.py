@@ -51,11 +51,9 @@ def multiply_integers(op: Op, a: Tensor, b: Tensor) -> Tensor:
     return terms.sum(axis)
 
 
-@node("IsNaN", name="IsNaN.scalar", limits="a scalar")
-def is_nan_with_an_axis(op: Op, x: Tensor) -> Tensor:
-    if x.rank:
-        raise Unsupported
-    return op.IsNaN(x.unsqueeze(0)).squeeze(0)
+@node("IsNaN")
+def is_nan(op: Op, x: Tensor) -> Tensor:
+    return ~op.Equal(x, x) if x.rank else op.IsNaN(x.unsqueeze(0)).squeeze(0)
 
 
 def _broadcast_first(op_type: str, op: Op, a: Tensor, b: Tensor) -> Tensor:

@@ -31,6 +31,7 @@ OPENVINO = Target(
     "openvino",
     [
         Limit("Det", "OpenVINO lacks it"),
+        Limit("IsInf IsNaN", "on AVX2 processors, OpenVINO spoils its input for the other nodes that read it"),
         Limit("AveragePool MaxPool", "OpenVINO gets the last window of `ceil_mode` wrong", when.sets("ceil_mode")),
         Limit("LpNormalization", "OpenVINO adds an epsilon, which spoils small vectors"),
         Limit("DFT", "OpenVINO gives a one-sided transform the wrong rank", when.sets("onesided")),
