@@ -1,13 +1,16 @@
 """The tool's own time and memory, as whole processes, beside its peers: `python benchmarks/tool.py [CASE...]`."""
 
+import compileall
 import os
+import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "enet.onnx"
+PROJECT = Path(__file__).parents[1]
 PEERS = {
     "load and save": "import onnx; onnx.save(onnx.load(source), output)",
     "onnxsim": "import onnx, onnxsim; onnx.save(onnxsim.simplify(onnx.load(source))[0], output)",
@@ -15,30 +18,26 @@ PEERS = {
 }
 
 
-def measure(arguments, repeats):
-    """The best wall time in seconds, and the peak memory in MB."""
-    results = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise SystemExit(f"failed: {arguments}")
-        results.append((time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6))
-    return min(results)
-
-
-def compare(title, source, peers, runs=("--no-check", ""), repeats=3):
-    output = (
-        source.with_name("out.onnx") if source != EXAMPLE else Path(tempfile.gettempdir(), f"out{os.getpid()}.onnx")
+def measure(arguments):
+    """The wall time in seconds, and the peak memory in MB."""
+    start = time.perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"failed: {arguments}")
+    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
+
+
+def compare(title, source, peers, runs=("--no-check", ""), rounds=5):
+    """The contenders take turns, so that a busy moment hits them all."""
+    output = source.with_name("out.onnx")
     prelude = f"source, output = {str(source)!r}, {str(output)!r}\n"
-    found = {name: measure(["-c", prelude + PEERS[name]], repeats) for name in peers}
-    for flags in runs:
-        found[f"rewriter {flags}".strip()] = measure(["-m", "rewriter", source, output, *flags.split()], repeats)
-    output.unlink()
+    commands = {name: ["-c", prelude + PEERS[name]] for name in peers}
+    commands |= {f"rewriter {flags}".strip(): ["-m", "rewriter", source, output, *flags.split()] for flags in runs}
+    turns = [{name: measure(command) for name, command in commands.items()} for _ in range(rounds)]
+    found = {name: statistics.median_low(turn[name] for turn in turns) for name in commands}
     for name, (seconds, memory) in found.items():
         ratios = "; ".join(
             f"{seconds / found[it][0]:.2f}, {memory / found[it][1]:.2f} of {it}" for it in peers if name not in peers
@@ -54,18 +53,20 @@ def made(folder, name, *arguments):
 
 
 def main(cases):
+    for package in ("rewriter", "rules"):  # pip has compiled the peers, but does not compile an editable install
+        compileall.compile_dir(PROJECT / package, quiet=1)
     print("| Input | Run | Seconds | MB | Ratio of time, of memory |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         if "example" in cases:
-            compare("the README's example", EXAMPLE, ["imports alone"], [""], 7)
-            print("| | rewriter --help | {:.2f} | {:.0f} | |".format(*measure(["-m", "rewriter", "--help"], 7)))
+            example = Path(shutil.copy(PROJECT / "examples" / "enet.onnx", folder))
+            compare("the README's example", example, ["imports alone"], ["", "--help"], rounds=9)
         if "vit" in cases:
             compare("ViT-B/16, 346 MB", made(folder, "vit"), ["load and save", "onnxsim"])
         for nodes in (10_000, 100_000) if "chain" in cases else ():
-            compare(f"a chain of {nodes:,} nodes", made(folder, "chain", str(nodes)), ["onnxsim"], repeats=2)
+            compare(f"a chain of {nodes:,} nodes", made(folder, "chain", str(nodes)), ["onnxsim"], rounds=3)
         if "external" in cases:
-            compare("2.7 GB of external weights", made(folder, "external"), [], repeats=1)
+            compare("2.7 GB of external weights", made(folder, "external"), [], rounds=1)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
 """Flags in, text out. Nothing heavy is imported before the flags are read."""
 
 import argparse
+import gc
 import io
 import signal
 import sys
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from .errors import RewriterError
 from .options import Options
@@ -71,6 +72,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--verbose", action="store_true", help="say why each candidate rule declined")
     add("--list-rules", action="store_true", help="print what is covered")
     return parser
+
+
+def command() -> NoReturn:
+    """The whole process. Looking for cycles during the imports and on the way out would cost seconds."""
+    gc.disable()
+    code = main()
+    gc.freeze()
+    sys.exit(code)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
