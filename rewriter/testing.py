@@ -129,7 +129,8 @@ def _type_number(dtype: Any) -> int:
 def _as_float(array: Any, dtype: DTypeLike | None) -> Any:
     if dtype is None or not is_inexact(array):
         return array
-    return array.astype(np.result_type(dtype, np.complex64) if array.dtype.kind == "c" else dtype)
+    with np.errstate(over="ignore"):  # too large for the type is infinite
+        return array.astype(np.result_type(dtype, np.complex64) if array.dtype.kind == "c" else dtype)
 
 
 def _as_pairs(array: Any) -> Any:

@@ -233,7 +233,8 @@ class Lockstep:
         got, want = trial.run(self._fetch, replacement, variable)
         self._held.update(found)
         if self._follow_reference and want is not None:
-            got = [np.asarray(b, a.dtype) if isinstance(a, np.ndarray) else a for a, b in zip(got, want)]
+            with np.errstate(over="ignore"):  # too large for the type is infinite
+                got = [np.asarray(b, a.dtype) if isinstance(a, np.ndarray) else a for a, b in zip(got, want)]
             self._held.update(part for value, array in zip(node.outputs, got) for part in self._parts(value, array))
         return got
 

@@ -33,6 +33,7 @@ def prepare(model: ir.Model, report: Report) -> None:
     if model.ir_version < 4:  # back then, weights had to be listed as inputs
         freeze(model, [value for value in model.graph.inputs if value.is_initializer()])
     _settle_values(model)
+    _state_default_axes(model)
 
 
 def freeze(model: ir.Model, values: list[ir.Value]) -> None:
@@ -92,6 +93,18 @@ def _settle_opset(model: ir.Model, report: Report) -> None:
         raise InputError(f"the model declares no opset, and {cause}; add an opset_import to the file")
     imports[""] = fitting[0]
     report.note(f"the model declares no opset; its nodes were read as opset {fitting[0]}")
+
+
+def _state_default_axes(model: ir.Model) -> None:
+    """ONNX infers this operator through its definition and forgets the default, so its checker rejects a valid node."""
+    operator = "MeanVarianceNormalization"
+    schema = schema_at(operator, model.opset_imports[""])
+    if schema is None or "axes" not in schema.attributes:
+        return
+    for scope in (model.graph, *model.functions.values()):
+        for node in all_nodes(scope):
+            if node.op_type == operator and not node.domain and not node.attributes:
+                node.attributes.add(ir.AttrInt64s("axes", schema.attributes["axes"].default_value.ints))
 
 
 def _callees_first(model: ir.Model) -> list[ir.OperatorIdentifier]:

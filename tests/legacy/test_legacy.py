@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from cases import bools, ints, rand, randn
+from graphs import parse, run
 from torch.nn import functional
 
 from rewriter import InputError, rewrite
@@ -128,6 +129,13 @@ def test_the_first_opset(operator, want, arguments, attributes):
 @pytest.mark.parametrize("more", [{}, {"across_channels": 1}, {"normalize_variance": 0}])
 def test_experimental_normalization(more):
     check_rule("MeanVarianceNormalization", IMAGE, attributes=more, opsets=[7])
+
+
+@pytest.mark.parametrize("opset", [9, 13])
+def test_normalization_over_the_default_axes(opset):
+    model = parse("net (float[2, 3, 7, 6] x) => (float[2, 3, 7, 6] y) { y = MeanVarianceNormalization(x) }", opset)
+    (got,) = run(rewrite(model, opset=18).model, {"x": IMAGE})
+    np.testing.assert_allclose(got, functional.batch_norm(TENSOR, None, None, training=True, eps=1e-12), atol=1e-5)
 
 
 @table(
