@@ -1,9 +1,9 @@
 """OpenVINO and OpenCV: each limit is real, and the rewritten model runs there."""
 
 import numpy as np
-import onnx
 import pytest
 from cases import ints, rand, randn
+from graphs import op_types, parse
 
 from rewriter import CheckError, Limit, Target, UnsupportedError, rewrite
 from rewriter.testing import one_node_model
@@ -70,11 +70,10 @@ def test_openvino_gets_comparisons_for_the_tests_that_spoil_their_input(operator
     """Only some processors show the fault, so it is not among the cases that must fail without the limit."""
     pytest.importorskip("openvino")
     size = "[24]" if x.ndim else ""
-    model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 20]>
-        g (float{size} x) => (float{size} y, float{size} z)
-        {{ t = Add(x, x) found = {operator}(t) y = Cast<to = 1>(found) z = Mul(t, x) }}""")
-    result = rewrite(model, inputs={"x": x}, target="openvino")
-    assert operator not in {node.op_type for node in result.model.graph.node}
+    text = f"""g (float{size} x) => (float{size} y, float{size} z)
+        {{ t = Add(x, x) found = {operator}(t) y = Cast<to = 1>(found) z = Mul(t, x) }}"""
+    result = rewrite(parse(text, opset=20, ir_version=9), inputs={"x": x}, target="openvino")
+    assert operator not in op_types(result.model)
     assert any("OpenVINO" in it.against for it in result.report.outputs)
 
 

@@ -59,7 +59,7 @@ def call_by_name(operator: str, arguments: Sequence[Any], attributes: Mapping[st
                 return each(overload(*args, **kwargs), to_numpy, torch.Tensor)
         except Exception as error:  # PyTorch raises many types for arguments that it rejects
             failures.append(error)
-    if not failures or isinstance(failures[0], NotImplementedError):
+    if not failures or isinstance(failures[0], NotImplementedError):  # PyTorch's way to say it lacks the kernel
         raise CannotLoad(f"this PyTorch has no {operator} with such arguments")
     raise Rejected(f"PyTorch rejects the arguments of {operator}: {first_line(failures[0])}")
 
