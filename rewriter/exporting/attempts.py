@@ -20,7 +20,7 @@ from ..files.loading import quiet
 from ..options import Location, Options
 from ..pipeline import Result, run
 from .eager import Eager
-from .passing import Passage, operator_of, tensors_of
+from .opaque_ops import Passage, operator_of, tensors_of
 
 _EXPORTERS_OPSET = 18  # the oldest that it writes
 
