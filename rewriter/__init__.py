@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from .authoring.rule import aten, node
     from .authoring.surgeon import graphsurgeon
     from .authoring.tensor import Array, DType, Size, Tensor
-    from .engine.targets import Limit, Target, Use
     from .errors import CheckError, InputError, RewriterError, UncheckedWarning, Unsupported, UnsupportedError
     from .exporting import export
+    from .graph.target import Limit, Target, Use
     from .pipeline import Result, rewrite
-    from .report.record import Report
+    from .record import Report
 
 __all__ = [
     "INT_TO_FLOAT",
@@ -55,11 +55,11 @@ _HOMES = {
     "authoring.rule": "aten node",
     "authoring.surgeon": "graphsurgeon",
     "authoring.tensor": "Array DType Size Tensor",
-    "engine.targets": "Limit Target Use",
+    "graph.target": "Limit Target Use",
     "errors": "CheckError InputError RewriterError UncheckedWarning Unsupported UnsupportedError",
     "exporting": "export",
     "pipeline": "Result rewrite",
-    "report.record": "Report",
+    "record": "Report",
 }
 
 if not TYPE_CHECKING:

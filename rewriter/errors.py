@@ -1,6 +1,6 @@
 """Every way in which a run, or one rule, can end short of success."""
 
-from .report.record import Report
+from .record import Report
 
 
 class RewriterError(Exception):

@@ -13,17 +13,17 @@ from typing import Any, Unpack
 import onnx
 import onnx_ir as ir
 
+from .authoring.registry import Registry
 from .check.checking import check
-from .engine.draft import Draft
-from .engine.registry import Registry
-from .engine.stages import Stages, transform
-from .engine.validation import validate
 from .errors import CheckError, InputError, RewriterError, UncheckedWarning, UnsupportedError, first_line
 from .files import saving
 from .files.loading import Source, is_graphsurgeon, load
+from .graph.draft import Draft
 from .options import Keywords, Location, Options
+from .passes.fuse import Stages, transform
+from .passes.validate import validate
+from .record import Report
 from .report import text
-from .report.record import Report
 
 
 class Result:

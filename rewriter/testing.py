@@ -9,14 +9,14 @@ import onnx
 from numpy.typing import DTypeLike
 
 from .authoring.binding import each
-from .check.comparing import is_inexact
-from .engine.dialects import ATEN_DOMAIN, COMPLEX_FROM_REAL, REAL_FROM_COMPLEX, TORCH_TYPES
-from .engine.registry import Registry
-from .engine.steps import onnx_type
+from .authoring.dialects import ATEN_DOMAIN, COMPLEX_FROM_REAL, REAL_FROM_COMPLEX, TORCH_TYPES
+from .authoring.registry import Registry
+from .check.tolerance import is_inexact
 from .errors import RewriterError
+from .graph.nodes import onnx_type
 from .options import Options
 from .pipeline import run
-from .report.record import Report
+from .record import Report
 
 __all__ = ["check_rule", "one_node_model"]
 

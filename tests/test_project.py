@@ -9,7 +9,7 @@ import pytest
 
 import rewriter
 from rewriter import cli, limits
-from rewriter.engine.registry import Registry
+from rewriter.authoring.registry import Registry
 from rewriter.options import Keywords
 from rewriter.report.catalogue import markdown
 

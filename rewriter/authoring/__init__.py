@@ -1,1 +1,11 @@
-"""What a rule sees: decorators, the builder and its values."""
+"""What a rule sees, and how it is found and called. Read in this order:
+
+rule, pattern, surgeon  the decorators
+tensor, complex         the values that a rule computes with
+builder                 `op`, which emits nodes and lowers those that may not stay
+emitter                 under the builder: respells, casts, folds and shares each node
+dialects                every encoding of a node as one call
+binding, promotion      a call against a rule's signature, and PyTorch's type promotion
+function_bodies         finished ONNX nodes, replayed through the builder
+registry                the rules, patterns and targets of a run
+"""

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..engine.dialects import TORCH_TYPES
-from ..engine.steps import Wire, is_stored_tensor
 from ..errors import Unsupported
+from ..graph.nodes import Value, is_stored_tensor
 from .complex import Complex
+from .dialects import TORCH_TYPES
 from .promotion import promoted_type
 from .rule import Rule
 from .tensor import DType, Tensor
@@ -47,8 +47,7 @@ def _number(value: Any, kind: type, exact: bool) -> Any:
     if is_stored_tensor(value) and value.size == 1:  # old exporters kept a number so
         value = value.numpy().item()
     if isinstance(value, Tensor):
-        wire = value._wire
-        if wire.count != 1 or (exact and wire.shape != ()):
+        if value._value.count != 1 or (exact and value._value.shape != ()):
             raise Mismatch("must be one number")
         if (array := value.constant) is None:
             raise Mismatch("must be a constant")
@@ -83,7 +82,7 @@ def _convert(op: Op, value: Any, hint: Any, complex_too: bool, exact: bool = Fal
         if members[0] is Tensor or (Tensor in typing.get_args(members[0]) and int not in typing.get_args(members[0])):
             if not isinstance(value, list):
                 raise Mismatch("must be a list of tensors with a static length")
-        elif exact and isinstance(value, Tensor) and value._wire.shape == ():
+        elif exact and isinstance(value, Tensor) and value._value.shape == ():
             raise Mismatch("must be a list")
         return [_convert(op, item, members[0], complex_too) for item in _items(op, value)]
     if isinstance(value, Complex):
@@ -111,7 +110,7 @@ def _convert_union(op: Op, value: Any, members: tuple[Any, ...], complex_too: bo
         return None
     kinds = [member for member in members if member is not type(None)]
     if set(kinds) == {int, Tensor}:  # a Size
-        if isinstance(value, Tensor) and value._wire.count == 1 and value.constant is None:
+        if isinstance(value, Tensor) and value._value.count == 1 and value.constant is None:
             return op._elements(value)[0]
         return _convert(op, value, int, False)
     problem = Mismatch("must be given")
@@ -179,9 +178,9 @@ def leaves(tree: Any) -> Iterator[Any]:
         yield tree
 
 
-def wires_of(tree: Any) -> list[Wire]:
+def values_of(tree: Any) -> list[Value]:
     parts = (part for it in leaves(tree) for part in ((it.re, it.im) if isinstance(it, Complex) else (it,)))
-    return [part._wire if isinstance(part, Tensor) else part for part in parts if isinstance(part, Tensor | Wire)]
+    return [part._value if isinstance(part, Tensor) else part for part in parts if isinstance(part, Tensor | Value)]
 
 
 def _operands(rule: Rule, bound: inspect.BoundArguments) -> list[str]:
@@ -212,7 +211,7 @@ def _is_half(dtype: DType) -> bool:
 
 def _exceeds_half(x: Tensor | Complex) -> bool:
     """PyTorch keeps a Python number in float32 when it meets a float16 tensor."""
-    number = x._wire.constant(1) if isinstance(x, Tensor) and x._wire.shape == () and x.dtype != np.float16 else None
+    number = x._value.constant(1) if isinstance(x, Tensor) and x._value.shape == () and x.dtype != np.float16 else None
     return number is not None and 0 < abs(float(number)) < np.inf and not 2**-14 <= abs(float(number)) <= 65504
 
 

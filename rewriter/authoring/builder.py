@@ -12,18 +12,18 @@ import onnx_ir as ir
 from numpy.typing import DTypeLike
 
 from .. import limits
-from ..engine import kernels
-from ..engine.definitions import expand
-from ..engine.emitter import Emitter
-from ..engine.sizes import elements
-from ..engine.spelling import input_names, rule_schema, schema_at
-from ..engine.steps import Block, Dim, DType, Shape, Wire, is_float, is_stored_tensor, onnx_type
 from ..errors import NeedsOpset, Unsupported
+from ..graph.nodes import Dim, DType, Graph, Shape, Value, is_float, is_stored_tensor, onnx_type
+from ..opsets.respell import input_names, rule_schema, schema_at
+from ..runtimes import kernels
+from ..shapes.propagation import elements
 from .binding import Mismatch, apply, bind, leaves
+from .emitter import Emitter
+from .function_bodies import expand
 from .tensor import Operand, Size, Tensor
 
 if TYPE_CHECKING:
-    from ..engine.registry import Registry
+    from .registry import Registry
 
 _NATURAL = {"b": np.bool_, "i": np.int64, "f": np.float32}
 
@@ -92,15 +92,15 @@ class Op:
             and tensors[0] is not None
             and op_type not in ("OneHot", "Flatten")
         ):
-            attributes["axis"] += len(tensors[0]._wire.shape or ())  # old opsets and some runtimes count from 0
+            attributes["axis"] += len(tensors[0]._value.shape or ())  # old opsets and some runtimes count from 0
         try:
             with self._emitter.attempt():
-                wires = self._emitter.emit(
-                    op_type, [None if x is None else x._wire for x in tensors], attributes, count
+                values = self._emitter.emit(
+                    op_type, [None if x is None else x._value for x in tensors], attributes, count
                 )
         except Unsupported as refusal:
             return self._lower(schema, tensors, attributes, count, refusal)
-        return [Tensor(self, wire) for wire in wires]
+        return [Tensor(self, new) for new in values]
 
     def _lower(
         self,
@@ -171,7 +171,7 @@ class Op:
         """A tensor from a number, an array, a size or a list of sizes. Python floats are float32 by default."""
         if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
             kind = next(item.dtype for item in value if isinstance(item, Tensor)) if dtype is None else dtype
-            is_sizes = kind == np.int64 and all(isinstance(it, int) or it._wire.shape == () for it in value)
+            is_sizes = kind == np.int64 and all(isinstance(it, int) or it._value.shape == () for it in value)
             if is_sizes and (known := self._emitter.vector_of(self._shape_of(value))):
                 return Tensor(self, known)
             return self.concat([self.tensor(item, kind).reshape([1]) for item in value])
@@ -187,8 +187,8 @@ class Op:
             raise TypeError(f"{value!r} does not fit into {cast.dtype.name}: cast the tensor to a float first")
         return Tensor(self, self._emitter.constant(cast))
 
-    def _tensor_of(self, wire: Wire | None) -> Tensor:
-        return Tensor(self, wire or Wire())
+    def _tensor_of(self, value: Value | None) -> Tensor:
+        return Tensor(self, value or Value())
 
     def full(self, sizes: Sequence[Size], value: Operand, dtype: DTypeLike) -> Tensor:
         return self.tensor(value, dtype).expand(sizes)
@@ -245,23 +245,23 @@ class Op:
             for i in range(count):
                 state = tuple(body(i, *state))
             return list(state)
-        index, going = Wire(np.dtype(np.int64), ()), Wire(np.dtype(bool), ())
+        index, going = Value(np.dtype(np.int64), ()), Value(np.dtype(bool), ())
         index.sizes = np.array(self._emitter.inference.symbols.fresh(), object)
-        block = Block([index, going, *(Wire(x.dtype, x.shape) for x in state)])
-        with self._emitter.inside(block):
-            after = body(Tensor(self, index), *(Tensor(self, wire) for wire in block.inputs[2:]))
+        graph = Graph([index, going, *(Value(x.dtype, x.shape) for x in state)])
+        with self._emitter.inside(graph):
+            after = body(Tensor(self, index), *(Tensor(self, value) for value in graph.inputs[2:]))
             if [(x.dtype, x.rank) for x in after] != [(x.dtype, x.rank) for x in state]:
                 raise TypeError(f"a loop's state changed from {list(state)} to {list(after)}")
-            block.outputs = [going if until is None else (~until(*after))._wire, *(x._wire for x in after)]
-        outputs = [Wire(x.dtype, x.shape) for x in state]
+            graph.outputs = [going if until is None else (~until(*after))._value, *(x._value for x in after)]
+        outputs = [Value(x.dtype, x.shape) for x in state]
         inputs = [self.tensor(count), self.tensor(True), *state]
-        self._emitter.add("Loop", [x._wire for x in inputs], {"body": block}, outputs)
-        return [Tensor(self, wire) for wire in outputs]
+        self._emitter.add("Loop", [x._value for x in inputs], {"body": graph}, outputs)
+        return [Tensor(self, value) for value in outputs]
 
     # Sizes
 
     def _size_of(self, x: Tensor, axis: int) -> Size:
-        return Tensor(self, self._emitter.size_named(x.shape[axis], lambda: self.Gather(self.Shape(x), axis)._wire))
+        return Tensor(self, self._emitter.size_named(x.shape[axis], lambda: self.Gather(self.Shape(x), axis)._value))
 
     def _as_size(self, x: Tensor) -> Size:
         return x if x.constant is None else int(x.constant)
@@ -269,20 +269,22 @@ class Op:
     def _elements(self, x: Tensor) -> list[Any]:
         """A scalar or a vector as sizes."""
         whole = x.cast(np.int64)
-        self._emitter.sizes_in(whole._wire)
+        self._emitter.sizes_in(whole._value)
         return [self._one_of_its_name(item) for item in (whole.reshape([-1]) if whole.rank else [whole])]
 
     def _one_of_its_name(self, x: Tensor) -> Size:
-        name = None if x.constant is not None or x._wire.sizes is None else x._wire.sizes.item()
-        return self._as_size(x) if name is None else Tensor(self, self._emitter.size_named(name, lambda: x._wire))
+        name = None if x.constant is not None or x._value.sizes is None else x._value.sizes.item()
+        return self._as_size(x) if name is None else Tensor(self, self._emitter.size_named(name, lambda: x._value))
 
     def _shape_of(self, sizes: Sequence[Size]) -> Shape:
         dims: list[Dim] = []
         for size in sizes:
             if isinstance(size, Tensor):
-                known = elements(size._wire)
+                known = elements(size._value)
                 if known is None or known.item() is None:
-                    known = size._wire.sizes = np.full([1] * size.rank, self._emitter.inference.symbols.fresh(), object)
+                    known = size._value.sizes = np.full(
+                        [1] * size.rank, self._emitter.inference.symbols.fresh(), object
+                    )
                 dims.append(known.item())
             else:
                 dims.append(int(size))
@@ -290,14 +292,14 @@ class Op:
 
     def _shaped(self, x: Tensor, shape: Shape) -> Tensor:
         """Records sizes that the caller knows and inference could not see."""
-        wire = x._wire
-        if not wire.is_constant and wire.origin is None:
-            known = wire.shape or shape
-            wire.shape = tuple(old if isinstance(old, int) or new == -1 else new for old, new in zip(known, shape))
+        value = x._value
+        if not value.is_constant and value.origin is None:
+            known = value.shape or shape
+            value.shape = tuple(old if isinstance(old, int) or new == -1 else new for old, new in zip(known, shape))
         return x
 
     def _reshape(self, x: Tensor, sizes: Sequence[Size]) -> Tensor:
-        shape, old = list(self._shape_of(sizes)), x._wire.shape
+        shape, old = list(self._shape_of(sizes)), x._value.shape
         symbols = self._emitter.inference.symbols
         if -1 in shape and old is not None:
             rest = symbols.quotient(symbols.product(old), symbols.product(dim for dim in shape if dim != -1))
@@ -323,7 +325,7 @@ class Op:
         b = self.tensor(other, a.dtype)
         if is_float(a.dtype):
             return self.Floor(a / b)
-        known = [elements(x._wire) for x in (a, b)]
+        known = [elements(x._value) for x in (a, b)]
         natural = self._emitter.inference.symbols.is_natural
         if a.dtype.kind == "u" or all(items is not None and all(map(natural, items.flat)) for items in known):
             return self.Div(a, b)

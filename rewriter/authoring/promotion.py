@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 
-from ..engine.steps import is_float
+from ..graph.nodes import is_float
 from .complex import Complex
 from .tensor import DType, Tensor
 
@@ -36,10 +36,10 @@ def _rank_and_type(operand: Tensor | Complex | float) -> tuple[int, DType]:
     part = operand.re if isinstance(operand, Complex) else operand
     dtype = operand.dtype if isinstance(operand, Tensor | Complex) else np.dtype(type(operand))
     if isinstance(part, Tensor):
-        if part._wire.shape != ():
+        if part._value.shape != ():
             return 2, dtype
         # The exporter writes a Python number as a 64-bit scalar constant.
-        if not (part._wire.is_constant and part.dtype.itemsize == 8):
+        if not (part._value.is_constant and part.dtype.itemsize == 8):
             return 1, dtype
     return 0, _DEFAULTS[_category(dtype)]
 

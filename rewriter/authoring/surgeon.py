@@ -7,10 +7,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..engine.definitions import replay
-from ..engine.spelling import RULE_OPSET
+from ..opsets.respell import RULE_OPSET
 from .binding import each, leaves
 from .builder import Op
+from .function_bodies import replay
 from .tensor import Tensor
 
 _WORTH_READING = 2**20
@@ -28,9 +28,9 @@ def graphsurgeon(function: Callable[..., Any]) -> Callable[..., Any]:
         def scratch(x: Tensor) -> Any:
             name = f"rule input {len(given)}"
             given[name] = x
-            if (array := x._wire.constant(_WORTH_READING)) is not None:
+            if (array := x._value.constant(_WORTH_READING)) is not None:
                 return gs.Constant(name, array.copy())
-            graph.inputs.append(gs.Variable(name, x.dtype, x._wire.shape))
+            graph.inputs.append(gs.Variable(name, x.dtype, x._value.shape))
             return graph.inputs[-1]
 
         returned = function(

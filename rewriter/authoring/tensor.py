@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..engine.steps import Array as Array
-from ..engine.steps import DType as DType
-from ..engine.steps import Shape, Wire, describe, is_float
 from ..errors import Unsupported
+from ..graph.nodes import Array as Array
+from ..graph.nodes import DType as DType
+from ..graph.nodes import Shape, Value, describe, is_float
 
 if TYPE_CHECKING:
     from .builder import Op
@@ -24,21 +24,21 @@ Axes: TypeAlias = int | Sequence[int] | None
 class Tensor:
     """A symbolic tensor. Operators broadcast, and a Python number takes the tensor's type; types never mix."""
 
-    __slots__ = ("_wire", "op")
+    __slots__ = ("_value", "op")
     __array_ufunc__ = None  # `array * tensor` comes here
 
-    def __init__(self, op: Op, wire: Wire) -> None:
-        self.op, self._wire = op, wire
+    def __init__(self, op: Op, value: Value) -> None:
+        self.op, self._value = op, value
 
     def __repr__(self) -> str:
-        return f"Tensor({describe(self._wire)})"
+        return f"Tensor({describe(self._value)})"
 
     def __eq__(self, other: object) -> bool:
         """True for the very same value. `op.Equal` compares elements."""
-        return isinstance(other, Tensor) and self._wire is other._wire
+        return isinstance(other, Tensor) and self._value is other._value
 
     def __hash__(self) -> int:
-        return id(self._wire)
+        return id(self._value)
 
     def __bool__(self) -> bool:
         if (value := self.constant) is None:
@@ -49,9 +49,9 @@ class Tensor:
 
     @property
     def dtype(self) -> DType:
-        if self._wire.dtype is None:
+        if self._value.dtype is None:
             raise Unsupported("the type of an input is unknown")
-        return self._wire.dtype
+        return self._value.dtype
 
     @property
     def is_float(self) -> bool:
@@ -60,11 +60,11 @@ class Tensor:
     @property
     def shape(self) -> Shape:
         """An int for each static size, a name for each dynamic one. Equal names are equal sizes."""
-        if self._wire.shape is None:
+        if self._value.shape is None:
             raise Unsupported(
                 "the rank of an input is unknown: a model's input lacks one, or a dynamic axis was squeezed"
             )
-        return self._wire.shape
+        return self._value.shape
 
     @property
     def rank(self) -> int:
@@ -72,7 +72,7 @@ class Tensor:
 
     @property
     def constant(self) -> Array | None:
-        return self._wire.constant()
+        return self._value.constant()
 
     def axis(self, dim: int) -> int:
         """`dim` counted from the front. As in PyTorch, a scalar accepts 0 and -1."""
@@ -85,7 +85,7 @@ class Tensor:
         """A size that the rule cannot do without."""
         size = self.shape[dim]
         if isinstance(size, str):
-            raise Unsupported(f"it needs a static size on axis {self.axis(dim)} of its {describe(self._wire)} input")
+            raise Unsupported(f"it needs a static size on axis {self.axis(dim)} of its {describe(self._value)} input")
         return size
 
     def size(self, dim: int) -> Size:
@@ -103,7 +103,7 @@ class Tensor:
     # Type and layout
 
     def cast(self, dtype: DTypeLike) -> Tensor:
-        return Tensor(self.op, self.op._emitter.cast(self._wire, np.dtype(dtype)))
+        return Tensor(self.op, self.op._emitter.cast(self._value, np.dtype(dtype)))
 
     def reshape(self, sizes: Sequence[Size]) -> Tensor:
         """One size may be -1. A 0 means an empty axis."""
@@ -314,8 +314,8 @@ class Tensor:
 
 def _is(operand: object, number: int) -> bool:
     if isinstance(operand, Tensor):
-        wire = operand._wire
-        return wire.shape == () and wire.is_constant and bool(wire.constant() == number)
+        value = operand._value
+        return value.shape == () and value.is_constant and bool(value.constant() == number)
     return isinstance(operand, int | float) and operand == number
 
 

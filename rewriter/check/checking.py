@@ -3,20 +3,20 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from ..engine.draft import Draft
-from ..engine.stages import Stages
 from ..errors import CheckError, InputError
 from ..files.samples import read_samples
+from ..graph.draft import Draft
 from ..options import Options
-from ..report.record import Report, Unchecked
+from ..passes.fuse import Stages
+from ..record import Report, Unchecked
 from ..report.text import printable
-from .equivalence import Equivalence, Stage
+from ..runtimes.onnxruntime import Pieces
 from .findings import Different
-from .generating import Generator
 from .hazards import downstream_of_chance, past_a_limit
+from .inputs import Generator
 from .lockstep import Lockstep
 from .regions import Regions
-from .runtime import Pieces
+from .run import Equivalence, Stage
 
 
 def check(stages: Stages, stage: Callable[[Draft], list[Path]], options: Options, report: Report) -> list[Path]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from ..report.record import Comparison
+from ..record import Comparison
 
 
 class Different(Exception):

@@ -3,37 +3,37 @@
 import onnx_ir as ir
 
 from .. import limits
-from ..engine.emitter import RANDOM
-from ..engine.steps import Step, Wire, describe
-from ..engine.structure import all_nodes, label, reads
-from ..engine.sweep import Sweep
+from ..authoring.emitter import RANDOM
+from ..graph.nodes import Node, Value, describe
+from ..graph.traversal import all_nodes, label, reads
+from ..passes.legalize.sweep import Sweep
 
 
 def past_a_limit(sweep: Sweep) -> str | None:
     """Why the model is too large to be run."""
-    for value, wire in sweep.values.items():
-        if isinstance(wire, Wire) and not wire.is_constant and (wire.count or 0) > limits.CHECKED_ELEMENTS:
-            return f"{value.name} is {describe(wire)}, more than {limits.CHECKED_ELEMENTS} elements, the limit"
-    for node, step in sweep.nested.items():
-        if node.op_type == "Loop" and _certain_turns(step) > limits.LOOP_ITERATIONS:
+    for value, new in sweep.values.items():
+        if isinstance(new, Value) and not new.is_constant and (new.count or 0) > limits.CHECKED_ELEMENTS:
+            return f"{value.name} is {describe(new)}, more than {limits.CHECKED_ELEMENTS} elements, the limit"
+    for node, new_node in sweep.nested.items():
+        if node.op_type == "Loop" and _certain_turns(new_node) > limits.LOOP_ITERATIONS:
             return f"the Loop {label(node)} runs more than {limits.LOOP_ITERATIONS} times, the limit"
     return None
 
 
-def _certain_turns(loop: Step) -> float:
+def _certain_turns(loop: Node) -> float:
     """How often a Loop runs, if no condition can end it sooner."""
     count, going = (*loop.inputs, None, None)[:2]
-    (body,) = loop.blocks
-    again: Wire | None = body.outputs[0]
-    while again and again.step and again.step.op_type in ("Identity", "Cast"):
-        again = again.step.inputs[0]
+    (body,) = loop.subgraphs
+    again: Value | None = body.outputs[0]
+    while again and again.producer and again.producer.op_type in ("Identity", "Cast"):
+        again = again.producer.inputs[0]
     if going is not None and not (_is_true(going) and (again is body.inputs[1] or _is_true(again))):
         return 0
     return float("inf") if count is None else 0 if count.array is None else float(count.array.sum())
 
 
-def _is_true(wire: Wire | None) -> bool:
-    return wire is not None and wire.array is not None and bool(wire.array.all())
+def _is_true(value: Value | None) -> bool:
+    return value is not None and value.array is not None and bool(value.array.all())
 
 
 def downstream_of_chance(sweep: Sweep) -> set[str]:
@@ -42,7 +42,7 @@ def downstream_of_chance(sweep: Sweep) -> set[str]:
     def draws(node: ir.Node) -> bool:
         if node in sweep.rewrites:
             rewrite = sweep.rewrites[node]
-            return rewrite.rule.random or any(step.op_type in RANDOM for step in rewrite.steps)
+            return rewrite.rule.random or any(new_node.op_type in RANDOM for new_node in rewrite.nodes)
         mode = (
             sweep.values.get(node.inputs[2])
             if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2]

@@ -11,24 +11,24 @@ import onnx
 import onnx_ir as ir
 
 from .. import limits
-from ..authoring.binding import each, wires_of
+from ..authoring.binding import each, values_of
 from ..authoring.complex import Complex
+from ..authoring.dialects import is_list, literal_of
+from ..authoring.function_bodies import constant_of
 from ..authoring.tensor import Tensor
-from ..engine.definitions import constant_of
-from ..engine.dialects import is_list, literal_of
-from ..engine.draft import array_of
-from ..engine.steps import Block, Step, Wire, attributes_of
-from ..engine.structure import all_nodes, label, reads, subgraphs
-from ..engine.sweep import Sweep
-from ..engine.writing import Writer, needed
+from ..graph.draft import array_of
+from ..graph.nodes import Graph, Node, Value, attributes_of
+from ..graph.serialize import Writer, needed
+from ..graph.traversal import all_nodes, label, reads, subgraphs
 from ..options import Options
-from ..report.record import Comparison
-from .comparing import Tolerance, compare
+from ..passes.legalize.sweep import Sweep
+from ..record import Comparison
+from ..runtimes.onnxruntime import CannotLoad, Pieces, Rejected
 from .findings import Different, Findings
+from .node_check import Trial
 from .oracles import complex_array
 from .original import Original
-from .runtime import CannotLoad, Pieces, Rejected
-from .trial import Trial
+from .tolerance import Tolerance, compare
 
 _NODES_PER_PIECE, _WEIGHTS_PER_PIECE = 500, 2**27
 
@@ -39,9 +39,9 @@ class Lockstep:
         self.findings = Findings()
         self.original = Original(sweep.model, pieces)
         self._values: dict[ir.Value, Any] = {}  # of the original
-        self._held: dict[Wire, Any] = {}  # the same arrays, as the replacements know them
+        self._held: dict[Value, Any] = {}  # the same arrays, as the replacements know them
         self._given = self._follow_reference = False
-        self._crossing: set[Wire] = set()  # made for one node and read by another
+        self._crossing: set[Value] = set()  # made for one node and read by another
         self._arguments: set[ir.Value] = set()  # of any rewrite
         self._expiring = self._lifetimes()
 
@@ -64,15 +64,20 @@ class Lockstep:
             for item in items:
                 last[item] = max(last.get(item, 0), until)
 
-        def visit(block: Block) -> None:
-            for step in reversed(block.steps):
-                inputs = list(filter(None, step.inputs))
-                for inner in step.blocks:
+        def visit(new_graph: Graph) -> None:
+            for new_node in reversed(new_graph.nodes):
+                inputs = list(filter(None, new_node.inputs))
+                for inner in new_node.subgraphs:
                     visit(inner)
                     inputs += inner.outputs
                 # A list is put together where it is read, not where its items were made.
-                use(inputs, len(nodes) if step.op_type == "SequenceConstruct" else place.get(step.source, len(nodes)))
-                self._crossing.update(wire for wire in inputs if wire.step and wire.step.source is not step.source)
+                use(
+                    inputs,
+                    len(nodes) if new_node.op_type == "SequenceConstruct" else place.get(new_node.source, len(nodes)),
+                )
+                self._crossing.update(
+                    new for new in inputs if new.producer and new.producer.source is not new_node.source
+                )
 
         visit(self.sweep.result)
         for node, position in place.items():
@@ -81,10 +86,10 @@ class Lockstep:
             if rewrite := self.sweep.rewrites.get(node):
                 arguments = [*rewrite.call.values(), *(it for member in rewrite.members for it in reads(member))]
                 self._arguments.update(arguments)
-                use((*arguments, *wires_of(rewrite.results)), position)
+                use((*arguments, *values_of(rewrite.results)), position)
         for value, position in list(last.items()):
-            if isinstance(value, ir.Value) and isinstance(wire := self.sweep.values.get(value), Wire):
-                use([wire], position)
+            if isinstance(value, ir.Value) and isinstance(new := self.sweep.values.get(value), Value):
+                use([new], position)
         use(self.sweep.model.graph.outputs, len(nodes))
         expiring: dict[ir.Node, list[Any]] = {}
         for item, position in last.items():
@@ -105,9 +110,9 @@ class Lockstep:
             if result is None and value.const_value is not None:
                 result = array_of(value.const_value)
             self._values[value] = result
-            wire = self.sweep.values.get(value)
-            if isinstance(wire, Wire) and wire.origin is value:
-                self._held[wire] = result
+            new = self.sweep.values.get(value)
+            if isinstance(new, Value) and new.origin is value:
+                self._held[new] = result
 
     def _walk(self, graph: ir.Graph, inputs: Sequence[Any], top: bool = False) -> list[Any]:
         self._store(graph.inputs, inputs)
@@ -148,7 +153,7 @@ class Lockstep:
 
     def _expire(self, nodes: list[ir.Node]) -> None:
         for item in (item for node in nodes for item in self._expiring.get(node, ())):
-            (self._held if isinstance(item, Wire) else self._values).pop(item, None)
+            (self._held if isinstance(item, Value) else self._values).pop(item, None)
 
     def _handler(self, node: ir.Node) -> Callable[[ir.Node], list[Any]] | None:
         if node in self.sweep.rewrites:
@@ -175,57 +180,59 @@ class Lockstep:
 
     # The replacements
 
-    def _evaluate(self, steps: Sequence[Step], wanted: Iterable[Wire], known: Mapping[Wire, Any]) -> dict[Wire, Any]:
+    def _evaluate(self, nodes: Sequence[Node], wanted: Iterable[Value], known: Mapping[Value, Any]) -> dict[Value, Any]:
         """`wanted`, with those that `steps` make computed from `known`."""
-        own = {wire for step in steps for wire in step.outputs}
+        own = {value for node in nodes for value in node.outputs}
         wanted = list(dict.fromkeys(wanted))
-        outputs = [wire for wire in wanted if wire in own]
-        names: dict[Wire, str] = {}
+        outputs = [value for value in wanted if value in own]
+        names: dict[Value, str] = {}
         numbers = itertools.count()
         writer = Writer(
             self.sweep.opset, lambda it: names.setdefault(it, f"§{len(names)}"), lambda _: f"¶{next(numbers)}", False
         )
         model = onnx.ModelProto()
-        writer.steps(model.graph, needed(steps, set(outputs)))
+        writer.nodes(model.graph, needed(nodes, set(outputs)))
         for domain, version in {**self.sweep.model.opset_imports, "": self.sweep.opset}.items():
             model.opset_import.add(domain=domain, version=max(version, 1))
-        if any(step.kept and step.source.op_identifier() in self.sweep.model.functions for step in writer.written):
+        if any(node.kept and node.source.op_identifier() in self.sweep.model.functions for node in writer.written):
             model.functions.extend(map(ir.serde.serialize_function, self.sweep.model.functions.values()))
         inner = {
-            wire for step in writer.written for wire in (*step.outputs, *(it for b in step.blocks for it in b.inputs))
+            value
+            for node in writer.written
+            for value in (*node.outputs, *(it for b in node.subgraphs for it in b.inputs))
         }
 
-        def value_of(wire: Wire) -> Any:
-            if wire in known:
-                return known[wire]
-            if wire.step is not None and wire.step.op_type == "SequenceConstruct":
-                return [value_of(item) for item in filter(None, wire.step.inputs)]
-            if not wire.is_constant:
-                raise CannotLoad(f"the check lost track of the value {wire.origin and wire.origin.name}")
-            return array_of(wire.weight) if wire.weight is not None else wire.array
+        def value_of(value: Value) -> Any:
+            if value in known:
+                return known[value]
+            if value.producer is not None and value.producer.op_type == "SequenceConstruct":
+                return [value_of(item) for item in filter(None, value.producer.inputs)]
+            if not value.is_constant:
+                raise CannotLoad(f"the check lost track of the value {value.origin and value.origin.name}")
+            return array_of(value.weight) if value.weight is not None else value.array
 
-        feeds = {name: value_of(wire) for wire, name in names.items() if wire not in inner}
-        found = dict(zip(outputs, self._pieces.run(model, feeds, [names[wire] for wire in outputs])))
-        return {wire: found[wire] if wire in found else value_of(wire) for wire in wanted}
+        feeds = {name: value_of(value) for value, name in names.items() if value not in inner}
+        found = dict(zip(outputs, self._pieces.run(model, feeds, [names[value] for value in outputs])))
+        return {value: found[value] if value in found else value_of(value) for value in wanted}
 
     def _rewritten(self, node: ir.Node) -> list[Any]:
         rewrite = self.sweep.rewrites[node]
         wanted = [
-            *wires_of(rewrite.results),
-            *(it for step in rewrite.steps for it in step.outputs if it in self._crossing),
+            *values_of(rewrite.results),
+            *(it for new_node in rewrite.nodes for it in new_node.outputs if it in self._crossing),
         ]
-        found: dict[Wire, Any] = {}
+        found: dict[Value, Any] = {}
 
         def replacement(instead: Mapping[ir.Value, Any]) -> list[Any]:
-            known = {wire: it for value, array in instead.items() for wire, it in self._parts(value, array)}
-            computed = self._evaluate(rewrite.steps, wanted, {**self._held, **known} if known else self._held)
+            known = {new: it for value, array in instead.items() for new, it in self._parts(value, array)}
+            computed = self._evaluate(rewrite.nodes, wanted, {**self._held, **known} if known else self._held)
             if not instead:
                 found.update(computed)
             return [each(result, lambda x: _array(x, computed)) for result in rewrite.results]
 
         def is_variable(value: ir.Value) -> bool:
-            wires = wires_of(self.sweep.values[value])
-            return len(set(wires)) == len(wires) and not any(it.is_constant or it in from_sizes for it in wires)
+            values = values_of(self.sweep.values[value])
+            return len(set(values)) == len(values) and not any(it.is_constant or it in from_sizes for it in values)
 
         from_sizes = self.sweep.emitter.from_sizes
         variable = list(filter(is_variable, rewrite.call.values()))
@@ -238,11 +245,11 @@ class Lockstep:
             self._held.update(part for value, array in zip(node.outputs, got) for part in self._parts(value, array))
         return got
 
-    def _parts(self, value: ir.Value, array: Any) -> list[tuple[Wire, Any]]:
+    def _parts(self, value: ir.Value, array: Any) -> list[tuple[Value, Any]]:
         known = self.sweep.values[value]
         if isinstance(known, Complex):
-            return [(known.re._wire, array.real.copy()), (known.im._wire, array.imag.copy())]
-        return [(known, array)] if isinstance(known, Wire) else []
+            return [(known.re._value, array.real.copy()), (known.im._value, array.imag.copy())]
+        return [(known, array)] if isinstance(known, Value) else []
 
     # Control flow
 
@@ -254,16 +261,16 @@ class Lockstep:
 
     def _nested(self, node: ir.Node) -> list[Any]:
         """The bodies are walked to check the nodes inside them. The results come from the rewritten node as a whole."""
-        step, inputs = self.sweep.nested[node], [value and self._fetch(value) for value in node.inputs]
+        new_node, inputs = self.sweep.nested[node], [value and self._fetch(value) for value in node.inputs]
         walk = {"If": self._if, "Loop": self._loop, "Scan": self._scan}.get(node.op_type)
         want = walk(attributes_of(node), inputs) if walk else None
         try:
-            found = self._evaluate([step], step.outputs, self._held)
+            found = self._evaluate([new_node], new_node.outputs, self._held)
         except Rejected as error:
             if want is None:
                 raise
             raise Different(Comparison(label(node), "its own body", problem=f"it fails: {error}")) from None
-        got = [found[wire] for wire in step.outputs]
+        got = [found[new] for new in new_node.outputs]
         is_random = any(it in self.findings.doubts for it in all_nodes([node]))
         if want is not None and not is_random:
             tolerance = Tolerance(self._options.rtol, self._options.atol, "float32", 10)
@@ -307,5 +314,5 @@ class Lockstep:
         return state if len(rows[0]) <= limits.CHECKED_ITERATIONS else None
 
 
-def _array(x: Tensor | Complex, computed: Mapping[Wire, Any]) -> Any:
-    return complex_array(computed[x.re._wire], computed[x.im._wire]) if isinstance(x, Complex) else computed[x._wire]
+def _array(x: Tensor | Complex, computed: Mapping[Value, Any]) -> Any:
+    return complex_array(computed[x.re._value], computed[x.im._value]) if isinstance(x, Complex) else computed[x._value]

@@ -10,15 +10,15 @@ import onnx_ir as ir
 from ..authoring.binding import bind, each, update
 from ..authoring.builder import Op
 from ..authoring.complex import Complex
+from ..authoring.dialects import is_from_pytorch
+from ..authoring.registry import BUILT_IN, failure_in
 from ..authoring.tensor import Tensor
-from ..engine.candidates import Rewrite
-from ..engine.dialects import is_from_pytorch
-from ..engine.registry import BUILT_IN, failure_in
-from ..engine.steps import Array, constant_wire
 from ..errors import Unsupported
-from .comparing import Transform, is_inexact, unhalved
+from ..graph.nodes import Array, constant_value
+from ..passes.legalize.apply_rule import Rewrite
+from ..runtimes.onnxruntime import CannotLoad, Rejected
 from .original import Fetch, Original
-from .runtime import CannotLoad, Rejected
+from .tolerance import Transform, is_inexact, unhalved
 
 Oracle = Callable[[Transform], list[Any]]  # the node's results, with each float argument transformed first
 
@@ -70,8 +70,8 @@ def reference_arguments(rewrite: Rewrite, fetch: Fetch, op: Op) -> tuple[tuple[A
 
     def symbolic(array: Array) -> Tensor | Complex:
         if array.dtype.kind == "c":
-            return Complex(Tensor(op, constant_wire(array.real)), Tensor(op, constant_wire(array.imag)))
-        return Tensor(op, constant_wire(array))
+            return Complex(Tensor(op, constant_value(array.real)), Tensor(op, constant_value(array.imag)))
+        return Tensor(op, constant_value(array))
 
     def concrete(x: Tensor | Complex) -> Any:
         return complex_array(concrete(x.re), concrete(x.im)) if isinstance(x, Complex) else x.constant
@@ -121,7 +121,7 @@ def _reference(rewrite: Rewrite, fetch: Fetch, op: Op, transform: Transform) -> 
 
 def _per_output(rewrite: Rewrite, returned: Any) -> list[Any]:
     first = rewrite.results[0]
-    is_sequence = isinstance(first, list) or (isinstance(first, Tensor) and first._wire.other_type is not None)
+    is_sequence = isinstance(first, list) or (isinstance(first, Tensor) and first._value.other_type is not None)
     spread = isinstance(returned, list) and not is_sequence
     spread = spread and all(isinstance(item, np.ndarray | np.generic) for item in returned) and bool(returned)
     return list(returned) if isinstance(returned, tuple) or spread else [returned]

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ..engine.structure import all_nodes, captured, label
 from ..errors import first_line
-from .runtime import CannotLoad, Pieces, Rejected, TooSlow
+from ..graph.traversal import all_nodes, captured, label
+from ..runtimes.onnxruntime import CannotLoad, Pieces, Rejected, TooSlow
 
 Fetch = Callable[[ir.Value], Any]
 

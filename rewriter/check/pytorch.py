@@ -9,10 +9,10 @@ import onnx_ir as ir
 import torch
 
 from ..authoring.binding import each
-from ..engine.dialects import TORCH_TYPES, Call, out_of_place
+from ..authoring.dialects import TORCH_TYPES, Call, out_of_place
 from ..errors import first_line
+from ..runtimes.onnxruntime import CannotLoad, Rejected
 from .original import Fetch
-from .runtime import CannotLoad, Rejected
 
 # The operators that a file names without their namespace.
 _NAMESPACES = ("aten", "torchvision")

@@ -5,14 +5,14 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..engine.draft import Draft, array_of
-from ..engine.structure import reads
+from ..graph.draft import Draft, array_of
+from ..graph.traversal import reads
 from ..options import Options
-from ..report.record import Comparison
-from .comparing import Tolerance, compare
+from ..record import Comparison
+from ..runtimes.onnxruntime import CannotLoad, Pieces, Rejected
 from .findings import Different, Findings
 from .original import Original
-from .runtime import CannotLoad, Pieces, Rejected
+from .tolerance import Tolerance, compare
 
 _NODES_PER_PIECE = 200
 

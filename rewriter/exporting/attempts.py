@@ -13,8 +13,8 @@ import torch
 from torch.export import _patches
 from torch.utils import _pytree as pytree
 
-from ..engine.dialects import MISTRANSLATED
-from ..engine.registry import Registry
+from ..authoring.dialects import MISTRANSLATED
+from ..authoring.registry import Registry
 from ..errors import CheckError, InputError, RewriterError, UnsupportedError, first_line
 from ..files.loading import quiet
 from ..options import Location, Options

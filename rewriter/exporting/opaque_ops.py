@@ -11,7 +11,7 @@ import onnx_ir as ir
 import torch
 
 from ..authoring.binding import each, leaves
-from ..engine.dialects import ATEN_DOMAIN, COMPLEX_FROM_REAL, REAL_FROM_COMPLEX, TORCH_TYPES
+from ..authoring.dialects import ATEN_DOMAIN, COMPLEX_FROM_REAL, REAL_FROM_COMPLEX, TORCH_TYPES
 
 _DOMAIN = "rewriter.passing"
 _SIZE_TYPES = ((torch.SymBool, torch.bool), (torch.SymInt, torch.int64), (torch.SymFloat, torch.float64))

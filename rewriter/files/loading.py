@@ -16,9 +16,9 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from .. import limits
-from ..engine.draft import Draft, shell_of
-from ..engine.structure import all_graphs, all_nodes
 from ..errors import InputError, first_line
+from ..graph.draft import Draft, shell_of
+from ..graph.traversal import all_graphs, all_nodes
 
 _SMALL = 4096
 _CHECKPOINT = (

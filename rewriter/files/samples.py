@@ -13,9 +13,9 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from ..engine.inference import declared_dim
-from ..engine.steps import is_float
 from ..errors import InputError, first_line
+from ..graph.nodes import is_float
+from ..shapes.inference import declared_dim
 
 
 @dataclass

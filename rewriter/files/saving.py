@@ -14,8 +14,8 @@ import onnx
 import onnx_ir as ir
 
 from .. import limits
-from ..engine.draft import Draft, header_proto, inline_proto
 from ..errors import InputError
+from ..graph.draft import Draft, header_proto, inline_proto
 
 _STAYS_INLINE = 1024  # bytes; shape inference cannot read external data
 _PAGE = 2**16  # large tensors start at a multiple of this, so that a runtime can map them

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from ..authoring.registry import BUILT_IN, Registry
 from ..authoring.rule import Rule
-from ..engine.registry import BUILT_IN, Registry
 from ..options import Options
 from .text import grouped, printable, table
 

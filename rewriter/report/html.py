@@ -5,7 +5,7 @@ import importlib.resources
 import math
 from collections.abc import Iterator, Sequence
 
-from .record import Blocker, Comparison, Report, Rewritten
+from ..record import Blocker, Comparison, Report, Rewritten
 from .text import change_of, grouped, kinds, printable, replacement_of, worst
 
 _ROWS = 20  # of one table; the JSON report has all

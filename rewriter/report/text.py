@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from .record import Blocker, Comparison, Report, Rewritten, Summary
+from ..record import Blocker, Comparison, Report, Rewritten, Summary
 
 _LISTED = 5
 Item = TypeVar("Item")

@@ -1,0 +1,162 @@
+"""Finds the rules, patterns and targets of a run: the user's first, then installed plugins, the built-in ones last."""
+
+import difflib
+import functools
+import importlib
+import importlib.metadata
+import itertools
+import os
+import pkgutil
+import sys
+import traceback
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import onnx
+
+from ..errors import InputError, first_line
+from ..graph.target import Limit, Target
+from .pattern import Pattern
+from .rule import DECLARED, Rule
+
+ENTRY_POINT, BUILT_IN = "rewriter.rules", "rewriter_rules"
+_loaded_files = itertools.count()
+
+
+class Registry:
+    def __init__(self, sources: Sequence[Any] = (), skip: Sequence[str] = ()) -> None:
+        given = [item for source in sources for item in _from_source(source)]
+        items = list({id(item): item for item in (*given, *_installed())}.values())
+        self._given = {id(item) for item in given}
+        self.targets = {item.name: item for item in reversed(items) if isinstance(item, Target)}
+        self.patterns = [item for item in items if isinstance(item, Pattern) and item.name not in skip]
+        self.rules: dict[str, list[Rule]] = {}
+        self.skipped: set[str] = set()
+        names = {item.name for item in items if isinstance(item, Pattern)}
+        for rule in (item for item in items if isinstance(item, Rule)):
+            spellings = {rule.name, rule.operator, rule.operator.rpartition("::")[2]}
+            names |= spellings
+            if spellings.isdisjoint(skip):
+                self.rules.setdefault(rule.operator, []).append(rule)
+            else:
+                self.skipped.add(rule.operator)
+        if unknown := [name for name in skip if name not in names]:
+            raise InputError(f"--skip: no rule is named {unknown[0]}{_suggestion(unknown[0], names)}; see --list-rules")
+
+    def __contains__(self, operator: object) -> bool:
+        return operator in self.rules or operator in self.skipped
+
+    def rules_for(self, operator: str) -> list[Rule]:
+        return self.rules.get(operator, [])
+
+    def was_given(self, item: Rule | Pattern) -> bool:
+        """Whether the user passed it for this run. Such a rule also applies to nodes that could stay."""
+        return id(item) in self._given
+
+    def target(self, wanted: str | Target, forbid: Sequence[str] = ()) -> Target:
+        """The target with the limits of its bases, and of `--forbid`, merged in."""
+        chain = [wanted if isinstance(wanted, Target) else self._named(wanted)]
+        while (base := chain[-1].base) is not None:
+            if len(chain) > len(self.targets):
+                raise InputError(f"the target {chain[0].name} is based on itself")
+            chain.append(self._named(base))
+        for op_type in forbid:
+            if not onnx.defs.has(op_type):
+                known = {schema.name for schema in onnx.defs.get_all_schemas()}
+                raise InputError(f"--forbid: ONNX has no operator {op_type}{_suggestion(op_type, known)}")
+        return replace(
+            chain[0],
+            limits=[Limit(" ".join(forbid), "it is forbidden"), *(it for target in chain for it in target.limits)],
+            keeps=[kept for target in chain for kept in target.keeps],
+            functions=all(target.functions for target in chain),
+            caveat=next((target.caveat for target in chain if target.caveat), ""),
+            runtime=next((target.runtime for target in chain if target.runtime), None),
+        )
+
+    def _named(self, name: str) -> Target:
+        if name not in self.targets:
+            raise InputError(f"there is no target {name}; choose from {', '.join(sorted(self.targets))}")
+        return self.targets[name]
+
+
+def _suggestion(name: str, known: Iterable[str]) -> str:
+    return "".join(f" (did you mean {close}?)" for close in difflib.get_close_matches(name, known, 1))
+
+
+def failure_in(error: BaseException, filename: str) -> str:
+    """An exception from a rule's code, with the line of `filename` that it came through."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == filename]
+    place = f" at {Path(filename).name}, line {lines[-1]}" if lines else ""
+    return f"{type(error).__name__}{place}: {first_line(error)}"
+
+
+def _declared_in(module: ModuleType) -> Iterator[Any]:
+    yield from vars(module).get(DECLARED, ())
+    for name, value in list(vars(module).items()):
+        if isinstance(value, Target):
+            yield value
+        elif _is_onnxscript_rule(value):
+            yield Pattern.of(value, name)
+    for inner in pkgutil.iter_modules(vars(module).get("__path__", [])):
+        if not inner.name.startswith("_"):
+            yield from _declared_in(importlib.import_module(f"{module.__name__}.{inner.name}"))
+
+
+def _is_onnxscript_rule(value: object) -> bool:
+    library = sys.modules.get("onnxscript.rewriter")
+    return library is not None and isinstance(value, library.RewriteRule)
+
+
+@functools.cache
+def _installed() -> list[Any]:
+    points = sorted(importlib.metadata.entry_points(group=ENTRY_POINT), key=lambda it: (it.value == BUILT_IN, it.name))
+    if not any(point.value == BUILT_IN for point in points):
+        raise InputError("the built-in rules were not found; install the project with `pip install .`")
+    found = []
+    for point in points:
+        try:
+            found += _from_source(point.load())
+        except Exception as error:  # a plugin's own code
+            raise InputError(f"the installed plugin {point.value} failed to load: {first_line(error)}") from error
+    return found
+
+
+def _from_source(source: Any) -> list[Any]:
+    if isinstance(source, Target):
+        return [source]
+    if _is_onnxscript_rule(source):
+        return [Pattern.of(source, "pattern")]
+    if isinstance(source, str | os.PathLike):
+        found = _from_name(os.fspath(source))
+    else:
+        found = list(_declared_in(source) if isinstance(source, ModuleType) else getattr(source, DECLARED, ()))
+    if not found:
+        raise InputError(
+            f"{source} holds no rule, pattern or target; mark a function with @rewriter.aten or @rewriter.node"
+        )
+    return found
+
+
+def _from_name(name: str) -> list[Any]:
+    path = Path(name).absolute()
+    is_file = name.endswith(".py") or path.is_file()
+    if is_file and not path.is_file():
+        raise InputError(f"the rules file {name} does not exist")
+    # As for a script, a file may import its neighbours, and a module may lie in the working folder.
+    folder = str(path.parent if is_file else Path.cwd())
+    sys.path.append(folder)
+    try:
+        if not is_file:
+            return list(_declared_in(importlib.import_module(name)))
+        module = ModuleType(f"{path.stem}_{next(_loaded_files)}")
+        module.__file__ = str(path)
+        sys.modules[module.__name__] = module
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        return list(_declared_in(module))
+    except Exception as error:  # the user's own code
+        raise InputError(f"the rules in {name} failed to load: {failure_in(error, str(path))}") from error
+    finally:
+        sys.path.remove(folder)

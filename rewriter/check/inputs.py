@@ -1,0 +1,169 @@
+"""Makes inputs for a model: sizes that it may accept, and values that tell a wrong rule from a right one."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from .. import limits
+from ..errors import InputError
+from ..graph.nodes import Array, Dim, Value, is_float, shown
+from ..passes.legalize.sweep import Sweep
+
+Draw = Callable[[np.random.Generator, tuple[int, ...]], Any]
+
+# The batch, and sizes for the other dynamic axes in turn. Unequal, odd and small ones come first.
+_SIZES = (
+    *((2, (13, 18, 11)), (3, (37, 22, 29)), (2, (64, 96, 32)), (3, (96, 64, 32)), (2, (64,)), (3, (32,))),
+    *((2, (7, 5, 6)), (4, (4,)), (3, (3,)), (2, (2,)), (2, (160, 224)), (2, (224,)), (2, (256,)), (2, (4000,))),
+    *((3, (6400,)), (1, (64, 96, 32)), (1, (13, 18, 11)), (1, (224,)), (1, (512,)), (1, (640,)), (1, (1,))),
+)
+_SEARCHED_ELEMENTS = 2**23
+_MOVES = frozenset(
+    [
+        "Cast",
+        "Concat",
+        "Expand",
+        "Flatten",
+        "Identity",
+        "Reshape",
+        "Slice",
+        "Split",
+        "Squeeze",
+        "Tile",
+        "Transpose",
+        "Unsqueeze",
+    ]
+)
+_WITHOUT_A_BOUND = 8
+
+
+def _positive_definite(random: np.random.Generator, shape: tuple[int, ...]) -> Any:
+    if len(shape) < 2 or shape[-1] != shape[-2]:
+        return random.uniform(1, 3, shape)
+    factor = random.standard_normal(shape)
+    return factor @ factor.swapaxes(-1, -2) / max(shape[-1], 1) + np.eye(shape[-1])
+
+
+PROBES: tuple[Draw, ...] = (
+    lambda random, shape: random.standard_normal(shape, np.float32),
+    lambda random, shape: random.uniform(0.02, 0.98, shape),
+    _positive_definite,
+)
+
+
+def _by_name(value: Value) -> Value:
+    """Axes that the user gave one name get one size."""
+    return Value(value.dtype, value.shape and tuple(shown(dim) or dim for dim in value.shape))
+
+
+class CannotGenerate(Exception):
+    """The model's inputs are of a kind or a size that cannot be made up."""
+
+
+class Generator:
+    def __init__(self, sweep: Sweep, shapes: Mapping[str, Sequence[int]], seed: int) -> None:
+        self._sweep, self._random = sweep, np.random.default_rng(seed)
+        self._inputs = {it: _by_name(sweep.values[it]) for it in sweep.model.graph.inputs if not it.is_initializer()}
+        self._shapes = {value: tuple(shapes[str(value.name)]) for value in self._inputs if value.name in shapes}
+        self._pinned: dict[Dim, int] = {}
+        for name in sorted(shapes.keys() - {value.name for value in self._inputs}):
+            raise InputError(
+                f"--shape: the model has no input {name}; it has {', '.join(str(it.name) for it in self._inputs)}"
+            )
+        for value, shape in self._shapes.items():
+            declared = self._inputs[value].shape
+            fits = declared is None or len(declared) == len(shape)
+            for dim, size in zip(declared or (), shape):
+                fits &= size >= 0 and (isinstance(dim, str) or size == dim)
+                self._pinned.setdefault(dim, size)
+            if not fits:
+                raise InputError(
+                    f"--shape: {list(shape)} does not fit the input {value.name}, declared as {value.shape}"
+                )
+
+    def candidates(self) -> Iterator[Iterator[dict[str, Any]]]:
+        """For each set of sizes, inputs of several kinds, to be tried until the model accepts one."""
+        seen: list[dict[ir.Value, tuple[int, ...]]] = []
+        for batch, others in _SIZES:
+            sizes = self._sizes(batch, others)
+            shapes = {value: self._shape(value, new, sizes) for value, new in self._inputs.items()}
+            elements = sum(map(math.prod, shapes.values()))
+            if elements > limits.GENERATED_ELEMENTS and not seen:
+                raise CannotGenerate(f"its inputs have more than {limits.GENERATED_ELEMENTS} elements, the limit")
+            if shapes not in seen and (not seen or elements <= _SEARCHED_ELEMENTS):
+                seen.append(shapes)
+                yield self._kinds(shapes, sizes)
+        if len(seen) == 1:
+            yield self._kinds(seen[0], self._sizes(*_SIZES[0]))
+
+    def _kinds(self, shapes: dict[ir.Value, tuple[int, ...]], sizes: dict[Dim, int]) -> Iterator[dict[str, Any]]:
+        for kind in range(len(PROBES)):
+            yield {str(value.name): self._array(value, shape, kind, sizes) for value, shape in shapes.items()}
+
+    def _sizes(self, batch: int, others: Sequence[int]) -> dict[Dim, int]:
+        """Axes that count the same things often have different names, so a size goes by its axis, not by its name."""
+        sizes = dict(self._pinned)
+        for new in self._inputs.values():
+            dynamic = [(axis, dim) for axis, dim in enumerate(new.shape or ()) if isinstance(dim, str)]
+            for turn, dim in enumerate(dim for axis, dim in dynamic if axis):
+                sizes.setdefault(dim, others[turn % len(others)])
+        for new in self._inputs.values():
+            sizes.update((dim, batch) for dim in (new.shape or ())[:1] if isinstance(dim, str) and dim not in sizes)
+        for value, new in self._inputs.items():
+            for axis, size in self._demanded(value).items():
+                if new.shape and -len(new.shape) <= axis < len(new.shape) and new.shape[axis] not in self._pinned:
+                    sizes[new.shape[axis]] = size
+        return sizes
+
+    def _demanded(self, value: ir.Value) -> dict[int, int]:
+        """Sizes that a weight leaves no choice about."""
+        found = {}
+        for user, position in value.uses():
+            weight = self._sweep.values.get(user.inputs[1]) if position == 0 and len(user.inputs) > 1 else None  # type: ignore[arg-type]
+            shape: Any = weight.shape if isinstance(weight, Value) and weight.count else ()
+            if user.op_type == "Conv" and len(shape) > 2:
+                found[1] = shape[1] * (user.attributes.get_int("group") or 1)
+            elif user.op_type == "MatMul" and len(shape) > 1:
+                found[-1] = shape[-2]
+        return found
+
+    def _shape(self, value: ir.Value, new: Value, sizes: dict[Dim, int]) -> tuple[int, ...]:
+        if new.dtype is None or new.dtype == object:
+            raise CannotGenerate(f"the input {value.name} is no tensor of numbers")
+        if new.shape is None and value not in self._shapes:
+            raise CannotGenerate(f"the input {value.name} has no declared rank")
+        return self._shapes.get(value) or tuple(dim if isinstance(dim, int) else sizes[dim] for dim in new.shape or ())
+
+    def _array(self, value: ir.Value, shape: tuple[int, ...], kind: int, sizes: dict[Dim, int]) -> Array:
+        dtype, name, random = np.dtype(self._inputs[value].dtype), str(value.name).lower(), self._random
+        if "mask" in name and shape and kind == 0:  # a padded batch, in which no row is all padding
+            lengths = random.integers((shape[-1] + 1) // 2, shape[-1] + 1, (*shape[:-1], 1))
+            array: Any = np.arange(shape[-1]) < lengths
+        elif is_float(dtype) or dtype.kind == "c":
+            array = PROBES[kind](random, shape)
+        elif dtype.kind == "b":
+            array = random.random(shape) < 0.6
+        else:
+            bound = self._bound(value, sizes) or (256 if dtype.name == "uint8" else _WITHOUT_A_BOUND)
+            array = random.integers((0, 0, 1)[kind], (bound, min(bound, 2), 2)[kind], shape)
+            if len(shape) == 1 and shape[0] and (kind == 1 or "offset" in name):  # where each bag or segment starts
+                array = np.sort(array) - array.min()
+        return np.asarray(array).astype(dtype)
+
+    def _bound(self, value: ir.Value, sizes: dict[Dim, int]) -> int | None:
+        """The length of the shortest axis that an integer input indexes."""
+        bounds, pending, seen = [], [value], {value}
+        while pending:
+            for user, position in pending.pop().uses():
+                data = self._sweep.values.get(user.inputs[0]) if position else None  # type: ignore[arg-type]
+                indexes = user in self._sweep.rewrites or user.op_type.startswith(("Gather", "Scatter"))
+                if indexes and isinstance(data, Value) and data.shape:
+                    dim = data.shape[(user.attributes.get_int("axis") or 0) % len(data.shape)]
+                    bounds.append(dim if isinstance(dim, int) else sizes.get(shown(dim) or dim, 2))
+                elif (user.op_type in _MOVES or user.op_type in ("Gather", "SequenceConstruct")) and not data:
+                    pending += [output for output in user.outputs if output not in seen]
+                    seen.update(user.outputs)
+        return max(1, min(bounds)) if bounds else None

@@ -1,0 +1,147 @@
+"""Judges one rewritten node on the values that reach it and, where those prove nothing, on others of their shape."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ..authoring.binding import leaves, values_of
+from ..authoring.builder import Op
+from ..authoring.registry import failure_in
+from ..graph.traversal import label
+from ..options import Options
+from ..passes.legalize.apply_rule import Rewrite
+from ..record import Comparison
+from ..runtimes.onnxruntime import CannotLoad, Rejected, TooSlow
+from .findings import Different, Findings
+from .inputs import PROBES
+from .oracles import BrokenReference, oracles, reference_arguments
+from .original import Fetch, Original
+from .tolerance import Tolerance, Transform, coarsest, compare, is_inexact, judge, proves_nothing, typical, unhalved
+
+Replacement = Callable[[Mapping[ir.Value, Any]], list[Any]]  # its results, with some arguments exchanged
+
+_PASS_OUTPUTS = "pass --inputs and --expected with the framework's own results"
+
+
+@dataclass
+class Trial:
+    rewrite: Rewrite
+    op: Op
+    original: Original
+    options: Options
+    findings: Findings
+    given: bool
+
+    def run(
+        self, fetch: Fetch, replacement: Replacement, variable: Sequence[ir.Value]
+    ) -> tuple[list[Any], list[Any] | None]:
+        """The replacement's results and the reference's. Raises Different, or Rejected for unfit inputs."""
+        node, rule = self.rewrite.node, self.rewrite.rule
+        if rule.random:
+            self.findings.doubts[node] = "it draws random numbers, so its results cannot be equal", ""
+            return replacement({}), None
+        try:
+            got, want, comparison, doubt = self._once(fetch, lambda: replacement({}))
+        except BrokenReference as error:
+            self.findings.doubts[node] = str(error), "mend the reference"
+            return replacement({}), None
+        except _NoReference:
+            self.findings.doubts[node] = (
+                f"the rule {rule.name} has no reference",
+                f"give it `reference=`, or {_PASS_OUTPUTS}",
+            )
+            return replacement({}), None
+        if doubt and self.given and comparison.problem:
+            comparison.problem += ". These inputs are so ill-conditioned here that rounding decides the result"
+            raise Different(comparison, rule.name)
+        static = all(0 in (new.shape or ()) for new in values_of(self.rewrite.results))
+        floats = [value for value in variable if is_inexact(fetch(value)) and fetch(value).size]
+        if doubt and node not in self.findings.agreed and floats and not (doubt == "empty" and static):
+            doubt, comparison = self._probe(fetch, replacement, floats, doubt, comparison)
+        if doubt is None or doubt == "zero" or (doubt == "empty" and static) or (doubt == "NaN" and not floats):
+            self.findings.record(node, comparison)
+        else:
+            what = "decided by rounding" if comparison.problem else doubt if " " in doubt else f"all {doubt}"
+            self.findings.doubts[node] = f"its results were {what} on every input tried", "pass --inputs with real data"
+        return got, want
+
+    def _probe(
+        self, fetch: Fetch, replacement: Replacement, floats: list[ir.Value], doubt: str, comparison: Comparison
+    ) -> tuple[str | None, Comparison]:
+        random = np.random.default_rng(self.options.seed)
+        for draw in PROBES:
+            instead = {it: np.asarray(draw(random, fetch(it).shape)).astype(fetch(it).dtype) for it in floats}
+            try:
+                _, _, other, other_doubt = self._once(
+                    lambda it, instead=instead: instead[it] if it in instead else fetch(it),  # type: ignore[misc]
+                    lambda instead=instead: replacement(instead),  # type: ignore[misc]
+                )
+            except Rejected:
+                continue
+            if other_doubt is None:
+                return None, other
+        return doubt, comparison
+
+    def _once(
+        self, fetch: Fetch, replacement: Callable[[], list[Any]]
+    ) -> tuple[list[Any], list[Any], Comparison, str | None]:
+        rewrite, subject = self.rewrite, label(self.rewrite.node)
+        for against, oracle in oracles(rewrite, fetch, self.original, self.op, self.options.reference == "torch"):  # noqa: B007
+            try:
+                want = oracle(unhalved)
+                break
+            except TooSlow:
+                raise
+            except CannotLoad:
+                continue
+            except Rejected as error:
+                raise Rejected(f"{subject}: {error}") from None
+        else:
+            raise _NoReference
+        try:
+            got = replacement()
+        except TooSlow:
+            raise
+        except (CannotLoad, Rejected) as error:
+            raise Different(
+                Comparison(subject, against, problem=f"its replacement fails: {error}"), rewrite.rule.name
+            ) from None
+
+        def opinion(transform: Transform) -> tuple[list[Any], list[Any]]:
+            return self._aligned(got, want if transform is unhalved else oracle(transform), fetch)
+
+        arrays = [it for it in leaves([fetch(value) for value in rewrite.call.values()]) if is_inexact(it)]
+        dtypes = [np.dtype(np.float32) if rewrite.narrowed else None, *(it.dtype for it in arrays if it.ndim)]
+        tolerance = Tolerance(self.options.rtol, self.options.atol, coarsest(dtypes), noise=rewrite.rule.noise)
+        comparison, unstable = judge(
+            subject, against, opinion, tolerance, lambda: max((typical(abs(it)) for it in arrays), default=0)
+        )
+        if comparison.problem and not unstable:
+            raise Different(comparison, rewrite.rule.name)
+        if rewrite.rule.align and compare(Comparison("", ""), got, want, Tolerance(looseness=10)).problem:
+            self.findings.choices.add(rewrite.rule.name)
+        if rewrite.rule.detects and not rewrite.rule.detects(*want):
+            return got, want, comparison, "without detections"
+        return got, want, comparison, "unstable" if unstable else proves_nothing(got)
+
+    def _aligned(self, got: list[Any], want: list[Any], fetch: Fetch) -> tuple[list[Any], list[Any]]:
+        align = self.rewrite.rule.align
+        if align is None or any(np.shape(a) != np.shape(b) for a, b in zip(got, want) if a is not None):
+            return got, want
+        args, kwargs = reference_arguments(self.rewrite, fetch, self.op)
+        try:
+            with np.errstate(all="ignore"):
+                got, want = align(tuple(got), tuple(want), *args, **kwargs)
+        except Exception as error:  # the rule's own code, on results that may be wrong
+            problem = f"its results cannot be aligned: {failure_in(error, align.__code__.co_filename)}"
+            raise Different(
+                Comparison(label(self.rewrite.node), "its reference", problem=problem), self.rewrite.rule.name
+            ) from None
+        return list(got), list(want)
+
+
+class _NoReference(Exception):
+    """Nothing can say what the node should give."""

@@ -1,0 +1,212 @@
+"""When two sets of results count as the same. docs/check.md gives the reasons."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..authoring.binding import leaves
+from ..graph.nodes import Array, DType, is_float
+from ..record import Comparison
+from ..runtimes.onnxruntime import CannotLoad, Rejected
+
+# For a result of each type: the relative tolerance, and the absolute one as a share of the result's typical size.
+_TOLERANCES = {"float64": (1e-7, 1e-8), "float32": (1e-4, 5e-5), "float16": (5e-3, 5e-3), "bfloat16": (3e-2, 3e-2)}
+_ROUNDING = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+_SPREAD_ALLOWED, _PERTURBATIONS, _GROSS = 10, 4, 0.02
+
+Transform = Callable[[Array], Array]
+Opinion = Callable[[Transform], tuple[list[Any], list[Any]]]  # (got, want), with the float arguments transformed
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """`coarsest` is the least exact type that took part, where that is not the result's own."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    coarsest: str = "float64"
+    looseness: float = 1.0
+    noise: float = 0.0
+
+    def precision(self, dtype: DType) -> str:
+        own = np.finfo(dtype).dtype.name if dtype.kind == "c" else dtype.name
+        return max(own if own in _ROUNDING else "bfloat16", self.coarsest, key=_ROUNDING.__getitem__)
+
+    def allowed(self, want: Array, dtype: DType) -> Array:
+        rtol, atol = (min(share * self.looseness, 0.05) for share in _TOLERANCES[self.precision(dtype)])
+        magnitude = np.abs(want)
+        floor = 0.0 if dtype.name != "float16" else 2.0**-23  # its subnormal numbers are that far apart
+        floor += self.noise * (self.precision(dtype) != "float64")
+        absolute = max(atol * typical(magnitude), floor, 1e-37) if self.atol is None else self.atol
+        return np.asarray(absolute + (rtol if self.rtol is None else self.rtol) * magnitude)
+
+
+def coarsest(dtypes: Sequence[DType | None]) -> str:
+    return max(
+        ["float64", *(it.name for it in dtypes if it is not None and it.name in _ROUNDING)], key=_ROUNDING.__getitem__
+    )
+
+
+def is_inexact(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and (is_float(array.dtype) or array.dtype.kind == "c")
+
+
+def typical(magnitude: Array) -> float:
+    """The median of the magnitudes that are neither zero nor infinite; of a sample, if there are many."""
+    flat = magnitude.ravel()
+    for values in (flat[:: flat.size // 4099 + 1], flat):
+        if (telling := values[(values > 0) & (values < np.inf)]).size:
+            return float(np.median(telling))
+    return 0.0
+
+
+def widened(array: Array) -> Array:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def unhalved(array: Array) -> Array:
+    return array.astype(np.float32) if array.dtype.itemsize < 4 else array
+
+
+def _kind(dtype: DType) -> str:
+    return (
+        "float"
+        if is_float(dtype)
+        else {"c": "complex", "b": "bool", "i": "integer", "u": "integer"}.get(dtype.kind, "other")
+    )
+
+
+def pairs(got: Sequence[Any], want: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+    """Each result that is read, beside what it should be. None stands for a missing one."""
+    for position, result in enumerate(got):
+        if result is not None:
+            expected = want[position] if position < len(want) else None
+            items = list(leaves(expected)) if isinstance(result, list) else [expected]
+            if len(items) != len(list(leaves(result))):
+                yield np.empty(len(result)), np.empty(len(items))
+                continue
+            yield from ((np.asarray(a), None if b is None else np.asarray(b)) for a, b in zip(leaves(result), items))
+
+
+def _misfit(got: Array, want: Array | None) -> str | None:
+    if want is None:
+        return "the reference gives no such result"
+    kinds = {_kind(got.dtype), _kind(want.dtype)}
+    if got.shape != want.shape or (len(kinds) > 1 and "other" not in kinds):
+        return f"the result is {got.dtype.name}{list(got.shape)}, and should be {want.dtype.name}{list(want.shape)}"
+    return None
+
+
+def _errors(got: Array, want: Array, tolerance: Tolerance) -> tuple[Array, Array]:
+    """Each element's distance and what it may be. Equal infinities and NaNs are at distance zero."""
+    if not is_inexact(got):
+        same = got == (want.astype(got.dtype) if got.dtype.kind in "iu" else want)
+        return np.asarray(~same, np.float32), np.zeros(got.shape, np.float32)
+    rounded, result = unhalved(want.astype(got.dtype, copy=False)), unhalved(got)
+    error = np.asarray(np.abs(result - rounded))
+    if not np.isfinite(error).all():
+        same = (result == rounded) | (np.isnan(result) & np.isnan(rounded))
+        error = np.where(same, 0, np.where(np.isnan(error), np.inf, error))
+        rounded = np.where(np.isfinite(rounded), rounded, 0)
+    return error, tolerance.allowed(rounded, got.dtype)
+
+
+def compare(
+    found: Comparison,
+    got: Sequence[Any],
+    want: Sequence[Any],
+    tolerance: Tolerance,
+    slack: Sequence[Any] = (),
+    outliers: float = 0,
+) -> Comparison:
+    """Fills in `found`. `slack` adds to each result's tolerance; `outliers` is the share that may miss it."""
+    for position, (result, expected) in enumerate(pairs(got, want)):
+        if problem := _misfit(result, expected):
+            found.problem = problem
+            break
+        if not result.size:
+            continue
+        with np.errstate(all="ignore"):
+            error, allowed = _errors(result, expected, tolerance)
+            allowed = np.asarray(allowed + slack[position]) if slack else allowed
+            worst = int(np.argmax(np.where(error > 0, np.nan_to_num(error / allowed, nan=0), 0)))
+            wrong = int(np.count_nonzero(error > allowed))
+        here = Comparison("", "", min(float(error.flat[worst]), 1e308), min(float(allowed.flat[worst]), 1e308))
+        if here.share >= found.share:
+            found.error, found.tolerance = here.error, here.tolerance
+        if wrong > outliers * result.size:
+            place = list(map(int, np.unravel_index(worst, result.shape)))
+            found.problem = (
+                f"{wrong} of {result.size} values differ; at {place} it gives {result.flat[worst]!s} "
+                f"for {expected.flat[worst]!s}, where the tolerance is {here.tolerance:.2g}"
+            )
+            break
+    return found
+
+
+def judge(
+    subject: str, against: str, opinion: Opinion, tolerance: Tolerance, scale: Callable[[], float]
+) -> tuple[Comparison, bool]:
+    """Compares with the reference, then with its float64 result, then allowing for how far rounding moves that.
+
+    Also says whether the arguments are so ill-conditioned that agreement would prove nothing.
+    """
+    got, want = opinion(unhalved)
+    first = compare(Comparison(subject, against), got, want, tolerance)
+    if not first.problem or any(_misfit(*pair) for pair in pairs(got, want)):
+        return first, False
+    exact: Transform = widened
+    try:
+        got, want = opinion(exact)
+    except (CannotLoad, Rejected):
+        exact = unhalved
+    second = compare(Comparison(subject, against), got, want, tolerance)
+    if not second.problem:
+        return second, False
+    if tolerance.rtol is not None or tolerance.atol is not None:
+        return first, False
+    try:
+        spread = _spread(opinion, exact, got, want, tolerance)
+    except (CannotLoad, Rejected, ValueError):
+        return first, False
+    third = compare(Comparison(subject, against), got, want, tolerance, [_SPREAD_ALLOWED * it for it in spread])
+    if third.problem:
+        return first, False
+    noise = [
+        _TOLERANCES[tolerance.precision(a.dtype)][1] * scale() if is_inexact(a) else 0 for a, _ in pairs(got, want)
+    ]
+    gross = compare(
+        Comparison(subject, against), got, want, Tolerance(looseness=_GROSS / 1e-4, coarsest="float32"), noise, 0.01
+    )
+    return (gross, True) if gross.problem else (third, False)
+
+
+def _spread(opinion: Opinion, exact: Transform, got: list[Any], want: list[Any], tolerance: Tolerance) -> list[Any]:
+    """How far each element of the reference moves when its arguments move by a few roundings."""
+    random = np.random.default_rng(0)
+
+    def perturbed(array: Array) -> Array:
+        step = 2 * _ROUNDING[tolerance.precision(array.dtype)]
+        return np.asarray(exact(array) * (1 + step * random.uniform(-1, 1, array.shape))).astype(exact(array).dtype)
+
+    centre = [expected for _, expected in pairs(got, want)]
+    spread: list[Any] = [np.zeros(expected.shape) for expected in centre]
+    for _ in range(_PERTURBATIONS):
+        for position, (_, moved) in enumerate(pairs(*opinion(perturbed))):
+            with np.errstate(all="ignore"):
+                distance = np.abs(widened(moved) - widened(centre[position]))
+            spread[position] = np.maximum(spread[position], np.nan_to_num(distance, nan=0, posinf=0))
+    return [it + np.median(it) if is_inexact(at) and it.size else it for it, at in zip(spread, centre)]
+
+
+def proves_nothing(results: Sequence[Any]) -> str | None:
+    """What the results consist of, if any wrong rule could give the same."""
+    arrays = [it for it in leaves(list(results)) if isinstance(it, np.ndarray) and it.size]
+    if not arrays:
+        return "empty"
+    floats = [it for it in arrays if is_inexact(it)]
+    if floats and all(np.isnan(it.flat[0]) and np.isnan(it).all() for it in floats):
+        return "NaN"
+    return "zero" if not any(it.flat[0] or it.any() for it in arrays) else None

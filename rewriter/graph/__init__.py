@@ -1,0 +1,8 @@
+"""Graphs as data. Read in this order:
+
+nodes      the nodes and values of the graph under construction
+traversal  walks over the original, which is an onnx-ir graph
+target     which nodes may stay
+draft      a finished model with its weights held aside
+serialize  nodes under construction as ONNX protos
+"""

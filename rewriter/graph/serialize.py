@@ -1,0 +1,127 @@
+"""Steps as ONNX nodes. The saved model and the pieces that the check runs are written by the same code."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import onnx
+import onnx_ir as ir
+
+from ..opsets.respell import attribute_for, schema_at
+from ..shapes.inference import type_proto
+from .draft import inline_proto
+from .nodes import Graph, Node, Value, shown
+from .traversal import label
+
+
+def needed(nodes: Sequence[Node], wanted: set[Value]) -> list[Node]:
+    """The steps that `wanted` depends on. It gains the wires that they read."""
+    found = []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(node.outputs):
+            found.append(node)
+            wanted.update(filter(None, node.inputs))
+            for graph in node.subgraphs:
+                wanted.update(graph.outputs)
+                needed(graph.nodes, wanted)
+    return found[::-1]
+
+
+def saved_type(value: Value, shapes: bool = True) -> onnx.TypeProto:
+    """Made-up names of sizes are left out."""
+    proto = type_proto(value)
+    if value.dtype is None:
+        return _without_made_up(proto) if proto.HasField("sequence_type") else proto
+    if not shapes:
+        proto.tensor_type.ClearField("shape")
+    return _without_made_up(proto)
+
+
+def _without_made_up(proto: onnx.TypeProto) -> onnx.TypeProto:
+    clean = onnx.TypeProto()
+    clean.CopyFrom(proto)
+    for dim in (clean.sequence_type.elem_type if clean.HasField("sequence_type") else clean).tensor_type.shape.dim:
+        if dim.dim_param:
+            dim.dim_param = str(shown(dim.dim_param) or "")
+            if not dim.dim_param:
+                dim.Clear()
+    return clean
+
+
+class Writer:
+    """`name` gives a wire's name, `fresh` an unused one. With `annotate`, nodes get names and values get shapes."""
+
+    def __init__(self, opset: int, name: Callable[[Value], str], fresh: Callable[[str], str], annotate: bool) -> None:
+        self._opset, self._name, self._fresh, self._annotate = opset, name, fresh, annotate
+        self._types: dict[object, onnx.TypeProto] = {}
+        self.written: list[Node] = []
+
+    def nodes(self, graph: onnx.GraphProto, nodes: Iterable[Node], outputs: Iterable[Value] = ()) -> None:
+        declared = set(outputs)
+        for node in nodes:
+            self._node(graph.node.add(), node)
+            self.written.append(node)
+            for value in node.outputs if self._annotate else ():
+                if (value.dtype or value.other_type) and value not in declared and self._name(value):
+                    self.declare(graph.value_info.add(), value, self._name(value))
+
+    def declare(self, info: onnx.ValueInfoProto, value: Value, name: str) -> None:
+        info.name = name
+        key = value.dtype, value.shape, id(value.other_type)
+        if key not in self._types:
+            self._types[key] = saved_type(value, self._annotate or value.producer is None)
+        if value.dtype or value.other_type:
+            info.type.CopyFrom(self._types[key])
+        if value.origin is not None and self._annotate:
+            _describe(info, value.origin)
+
+    def copy(self, graph: onnx.GraphProto, value: Value, name: str) -> None:
+        graph.node.add(
+            op_type="Identity", name=self._fresh(f"{name}/Identity"), input=[self._name(value)], output=[name]
+        )
+
+    def _node(self, proto: onnx.NodeProto, node: Node) -> None:
+        source = node.source
+        proto.op_type = node.op_type
+        proto.input.extend([self._name(new) if new else "" for new in node.inputs])
+        proto.output.extend(map(self._name, node.outputs))
+        if node.kept:
+            for field in ("domain", "overload", "name") if self._annotate else ("domain", "overload"):
+                if value := getattr(source, field):
+                    setattr(proto, field, value)
+            if self._annotate:
+                _describe(proto, source)
+        elif self._annotate:
+            proto.name = self._fresh(f"{label(source)}/{node.op_type}")
+        for name, value in (source.attributes if node.kept else node.attributes).items():
+            if isinstance(graph := node.attributes.get(name), Graph):
+                self._subgraph(proto.attribute.add(name=name, type=onnx.AttributeProto.GRAPH).g, graph)
+                continue
+            schema = None if node.kept else schema_at(node.op_type, self._opset)
+            attribute = value if schema is None else attribute_for(schema, name, value)
+            ir.serde.serialize_attribute_into(proto.attribute.add(), attribute)
+            if isinstance(attribute.value, ir.ExternalTensor):
+                proto.attribute[-1].t.CopyFrom(inline_proto("", attribute.value))
+
+    def _subgraph(self, graph: onnx.GraphProto, new_graph: Graph) -> None:
+        graph.name = (new_graph.source is not None and new_graph.source.name) or "body"
+        if new_graph.source is not None:
+            _describe(graph, new_graph.source)
+        for value in new_graph.inputs:
+            self.declare(graph.input.add(), value, self._name(value))
+        nodes = needed(new_graph.nodes, set(new_graph.outputs))
+        self.nodes(graph, nodes, new_graph.outputs)
+        own = {value for node in nodes for value in node.outputs}
+        for value in new_graph.outputs:
+            name = self._name(value)
+            if value not in own:  # a subgraph must produce each of its outputs, and each once
+                self.copy(graph, value, name := self._fresh(f"{name}/copy"))
+            own.discard(value)
+            self.declare(graph.output.add(), value, name)
+
+
+def _describe(
+    proto: onnx.NodeProto | onnx.ValueInfoProto | onnx.GraphProto, source: ir.Node | ir.Value | ir.Graph
+) -> None:
+    if source.doc_string:
+        proto.doc_string = source.doc_string
+    for key, value in source.metadata_props.items():
+        proto.metadata_props.add(key=key, value=value)

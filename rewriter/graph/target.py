@@ -1,0 +1,79 @@
+"""A target says which standard nodes may stay. It is data: rules know nothing of it, and it nothing of rules."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from .nodes import Array, DType, Shape, Value
+
+
+@dataclass(frozen=True)
+class Use:
+    """One standard node, in the spelling of the model's opset, as a `Limit` sees it."""
+
+    op_type: str
+    attributes: Mapping[str, Any]
+    outputs: int
+    opset: int
+    _inputs: Sequence[Value | None]
+
+    def has(self, position: int) -> bool:
+        return position < len(self._inputs) and self._inputs[position] is not None
+
+    def shape(self, position: int = 0) -> Shape | None:
+        """An int is a static size and a string a dynamic one. None if even the rank is unknown."""
+        return self._input(position).shape
+
+    def dtype(self, position: int = 0) -> DType | None:
+        return self._input(position).dtype
+
+    def constant(self, position: int) -> Array | None:
+        return self._input(position).constant()
+
+    def is_stored(self, position: int) -> bool:
+        """Whether the input is a constant in the file, and not just computed from constants."""
+        value = self._input(position)
+        return value.is_constant and (value.producer is None or value.producer.op_type == "Constant")
+
+    def _input(self, position: int) -> Value:
+        return (self._inputs[position] if self.has(position) else None) or Value()
+
+
+@dataclass(frozen=True)
+class Limit:
+    """Operators, separated by spaces, that a runtime refuses or gets wrong: always, or only `when` this holds."""
+
+    op_types: str
+    why: str
+    when: Callable[[Use], object] | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    """A runtime to deploy to. It has the limits of `base` as well as its own."""
+
+    name: str
+    limits: Sequence[Limit] = ()
+    base: str | None = "onnx"
+    version: str = ""
+    source: str = ""
+    keeps: Sequence[str] = ()  # domains, or single `domain::op_type`s, that may stay
+    functions: bool = True  # whether the model's own functions may stay
+    caveat: str = ""  # for the report of each run
+    runtime: Literal["openvino", "opencv"] | None = None  # where the check also runs the result
+
+    @cached_property
+    def _by_operator(self) -> dict[str, list[Limit]]:
+        found: dict[str, list[Limit]] = {}
+        for limit in self.limits:
+            for op_type in limit.op_types.split():
+                found.setdefault(op_type, []).append(limit)
+        return found
+
+    def limits_on(self, op_type: str) -> list[Limit]:
+        return self._by_operator.get(op_type, [])
+
+    def refusal(self, use: Use) -> str | None:
+        """Why the node may not stay, if so."""
+        return next((it.why for it in self.limits_on(use.op_type) if it.when is None or it.when(use)), None)

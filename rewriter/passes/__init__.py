@@ -1,0 +1,12 @@
+"""The passes from the loaded model to the one that is saved. Each returns a frozen record. Read in this order:
+
+plan       what one attempt at a model works with
+records    what the passes return
+prepare    repairs the form of a file as users have it
+functions  inlines the model's own functions
+legalize/  replaces each node that may not stay
+assemble   makes a model of the result
+validate   ONNX's checker
+optimize   `--optimize`
+fuse       a second sweep, for patterns in what the first one left
+"""

@@ -1,0 +1,163 @@
+"""Turns a finished sweep into a model: names for what is new, shapes for every value, and nothing that is dead."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from ..graph.draft import Draft, inline_proto
+from ..graph.nodes import Node, Value, shown
+from ..graph.serialize import Writer, needed
+from ..graph.traversal import all_graphs, all_nodes, defined_in, label
+from ..shapes.inference import declared_dim
+from .legalize.sweep import Sweep
+
+_NEWEST_IR_VERSION = 14  # that ONNX Runtime loads
+_EXPORTERS_NAME = re.compile(r".*_dim_\d+|unk__\d+")
+
+
+class Assembly:
+    """`draft` is the model, `steps` are its nodes at any depth, and `notes` say what was corrected."""
+
+    def __init__(self, sweep: Sweep, shell: onnx.ModelProto) -> None:
+        self._sweep, source = sweep, sweep.model.graph
+        self._taken = {value.name for graph in all_graphs(source) for value in defined_in(graph)}
+        self._taken |= {node.name for node in all_nodes(source)}
+        self._counts: Counter[str] = Counter()
+        self._names: dict[Value, str] = {}
+        self._claimed: set[str] = set()
+        self._writer = Writer(sweep.opset, self.name, self._fresh, annotate=True)
+        self.nodes: list[Node] = self._writer.written
+        self.notes: list[str] = []
+        self.draft = Draft(onnx.ModelProto(), {})
+        self.draft.skeleton.CopyFrom(shell)
+        self._write_graph(self.draft.skeleton.graph)
+        self._write_imports(self.draft.skeleton)
+
+    def name(self, value: Value) -> str:
+        if value in self._names:
+            return self._names[value]
+        origin = value.origin
+        if origin is not None and origin.name is not None and origin.name not in self._claimed:
+            name = origin.name
+        elif value.producer is not None:
+            name = self._fresh(f"{label(value.producer.source)}/{value.producer.op_type}_output")
+        else:
+            name = self._fresh("constant" if value.is_constant else "state")
+        if value.producer is None and value.is_constant:
+            self.draft.weights[name] = value.weight if value.weight is not None else ir.Tensor(np.asarray(value.array))
+        return self._claim(value, name)
+
+    def _claim(self, value: Value, name: str) -> str:
+        self._names[value] = name
+        if name:
+            self._claimed.add(name)
+        return name
+
+    def _fresh(self, wish: str) -> str:
+        name = wish
+        while name in self._taken:
+            self._counts[wish] += 1
+            name = f"{wish}_{self._counts[wish]}"
+        self._taken.add(name)
+        return name
+
+    def _write_graph(self, graph: onnx.GraphProto) -> None:
+        new_graph, source = self._sweep.result, self._sweep.model.graph
+        graph.name = graph.name or "main"
+        for value, new in zip(source.inputs, new_graph.inputs):
+            ir.serde.serialize_value_into(graph.input.add(), value)
+            if value.is_initializer() and value.const_value is not None:
+                self.draft.weights[self.name(new)] = value.const_value
+        outputs = [(str(value.name), new) for value, new in zip(source.outputs, new_graph.outputs)]
+        for name, new in outputs:
+            own = new.origin is not None and new.origin.name == name
+            if own:
+                self.name(new)
+            elif (
+                new.producer
+                and (not new.producer.kept or new.producer.source.graph is not source)
+                and new not in self._names
+                and name not in self._claimed
+            ):
+                self._claim(new, name)
+        self._claimed.update(name for name, _ in outputs)
+        nodes = needed(new_graph.nodes, set(new_graph.outputs))
+        self._writer.nodes(graph, nodes, (new for name, new in outputs if self._names.get(new) == name))
+        for name, new in dict(outputs).items():
+            if self.name(new) != name:
+                self._writer.copy(graph, new, name)
+        for value, new in zip(source.outputs, new_graph.outputs):
+            self._declare_output(graph.output.add(), value, new)
+        _retain(graph.sparse_initializer, lambda tensor: tensor.values.name in self.draft.weights)
+        _retain(graph.quantization_annotation, lambda annotation: annotation.tensor_name in self._claimed)
+
+    def _declare_output(self, info: onnx.ValueInfoProto, value: ir.Value, new: Value) -> None:
+        """Inferred sizes replace declared ones, except that the user's names for dynamic axes stay."""
+        ir.serde.serialize_value_into(info, value)
+        if new.dtype is None:
+            if new.other_type is not None and not isinstance(value.type, ir.SequenceType | ir.OptionalType):
+                self._writer.declare(info, Value(other_type=new.other_type), info.name)
+            return
+        declared = None if value.shape is None else [declared_dim(dim) for dim in value.shape]
+        inferred = None if new.shape is None else list(map(shown, new.shape))
+        if inferred is None and declared is not None:
+            inferred = [None] * len(declared)
+        dims = inferred
+        if declared is not None and inferred is not None and len(declared) == len(inferred):
+            dims = [self._output_dim(*pair) for pair in zip(declared, inferred)]
+        if declared is not None and dims is not None and _contradicts(declared, dims):
+            self.notes.append(f"the output {value.name} was declared as {_text(declared)}; it is {_text(dims)}")
+        is_retyped = bool(value.dtype) and value.dtype != ir.DataType.from_numpy(new.dtype)
+        if is_retyped and value.dtype:
+            self.notes.append(f"the output {value.name} was declared as {value.dtype.numpy()}; it is {new.dtype}")
+        if dims != declared or is_retyped or not value.dtype or -1 in (value.shape or ()):
+            info.type.CopyFrom(onnx.helper.make_tensor_type_proto(ir.DataType.from_numpy(new.dtype), dims))
+
+    def _output_dim(self, declared: int | str | None, inferred: int | str | None) -> int | str | None:
+        if isinstance(declared, str) and (inferred is None or not _EXPORTERS_NAME.fullmatch(declared)):
+            return declared
+        untouched = not self._sweep.rewrites and all(value.count is not None for value in self._sweep.result.inputs)
+        return declared if inferred is None and (untouched or self._sweep.blocked) else inferred
+
+    def _write_imports(self, proto: onnx.ModelProto) -> None:
+        model = self._sweep.model
+        pending, used = [new_node.source for new_node in self.nodes if new_node.kept and new_node.source.domain], set()
+        domains = {""}
+        while pending:
+            node = pending.pop()
+            domains.add(node.domain)
+            if (key := node.op_identifier()) in model.functions and key not in used:
+                used.add(key)
+                pending += all_nodes(model.functions[key])
+        for key, function in model.functions.items():
+            if key in used:
+                proto.functions.append(ir.serde.serialize_function(function))
+                for node, written in zip(function, proto.functions[-1].node):
+                    for attribute, saved in zip(node.attributes.values(), written.attribute):
+                        if isinstance(attribute.value, ir.ExternalTensor):
+                            saved.t.CopyFrom(inline_proto("", attribute.value))
+        versions = {**model.opset_imports, "": self._sweep.opset}
+        for domain in sorted(domains):
+            proto.opset_import.add(domain=domain, version=max(1, versions.get(domain, 1)))
+        least = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
+        raised = self._sweep.opset != model.opset_imports[""]
+        proto.ir_version = min(max(model.ir_version, 4, least if raised else 0), max(least, _NEWEST_IR_VERSION))
+
+
+def _retain(repeated: Any, keep: Callable[[Any], bool]) -> None:
+    for position in reversed(range(len(repeated))):
+        if not keep(repeated[position]):
+            del repeated[position]
+
+
+def _contradicts(declared: list[Any], dims: list[Any]) -> bool:
+    return len(dims) != len(declared) or any(isinstance(old, int) and old != new for old, new in zip(declared, dims))
+
+
+def _text(dims: list[int | str | None]) -> str:
+    return f"[{', '.join('?' if dim is None else str(dim) for dim in dims)}]"

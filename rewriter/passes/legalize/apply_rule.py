@@ -1,0 +1,118 @@
+"""One node against the rules that might take it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx_ir as ir
+
+from ...authoring.binding import Mismatch, apply, bind, each
+from ...authoring.builder import Op
+from ...authoring.complex import Complex
+from ...authoring.dialects import Call
+from ...authoring.registry import failure_in
+from ...authoring.rule import Rule
+from ...authoring.tensor import Tensor
+from ...errors import NeedsOpset, Unsupported
+from ...graph.nodes import DType, Node
+from ...graph.traversal import is_read
+from ...shapes.inference import Invalid
+
+
+@dataclass(eq=False, slots=True)
+class Rewrite:
+    """A node and its replacement. A result is a Tensor, a Complex, a list of those, or None if nothing reads it."""
+
+    node: ir.Node
+    call: Call
+    rule: Rule
+    results: list[Any]
+    nodes: list[Node]
+    promoted: DType | None = None
+    narrowed: bool = False
+    notes: Sequence[str] = ()
+    declined: list[str] = field(default_factory=list)
+    members: Sequence[ir.Node] = ()  # of a pattern, `node` last
+
+
+@dataclass
+class Blocked:
+    operator: str
+    cause: Unsupported
+    declined: list[str] = field(default_factory=list)
+    has_rule: bool = True
+    waits: bool = False  # for the type of what another blocked node gives
+
+
+class Declined(Exception):
+    """No rule took the node. `cause` is the refusal that helps the user most."""
+
+    def __init__(self, cause: Unsupported, declined: list[str]) -> None:
+        self.cause, self.declined = cause, declined
+
+
+def engine_rule(name: str, function: Callable[[Op], Any]) -> Rule:
+    """A rewrite that needs no operator's rule. It reads no arguments, and the node itself is its reference."""
+    return Rule("", lambda op, *inputs, **attributes: function(op), __name__, name)
+
+
+def first_that_works(op: Op, node: ir.Node, call: Call, given: Call, rules: Sequence[Rule]) -> Rewrite:
+    """`given` is `call` with a tensor for each value."""
+    emitter = op._emitter
+    op._wanted = [is_read(value) for value in node.outputs]
+    op._list_length = len(node.outputs) if call.spreads else None
+    refusals: list[Unsupported] = []
+    for rule in rules:
+        emitter.begin(node)
+        try:
+            results, promoted = apply(
+                op, rule, bind(op, rule, given.arguments if rule.operator else [], given.attributes)
+            )
+            results = _fitted(op, node, call, results, keep_unread=rule.align is not None)
+        except Exception as error:  # a rule's own code, which may be the user's
+            emitter.undo()
+            refusals.append(error if isinstance(error, Unsupported) else Unsupported(_fault(rule, error)))
+            if isinstance(error, Unsupported | Invalid):
+                continue
+            raise Declined(refusals[-1], _reasons(rules, refusals)) from error
+        declined = _reasons(rules, refusals)
+        return Rewrite(
+            node, call, rule, results, emitter.new_nodes, promoted, emitter.narrowed, emitter.notes, declined
+        )
+    newer = [refusal for refusal in refusals if isinstance(refusal, NeedsOpset)]
+    telling = [refusal for refusal in refusals if not isinstance(refusal, Mismatch)] or refusals
+    cause = Unsupported("; ".join(dict.fromkeys(filter(None, map(str, telling)))))
+    raise Declined(min(newer, key=lambda need: need.opset) if newer else cause, _reasons(rules, refusals))
+
+
+def _reasons(rules: Sequence[Rule], refusals: list[Unsupported]) -> list[str]:
+    return [f"{rule.name}: {refusal}" for rule, refusal in zip(rules, refusals)]
+
+
+def _fault(rule: Rule, error: Exception) -> str:
+    code = getattr(getattr(rule.function, "__wrapped__", rule.function), "__code__", None)
+    return f"the rule {rule.name} raised {failure_in(error, code.co_filename if code else '')}"
+
+
+def _fitted(op: Op, node: ir.Node, call: Call, returned: Any, keep_unread: bool) -> list[Any]:
+    """One result for each output of the node."""
+    if isinstance(returned, list) and not call.spreads and len(node.outputs) == 1:
+        results = [returned] if len(returned) != 1 or _is_sequence(node.outputs[0]) else returned
+    else:
+        results = list(returned) if isinstance(returned, list | tuple) else [returned]
+        if isinstance(returned, list) and call.spreads and len(results) != len(node.outputs):
+            raise Unsupported(f"it unpacks {len(node.outputs)} results, where its arguments give {len(results)}")
+    results += [None] * (len(node.outputs) - len(results))
+    for position, (value, result) in enumerate(zip(node.outputs, results)):
+        if result is None and is_read(value):
+            raise Unsupported(f"the rule gives no value for output {position}, which the model reads")
+
+    def checked(result: Any) -> Tensor | Complex | None:
+        return result if result is None or isinstance(result, Complex) else op.tensor(result)
+
+    kept = [result if is_read(value) or keep_unread else None for value, result in zip(node.outputs, results)]
+    return [each(result, checked, object) for result in (*kept, *(results[len(kept) :] if keep_unread else ()))]
+
+
+def _is_sequence(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.SequenceType) or any("Sequence" in it.op_type and not i for it, i in value.uses())

@@ -1,0 +1,205 @@
+"""Brings a model as users have it into the one form that the sweep reads, or says why it is no usable model."""
+
+import graphlib
+import itertools
+from collections.abc import Callable, Sequence
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from .. import limits
+from ..authoring.dialects import writes_in_place
+from ..authoring.function_bodies import constant_of
+from ..errors import InputError, first_line
+from ..graph.nodes import attributes_of
+from ..graph.traversal import all_graphs, all_nodes, defined_in, is_read, label, reads, subgraphs
+from ..opsets.respell import NEWEST_OPSET, schema_at
+from ..record import Report
+
+_UNREADABLE = (ir.AttributeType.UNDEFINED, ir.AttributeType.GRAPHS)
+_LARGE = 2**20
+_CHANGED_MEANING = {"Hardmax": 13, "LogSoftmax": 13, "Softmax": 13, "RoiAlign": 16, "DFT": 20}
+
+
+def prepare(model: ir.Model, report: Report) -> None:
+    if not model.graph.outputs:
+        raise InputError("the model has no outputs")
+    _settle_opset(model, report)
+    _check_functions(model)
+    _order(model.graph, set(), 0)
+    if dropped := _drop_unread(model.graph):
+        report.note(f"{dropped} nodes that no output depends on were left out")
+    if model.ir_version < 4:  # back then, weights had to be listed as inputs
+        freeze(model, [value for value in model.graph.inputs if value.is_initializer()])
+    _settle_values(model)
+    _state_default_axes(model)
+
+
+def freeze(model: ir.Model, values: list[ir.Value]) -> None:
+    """Inputs with a default become the constants that they default to."""
+    frozen = set(values)
+    remaining = [value for value in model.graph.inputs if value not in frozen]
+    model.graph.inputs.clear()
+    model.graph.inputs.extend(remaining)
+
+
+def inline(model: ir.Model, needs_a_look: Callable[[ir.Node], bool], keep: Callable[[ir.Function], bool]) -> None:
+    """Inlines each function that holds, at any depth, a node that needs a look."""
+    if not model.functions:
+        return
+    chosen: set[object] = set()
+    for key in _callees_first(model):
+        function = model.functions[key]
+        calls = [(node.op_identifier(), node) for node in all_nodes(function)]
+        if not keep(function) and any(
+            callee in chosen if callee in model.functions else needs_a_look(node) for callee, node in calls
+        ):
+            chosen.add(key)
+    if chosen:
+        try:
+            InlinePass(criteria=lambda function: function.identifier() in chosen)(model)
+        except Exception as error:
+            raise InputError(
+                f"a function of the model cannot be inlined: {first_line(error.__cause__ or error)}"
+            ) from None
+        _order(model.graph, set(), 0)
+        _drop_unread(model.graph)
+        _settle_values(model)
+
+
+def _settle_opset(model: ir.Model, report: Report) -> None:
+    imports = model.opset_imports
+    if "ai.onnx" in imports:
+        imports.setdefault("", imports.pop("ai.onnx"))
+    if imports.get("", 0) > onnx.defs.onnx_opset_version():
+        raise InputError(f"the model has opset {imports['']}, newer than the installed onnx knows; upgrade onnx")
+    if imports.get("", 0) > 0:
+        return
+    nodes = [node for node in all_nodes(model.graph) if not node.domain and onnx.defs.has(node.op_type)]
+    forms = {(node.op_type, len(node.inputs), frozenset(node.attributes)) for node in nodes}
+
+    def fits(opset: int, op_type: str, inputs: int, attributes: frozenset[str]) -> bool:
+        schema = schema_at(op_type, opset)
+        return bool(schema and schema.min_input <= inputs <= schema.max_input and attributes <= {*schema.attributes})
+
+    # Before IR version 3 there were no imports, and opset 1 was implied.
+    first = 1 if model.ir_version < 3 else 7
+    order = [*range(first, NEWEST_OPSET + 1), *range(first - 1, 0, -1)]
+    fitting = [opset for opset in order if all(fits(opset, *form) for form in forms)]
+    unclear = [op for op, _, _ in forms if len({opset < _CHANGED_MEANING.get(op, 0) for opset in fitting}) > 1]
+    if not fitting or (unclear and first > 1):
+        cause = f"the meaning of its {min(unclear)} depends on it" if unclear else "its nodes fit none"
+        raise InputError(f"the model declares no opset, and {cause}; add an opset_import to the file")
+    imports[""] = fitting[0]
+    report.note(f"the model declares no opset; its nodes were read as opset {fitting[0]}")
+
+
+def _state_default_axes(model: ir.Model) -> None:
+    """ONNX infers this operator through its definition and forgets the default, so its checker rejects a valid node."""
+    operator = "MeanVarianceNormalization"
+    schema = schema_at(operator, model.opset_imports[""])
+    if schema is None or "axes" not in schema.attributes:
+        return
+    for scope in (model.graph, *model.functions.values()):
+        for node in all_nodes(scope):
+            if node.op_type == operator and not node.domain and not node.attributes:
+                node.attributes.add(ir.AttrInt64s("axes", schema.attributes["axes"].default_value.ints))
+
+
+def _callees_first(model: ir.Model) -> list[ir.OperatorIdentifier]:
+    calls = {
+        key: [node.op_identifier() for node in all_nodes(function) if node.op_identifier() in model.functions]
+        for key, function in model.functions.items()
+    }
+    try:
+        return list(graphlib.TopologicalSorter(calls).static_order())
+    except graphlib.CycleError as cycle:
+        raise InputError(f"the model's function {cycle.args[1][0][1]} calls itself, which ONNX forbids") from None
+
+
+def _check_functions(model: ir.Model) -> None:
+    depth: dict[object, int] = {}
+    size: dict[object, int] = {}
+    for key in _callees_first(model):
+        callees = [node.op_identifier() for node in all_nodes(model.functions[key])]
+        depth[key] = 1 + max((depth.get(callee, 0) for callee in callees), default=0)
+        size[key] = sum(size.get(callee, 1) for callee in callees)
+        if depth[key] > limits.FUNCTION_DEPTH:
+            raise InputError(f"the model's functions call each other more than {limits.FUNCTION_DEPTH} deep, the limit")
+    if size and sum(size.get(node.op_identifier(), 0) for node in all_nodes(model.graph)) > limits.INLINED_NODES:
+        raise InputError(f"the model's functions expand to more than {limits.INLINED_NODES} nodes, the limit")
+
+
+def _order(graph: ir.Graph, visible: set[ir.Value], depth: int) -> None:
+    """Sorts the nodes if need be, and finds values that come from nowhere."""
+    if depth > limits.SUBGRAPH_DEPTH:
+        raise InputError(f"the model's subgraphs nest more than {limits.SUBGRAPH_DEPTH} deep, the limit")
+    if len({value.name for value in graph.inputs}) < len(graph.inputs):
+        raise InputError(f"the graph {graph.name} has two inputs of the same name")
+    own = defined_in(graph)
+    visible.update(own)
+    position = {node: i for i, node in enumerate(graph)}
+    in_order = True
+    for node, place in position.items():
+        for name, attribute in node.attributes.items():
+            if attribute.type in _UNREADABLE or attribute.ref_attr_name:
+                raise InputError(f"the attribute {name} of the node {label(node)} has no value of a type that is read")
+        for inner in subgraphs(node):
+            _order(inner, visible, depth + 1)
+        for value in reads(node):
+            if value not in visible:
+                raise InputError(f"the node {label(node)} reads {value.name}, which nothing in the model produces")
+            in_order &= position.get(value.producer(), -1) < place  # type: ignore[arg-type]
+    for value in graph.outputs:
+        if value not in visible:
+            raise InputError(f"nothing in the model produces the output {value.name}")
+    visible.difference_update(own)
+    if not in_order:
+        producers = {node: [it for value in reads(node) if (it := value.producer()) in position] for node in position}
+        try:
+            ordered = list(graphlib.TopologicalSorter(producers).static_order())
+        except graphlib.CycleError as cycle:
+            raise InputError(f"the graph has a cycle through the node {label(cycle.args[1][0])}") from None
+        graph.extend(filter(None, ordered))
+
+
+def _drop_unread(graph: ir.Graph) -> int:
+    dropped = 0
+    for node in reversed(list(graph)):
+        if any(map(is_read, node.outputs)) or writes_in_place(node):
+            dropped += sum(map(_drop_unread, subgraphs(node)))
+        else:
+            graph.remove(node, safe=True)
+            dropped += node.op_type != "Constant"
+    return dropped
+
+
+def _make_unique(items: Sequence[ir.Value | ir.Node]) -> None:
+    taken, seen, suffixes = {item.name for item in items}, set(), itertools.count(1)
+    for item in items if len(taken) < len(items) else ():
+        if item.name and item.name in seen:
+            item.name = next(name for n in suffixes if (name := f"{item.name}_{n}") not in taken)
+        seen.add(item.name)
+
+
+def _settle_values(model: ir.Model) -> None:
+    """Names become unique across subgraphs, and every large or external tensor an initializer of the main graph."""
+    graphs = list(all_graphs(model.graph))
+    _make_unique([value for graph in graphs for value in defined_in(graph)])
+    _make_unique([node for graph in graphs for node in graph])
+
+    def is_bulky(tensor: ir.TensorProtocol | None) -> bool:
+        return tensor is not None and (isinstance(tensor, ir.ExternalTensor) or tensor.size > _LARGE)
+
+    for graph in graphs:
+        for name, value in list(graph.initializers.items()) if graph is not model.graph else ():
+            if is_bulky(value.const_value) and not value.is_graph_input() and not value.is_graph_output():
+                model.graph.register_initializer(graph.initializers.pop(name))
+        for node in [node for node in graph if node.op_type == "Constant" and len(node.outputs) == 1]:
+            (old,) = node.outputs
+            if is_bulky(tensor := constant_of(attributes_of(node))) and not old.is_graph_output():
+                new = ir.Value(name=old.name, const_value=tensor)
+                old.replace_all_uses_with(new)
+                graph.remove(node, safe=True)
+                model.graph.register_initializer(new)

@@ -1,0 +1,181 @@
+"""Types, shapes and small values of one node's outputs: ONNX's own inference, sharpened by `sizes`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from ..errors import first_line
+from ..graph.nodes import Array, Value, onnx_type
+from ..opsets.respell import attribute_for, frozen
+from . import propagation as sizes
+from .folding import FOLDABLE, fold
+from .symbols import Symbols
+
+_SHAPE_DATA = 64
+_FLOAT_DATA = frozenset({"OneHot", "Range", "Resize", "Upsample"})
+_INFERRED_FROM_16 = frozenset({"GreaterOrEqual", "LessOrEqual"})
+_FILLS = frozenset({"ConstantOfShape", "Expand", "Tile"})  # cheap to compute, costly to store
+
+
+class Invalid(Exception):
+    """A node that ONNX's schema or inference rejects."""
+
+
+def type_proto(value: Value) -> onnx.TypeProto:
+    if value.dtype is None:
+        return value.other_type or onnx.TypeProto()
+    return onnx.helper.make_tensor_type_proto(onnx_type(value.dtype), value.shape)
+
+
+def _read(proto: onnx.TypeProto | None, names: set[object]) -> tuple[Any, Any, Any]:
+    """Dtype, dimensions and other type. Sizes that ONNX named itself count as unknown."""
+    if proto is None or not proto.WhichOneof("value"):
+        return None, None, None
+    if not proto.HasField("tensor_type"):
+        return None, None, proto
+    tensor = proto.tensor_type
+    dims = [
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else (dim.dim_param if dim.dim_param in names else None)
+        for dim in tensor.shape.dim
+    ]
+    dtype = ir.DataType(tensor.elem_type).numpy() if tensor.elem_type else None
+    return dtype, dims if tensor.HasField("shape") else None, None
+
+
+def _names(inputs: Sequence[Value | None]) -> set[object]:
+    return {dim for value in inputs if value for dim in value.shape or ()}
+
+
+class Inference:
+    def __init__(self) -> None:
+        self.symbols = Symbols()
+        self._answers: dict[object, list[tuple[Any, Any, Any]]] = {}
+
+    def outputs(
+        self,
+        schema: onnx.defs.OpSchema,
+        inputs: Sequence[Value | None],
+        attributes: dict[str, Any],
+        count: int,
+        fold_up_to: int,
+    ) -> list[Value]:
+        op_type = schema.name
+        if any(value and value.dtype is None and value.other_type is None for value in inputs):
+            return [Value() for _ in range(count)]
+        data = [self._data(op_type, value) for value in inputs]
+        key = (
+            op_type,
+            schema.since_version,
+            count,
+            frozen(attributes),
+            *(
+                value and (value.dtype, value.shape, None if array is None else array.tobytes(), str(value.other_type))
+                for value, array in zip(inputs, data)
+            ),
+        )
+        if key not in self._answers:
+            asked = onnx.defs.get_schema(op_type, 16) if op_type in _INFERRED_FROM_16 else schema
+            self._answers[key] = self._ask_onnx(asked, inputs, data, attributes, count)
+        outputs = [self._value(*answer) for answer in self._answers[key]]
+        sizes.sharpen(self.symbols, schema, inputs, attributes, outputs)
+        if count == 1 and outputs[0].array is None:
+            outputs[0].array = self._folded(op_type, inputs, attributes, outputs[0], fold_up_to)
+        return outputs
+
+    def call_outputs(self, call: ir.Node, inputs: Sequence[Value | None], model: ir.Model) -> list[Value]:
+        """The outputs of a call to one of the model's own functions."""
+        node = ir.serde.serialize_node(call)
+        given = {name: new for name, new in zip(node.input, inputs) if new}
+        graph = onnx.helper.make_graph(
+            [node],
+            "call",
+            [onnx.helper.make_value_info(name, type_proto(new)) for name, new in given.items()],
+            [onnx.ValueInfoProto(name=name) for name in node.output if name],
+        )
+        proto = onnx.helper.make_model(
+            graph,
+            opset_imports=[onnx.helper.make_opsetid(*item) for item in model.opset_imports.items()],
+            functions=[ir.serde.serialize_function(function) for function in model.functions.values()],
+        )
+        found = {info.name: info.type for info in onnx.shape_inference.infer_shapes(proto).graph.output}
+        return [self._value(*_read(found.get(value.name or ""), _names(inputs))) for value in call.outputs]
+
+    def declared(self, value: ir.Value, keep_sizes: bool) -> Value:
+        """What the file says about a value. Only the sizes of the model's inputs can be trusted."""
+        if value.type is not None and not isinstance(value.type, ir.TensorType):
+            return Value(other_type=ir.serde.serialize_value(value).type)
+        dims: list[Any] | None = None
+        if value.shape is not None:
+            dims = [declared_dim(dim) if keep_sizes else None for dim in value.shape]
+            dims = [self.symbols.fresh(dim) if isinstance(dim, str) else dim for dim in dims]
+        return self._value(value.dtype.numpy() if value.dtype else None, dims, None)
+
+    def _value(self, dtype: Any, dims: Any, other_type: Any) -> Value:
+        shape = None if dims is None else tuple(self.symbols.fresh() if dim is None else dim for dim in dims)
+        return Value(dtype, shape, other_type=other_type)
+
+    @staticmethod
+    def _data(op_type: str, value: Value | None) -> Array | None:
+        if value is None or value.dtype is None or not (value.dtype.kind == "i" or op_type in _FLOAT_DATA):
+            return None
+        return value.constant(_SHAPE_DATA)
+
+    @staticmethod
+    def _ask_onnx(
+        schema: onnx.defs.OpSchema,
+        inputs: Sequence[Value | None],
+        data: Sequence[Array | None],
+        attributes: dict[str, Any],
+        count: int,
+    ) -> list[tuple[Any, Any, Any]]:
+        names = [f"x{i}" if value else "" for i, value in enumerate(inputs)]
+        node = onnx.NodeProto(
+            op_type=schema.name, domain=schema.domain, input=names, output=[f"y{i}" for i in range(count)]
+        )
+        try:
+            node.attribute.extend(
+                ir.serde.serialize_attribute(attribute_for(schema, *item)) for item in attributes.items()
+            )
+            found = onnx.shape_inference.infer_node_outputs(
+                schema,
+                node,
+                {name: type_proto(value) for name, value in zip(names, inputs) if value},
+                {name: onnx.numpy_helper.from_array(array) for name, array in zip(names, data) if array is not None},
+                opset_imports=[onnx.helper.make_opsetid(schema.domain, schema.since_version)],
+            )
+            return [_read(found.get(name), _names(inputs)) for name in node.output]
+        except Exception as error:  # the binding raises whatever the C++ code threw
+            raise Invalid(f"{schema.name}: {first_line(error)}") from None
+
+    @staticmethod
+    def _folded(
+        op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], output: Value, limit: int
+    ) -> Array | None:
+        count = output.count
+        if output.dtype is None or count is None:
+            return None
+        if count == 0:
+            return np.empty([int(dim) for dim in output.shape or ()], output.dtype)
+        if op_type not in FOLDABLE or not all(value is None or value.is_constant for value in inputs):
+            return None
+        if count > (math.isqrt(limit) if op_type in _FILLS else limit):
+            return None
+        arrays = [value.constant(limit) if value else None for value in inputs]
+        if any(value and array is None for value, array in zip(inputs, arrays)):
+            return None
+        result = fold(op_type, arrays, attributes)
+        return None if result is None or result.shape != output.shape else result.astype(output.dtype, copy=False)
+
+
+def declared_dim(dim: int | ir.SymbolicDim) -> int | str | None:
+    """Tools write `-1`, `?` or `None` for any unknown size, so these name nothing."""
+    if isinstance(dim, int):
+        return dim if dim >= 0 else None
+    name = dim.value or ""
+    return None if name in ("", "-1", "None", "unk", "N/A") or name.startswith("?") else name
