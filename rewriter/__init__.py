@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .api import Result, rewrite
     from .authoring.builder import Op
     from .authoring.complex import Complex
     from .authoring.pattern import pattern
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from .errors import CheckError, InputError, RewriterError, UncheckedWarning, Unsupported, UnsupportedError
     from .exporting import export
     from .graph.target import Limit, Target, Use
-    from .pipeline import Result, rewrite
     from .record import Report
 
 __all__ = [
@@ -58,7 +58,7 @@ _HOMES = {
     "graph.target": "Limit Target Use",
     "errors": "CheckError InputError RewriterError UncheckedWarning Unsupported UnsupportedError",
     "exporting": "export",
-    "pipeline": "Result rewrite",
+    "api": "Result rewrite",
     "record": "Report",
 }
 

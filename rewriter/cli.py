@@ -6,10 +6,11 @@ import io
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from .errors import RewriterError
+from .errors import InternalError, RewriterError
 from .options import Options
 from .report import text
 from .report.progress import progress_on
@@ -103,7 +104,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(flags: dict[str, Any]) -> int:
-    from .pipeline import run
+    from .api import run
     from .report.catalogue import listing
 
     model, output, list_rules = flags.pop("model"), flags.pop("output"), flags.pop("list_rules", False)
@@ -116,6 +117,12 @@ def _run(flags: dict[str, Any]) -> int:
             report = run(model, output, options, plan_only=output is None).report
     except RewriterError as error:
         _say(text.render(error.report, options.verbose) if error.exit_code != 2 else "")
+        if options.verbose and isinstance(error, InternalError):
+            print(
+                *map(text.printable, "".join(traceback.format_exception(error.__cause__)).splitlines()),
+                sep="\n",
+                file=sys.stderr,
+            )
         print(f"error: {text.printable(error.report.message or str(error))}", file=sys.stderr)
         return error.exit_code
     _say(f"{text.render(report, options.verbose)}\n{text.printable(report.message)}")

@@ -1,4 +1,4 @@
-"""Every way in which a run, or one rule, can end short of success."""
+"""The public exceptions: the ways in which a run, or one rule, can end short of success."""
 
 from .record import Report
 
@@ -25,6 +25,10 @@ class InputError(RewriterError):
     exit_code = 2
 
 
+class InternalError(InputError):
+    """An exception in our own code, which is its `__cause__`."""
+
+
 class UnsupportedError(RewriterError):
     """Nodes remain that no rule takes."""
 
@@ -36,15 +40,14 @@ class UncheckedWarning(UserWarning):
 
 
 class Unsupported(Exception):
-    """Raised by a rule to decline a node. The message tells the user why."""
+    """Raised by a rule to decline a node. The message tells the user why, and `way_out` what they can do about it."""
 
+    way_out: str | None = None  # None gets the usual advice
 
-class NeedsOpset(Unsupported):
-    """The rule would work at a newer opset."""
-
-    def __init__(self, what: str, opset: int) -> None:
-        super().__init__(f"{what} needs opset {opset}")
-        self.what, self.opset = what, opset
+    def __init__(self, *why: object, way_out: str | None = None) -> None:
+        super().__init__(*why)
+        if way_out is not None:
+            self.way_out = way_out
 
 
 def first_line(error: BaseException) -> str:

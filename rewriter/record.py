@@ -94,9 +94,8 @@ class Report:
     def comparisons(self) -> list[Comparison]:
         return [*(rewrite.check for rewrite in self.rewrites if rewrite.check), *self.outputs]
 
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+    def note(self, text: str = "", *more: str) -> None:
+        self.notes += [it for it in dict.fromkeys((text, *more)) if it and it not in self.notes]
 
     def keep_worst(self, found: Comparison) -> None:
         """One entry for each output and what it was compared with."""

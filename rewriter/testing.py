@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 
+from .api import run
 from .authoring.binding import each
 from .authoring.dialects import ATEN_DOMAIN, COMPLEX_FROM_REAL, REAL_FROM_COMPLEX, TORCH_TYPES
 from .authoring.registry import Registry
@@ -15,7 +16,6 @@ from .check.tolerance import is_inexact
 from .errors import RewriterError
 from .graph.nodes import onnx_type
 from .options import Options
-from .pipeline import run
 from .record import Report
 
 __all__ = ["check_rule", "one_node_model"]

@@ -1,4 +1,7 @@
-"""A rule's signature is its argument parser. This file matches a call against it and runs the rule."""
+"""Matches a call against a rule's signature, converts each argument to its annotated type, and runs the rule.
+
+Arguments and results nest in lists and tuples; `each` and `leaves` walk them.
+"""
 
 from __future__ import annotations
 
@@ -7,24 +10,17 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ..errors import Unsupported
 from ..graph.nodes import Value, is_stored_tensor
+from ..reasons import Mismatch
 from .complex import Complex
 from .dialects import TORCH_TYPES
 from .promotion import promoted_type
 from .rule import Rule
-from .tensor import DType, Tensor
-
-if TYPE_CHECKING:
-    from .builder import Op
-
-
-class Mismatch(Unsupported):
-    """The arguments are not of the form that this rule takes; another overload may."""
+from .tensor import Builder, DType, Tensor
 
 
 @functools.cache
@@ -59,7 +55,7 @@ def _number(value: Any, kind: type, exact: bool) -> Any:
     return kind(value)
 
 
-def _items(op: Op, value: Any) -> list[Any]:
+def _items(op: Builder, value: Any) -> list[Any]:
     if isinstance(value, list | tuple):
         return list(value)
     if not isinstance(value, Tensor):
@@ -70,7 +66,7 @@ def _items(op: Op, value: Any) -> list[Any]:
     return op._elements(value) if array is None else array.ravel().tolist()
 
 
-def _convert(op: Op, value: Any, hint: Any, complex_too: bool, exact: bool = False) -> Any:
+def _convert(op: Builder, value: Any, hint: Any, complex_too: bool, exact: bool = False) -> Any:
     origin, members = typing.get_origin(hint), typing.get_args(hint)
     if hint in (object, Any):
         return value
@@ -105,7 +101,7 @@ def _convert(op: Op, value: Any, hint: Any, complex_too: bool, exact: bool = Fal
     raise Mismatch(f"must be of type {getattr(hint, '__name__', hint)}")
 
 
-def _convert_union(op: Op, value: Any, members: tuple[Any, ...], complex_too: bool) -> Any:
+def _convert_union(op: Builder, value: Any, members: tuple[Any, ...], complex_too: bool) -> Any:
     if value is None and type(None) in members:
         return None
     kinds = [member for member in members if member is not type(None)]
@@ -123,7 +119,7 @@ def _convert_union(op: Op, value: Any, members: tuple[Any, ...], complex_too: bo
     raise problem
 
 
-def bind(op: Op, rule: Rule, arguments: list[Any], attributes: dict[str, Any]) -> inspect.BoundArguments:
+def bind(op: Builder, rule: Rule, arguments: list[Any], attributes: dict[str, Any]) -> inspect.BoundArguments:
     """Attributes bind by name, and inputs fill the remaining parameters in order."""
     signature, hints = _signature(rule.function)
     rest, spare = list(arguments), dict(attributes)
@@ -179,6 +175,7 @@ def leaves(tree: Any) -> Iterator[Any]:
 
 
 def values_of(tree: Any) -> list[Value]:
+    """The graph's values behind all tensors and complex pairs in `tree`."""
     parts = (part for it in leaves(tree) for part in ((it.re, it.im) if isinstance(it, Complex) else (it,)))
     return [part._value if isinstance(part, Tensor) else part for part in parts if isinstance(part, Tensor | Value)]
 
@@ -195,6 +192,7 @@ def _operands(rule: Rule, bound: inspect.BoundArguments) -> list[str]:
 
 
 def update(rule: Rule, bound: inspect.BoundArguments, function: Callable[[Any], Any]) -> inspect.BoundArguments:
+    """The arguments, with `function` applied to each that holds data."""
     changed = {name: each(bound.arguments[name], function) for name in _operands(rule, bound)}
     return inspect.BoundArguments(bound.signature, {**bound.arguments, **changed})
 
@@ -215,7 +213,7 @@ def _exceeds_half(x: Tensor | Complex) -> bool:
     return number is not None and 0 < abs(float(number)) < np.inf and not 2**-14 <= abs(float(number)) <= 65504
 
 
-def apply(op: Op, rule: Rule, bound: inspect.BoundArguments) -> tuple[Any, DType | None]:
+def apply(op: Builder, rule: Rule, bound: inspect.BoundArguments) -> tuple[Any, DType | None]:
     """The rule's results, and the type that its operands were promoted to."""
     operands = [x for name in _operands(rule, bound) for x in leaves(bound.arguments[name]) if x is not None]
     dtype = promoted_type(rule.promote, operands) if rule.promote else None

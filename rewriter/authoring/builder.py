@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,18 +12,18 @@ import onnx_ir as ir
 from numpy.typing import DTypeLike
 
 from .. import limits
-from ..errors import NeedsOpset, Unsupported
+from ..errors import Unsupported
 from ..graph.nodes import Dim, DType, Graph, Shape, Value, is_float, is_stored_tensor, onnx_type
-from ..opsets.respell import input_names, rule_schema, schema_at
+from ..opsets.respell import input_names
+from ..opsets.versions import rule_schema, schema_at
+from ..reasons import Mismatch, NeedsOpset, NeedsStaticSize, Several
 from ..runtimes import kernels
 from ..shapes.propagation import elements
-from .binding import Mismatch, apply, bind, leaves
+from .binding import apply, bind, leaves
 from .emitter import Emitter
 from .function_bodies import expand
+from .rule import Rule
 from .tensor import Operand, Size, Tensor
-
-if TYPE_CHECKING:
-    from .registry import Registry
 
 _NATURAL = {"b": np.bool_, "i": np.int64, "f": np.float32}
 
@@ -34,8 +34,8 @@ class Op:
     Inputs are tensors, numbers, arrays or lists of sizes. Attributes are keywords.
     """
 
-    def __init__(self, emitter: Emitter, registry: Registry) -> None:
-        self._emitter, self._registry = emitter, registry
+    def __init__(self, emitter: Emitter, rules_for: Callable[[str], Sequence[Rule]]) -> None:
+        self._emitter, self._rules_for = emitter, rules_for
         self._wanted: Sequence[bool] = ()
         self._list_length: int | None = None
         self._lowering: list[str] = []
@@ -100,7 +100,7 @@ class Op:
                 )
         except Unsupported as refusal:
             return self._lower(schema, tensors, attributes, count, refusal)
-        return [Tensor(self, new) for new in values]
+        return [Tensor(self, it) for it in values]
 
     def _lower(
         self,
@@ -112,10 +112,10 @@ class Op:
     ) -> list[Tensor]:
         """A node that may not stay is rewritten in turn: by a rule, or else by ONNX's own definition of it."""
         if self._lowering.count(schema.name) > 1 or len(self._lowering) > limits.RULE_DEPTH:
-            raise Unsupported(f"{refusal}, and its rule rewrites it to itself")
+            raise Several([refusal, Unsupported("its rule rewrites it to itself")])
         attempts: list[Callable[[], Any]] = [
             functools.partial(self._apply, rule, inputs, attributes)
-            for rule in self._registry.rules_for(schema.name)
+            for rule in self._rules_for(schema.name)
             if rule.until is None
         ]
         attempts.append(lambda: expand(self, schema, inputs, attributes, count))
@@ -132,14 +132,14 @@ class Op:
                     if not isinstance(refusal, NeedsOpset) or need.opset < refusal.opset:
                         refusal = need
                 except Unsupported as reason:
-                    if not isinstance(refusal, NeedsOpset) and str(reason):
-                        refusal = Unsupported(f"{refusal}; {reason}")
+                    if not isinstance(refusal, NeedsOpset):
+                        refusal = Several([refusal, reason])
             raise refusal
         finally:
             self._wanted = wanted
             self._lowering.pop()
 
-    def _apply(self, rule: Any, inputs: list[Tensor | None], attributes: dict[str, Any]) -> Any:
+    def _apply(self, rule: Rule, inputs: list[Tensor | None], attributes: dict[str, Any]) -> Any:
         return apply(self, rule, bind(self, rule, inputs, attributes))[0]
 
     def _typed(self, schema: onnx.defs.OpSchema, inputs: list[Any]) -> list[Tensor | None]:
@@ -187,8 +187,8 @@ class Op:
             raise TypeError(f"{value!r} does not fit into {cast.dtype.name}: cast the tensor to a float first")
         return Tensor(self, self._emitter.constant(cast))
 
-    def _tensor_of(self, value: Value | None) -> Tensor:
-        return Tensor(self, value or Value())
+    def _cast(self, x: Tensor, dtype: DType) -> Tensor:
+        return Tensor(self, self._emitter.cast(x._value, dtype))
 
     def full(self, sizes: Sequence[Size], value: Operand, dtype: DTypeLike) -> Tensor:
         return self.tensor(value, dtype).expand(sizes)
@@ -273,10 +273,12 @@ class Op:
         return [self._one_of_its_name(item) for item in (whole.reshape([-1]) if whole.rank else [whole])]
 
     def _one_of_its_name(self, x: Tensor) -> Size:
+        """Equal sizes become the same tensor, so that a rule can compare them with `==`."""
         name = None if x.constant is not None or x._value.sizes is None else x._value.sizes.item()
         return self._as_size(x) if name is None else Tensor(self, self._emitter.size_named(name, lambda: x._value))
 
     def _shape_of(self, sizes: Sequence[Size]) -> Shape:
+        """A number or a name for each size. One without a name gets one."""
         dims: list[Dim] = []
         for size in sizes:
             if isinstance(size, Tensor):
@@ -340,5 +342,5 @@ def _plain(attribute: Any) -> Any:
     if isinstance(attribute, tuple | range | list):
         return [_plain(item) for item in attribute]
     if isinstance(attribute, Tensor):
-        raise Unsupported("it needs a static value where the model has a dynamic one")
+        raise NeedsStaticSize("it needs a static value where the model has a dynamic one")
     return attribute.numpy() if is_stored_tensor(attribute) else attribute

@@ -1,4 +1,7 @@
-"""Every encoding of a node becomes one `Call`. No rule sees a node."""
+"""Reads a node as a `Call`: an operator's name, arguments and attributes.
+
+PyTorch has written its operators in several ways over the years. They all become one call, so no rule sees a node.
+"""
 
 import re
 from collections.abc import Container, Iterator
@@ -8,7 +11,8 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from ..graph.nodes import attributes_of
+from ..errors import Unsupported
+from ..graph.attributes import attributes_of
 from ..opsets.respell import in_rule_spelling
 
 ATEN_DOMAIN = "org.pytorch.aten"
@@ -38,6 +42,7 @@ _OLD_MEANINGS = {
     "aten::floor_divide": ((1, 13), "aten::floor_divide_before_1_13"),
 }
 _LOST_AT_EXPORT = "aten::Placeholder"
+_OUT_OF_PLACE = "use the out-of-place form in the model"
 _BOOKKEEPING = ("operator", "overload_name", "_outputs")
 _LISTS = frozenset({("", "SequenceConstruct"), ("prim", "ListConstruct")})
 _VIEWS = frozenset(
@@ -179,13 +184,14 @@ def writes_in_place(node: ir.Node) -> bool:
     return operator == _LOST_AT_EXPORT or (operator.startswith("aten::") and out_of_place(operator) != operator)
 
 
-def lost_write(node: ir.Node, call: Call, position: dict[ir.Node, int]) -> str | None:
+def lost_write(node: ir.Node, call: Call, position: dict[ir.Node, int]) -> Unsupported | None:
     """Why an in-place node cannot be read as a pure one: a later node looks at the memory that it changed."""
     if call.operator == _LOST_AT_EXPORT:
-        return (
+        return Unsupported(
             f"the exporter lost an in-place {call.attributes.get('name', 'assignment')} here, with the values and "
             "weights that fed it, so they are not in the file. In the model, build the tensor with torch.cat or "
-            "F.pad instead of assigning to a slice of it, or assign into torch.view_as_real of it, and export again"
+            "F.pad instead of assigning to a slice of it, or assign into torch.view_as_real of it, and export again",
+            way_out="",
         )
     writer, written = node, node.inputs[0] if node.inputs else None
     while written is not None:
@@ -193,11 +199,11 @@ def lost_write(node: ir.Node, call: Call, position: dict[ir.Node, int]) -> str |
         while pending:
             user = pending.pop()
             if position.get(user, len(position)) > position[node]:
-                return "it changes a tensor in place that is read again later; use the out-of-place form in the model"
+                return Unsupported("it changes a tensor in place that is read again later", way_out=_OUT_OF_PLACE)
             if _operator(user, ()) in _VIEWS:
                 pending += [reader for output in user.outputs for reader, _ in output.uses()]
         if written.is_graph_output():
-            return "it changes an output of the model in place; use the out-of-place form in the model"
+            return Unsupported("it changes an output of the model in place", way_out=_OUT_OF_PLACE)
         producer = written.producer()
         if producer is None or _operator(producer, ()) not in _VIEWS:
             return None

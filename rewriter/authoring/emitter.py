@@ -9,18 +9,17 @@ import onnx
 import onnx_ir as ir
 
 from .. import limits
-from ..errors import InputError, NeedsOpset, Unsupported, first_line
-from ..graph.nodes import Array, Dim, DType, Graph, Node, Value, constant_value, onnx_type
+from ..errors import InputError, Unsupported, first_line
+from ..graph.attributes import frozen
+from ..graph.nodes import RANDOM, Array, Dim, DType, Graph, Node, Value, constant_value, onnx_type
 from ..graph.target import Target, Use
-from ..opsets.respell import NEWEST_OPSET, Misfit, frozen, rule_schema, schema_at, spell
+from ..opsets.respell import Misfit, spell
+from ..opsets.versions import NEWEST_OPSET, OLDEST_WITH_INTEGER_MATH, rule_schema, schema_at
+from ..reasons import Illegal, NeedsOpset
 from ..runtimes import kernels
 from ..shapes.inference import Inference
 
 _FOLD_UP_TO = 2**16
-_OLDEST_WITH_INTEGER_MATH = 13
-RANDOM = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
 
 
 class Emitter:
@@ -64,6 +63,7 @@ class Emitter:
 
     @contextmanager
     def inside(self, graph: Graph) -> Iterator[None]:
+        """Emits into a subgraph. What is made there is not visible outside, so it is not shared afterwards."""
         outer, shared, local = self.graph, len(self._shared), len(self._local)
         self.graph = graph
         try:
@@ -110,7 +110,8 @@ class Emitter:
 
     def refusal(
         self, op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], count: int
-    ) -> str | None:
+    ) -> Illegal | None:
+        """Why the target does not allow this node, if so."""
         if not self.target.limits_on(op_type):
             return None
         try:
@@ -118,7 +119,7 @@ class Emitter:
         except Exception as error:  # a target's own code, on a node that may be malformed
             fault = f"{type(error).__name__}: {first_line(error)}"
             raise InputError(f"the target {self.target.name} cannot judge a {op_type} node ({fault})") from error
-        return why and f"{op_type}: {why}"
+        return Illegal(op_type, why) if why else None
 
     def emit(
         self, op_type: str, given: Sequence[Value | None], attributes: dict[str, Any], count: int = 1
@@ -147,17 +148,17 @@ class Emitter:
     def add(self, op_type: str, inputs: list[Value | None], attributes: dict[str, Any], outputs: list[Value]) -> None:
         """Appends a node that is already spelled and whose outputs are known."""
         if why := self.refusal(op_type, inputs, attributes, len(outputs)):
-            raise Unsupported(why)
+            raise why
         schema = schema_at(op_type, self.opset)
         if schema and self.opset <= NEWEST_OPSET and not kernels.is_runnable(schema):
             raise Unsupported(f"ONNX Runtime has no {op_type} at opset {self.opset}")
         self._emitted += 1
         if self._emitted > limits.NODES_PER_REWRITE:
             raise Unsupported(f"its replacement passes the limit of {limits.NODES_PER_REWRITE} nodes")
-        self.graph.nodes.append(Node(op_type, inputs, attributes, outputs, self.source))
+        self.graph.nodes.append(Node(op_type, inputs, attributes, outputs, self.source, schema=schema))
 
     def _plain(self, value: Value) -> Value:
-        """A computed value that is known stands as a constant, which orphans its computation."""
+        """A computed value whose content is known is replaced by a constant. Its nodes are then dead, and dropped."""
         if value.array is None or value.dtype == object or (value.origin is not None and value.producer is None):
             return value
         return self.constant(value.array)
@@ -175,6 +176,7 @@ class Emitter:
         return outputs if outputs[0].array is not None else []
 
     def _append(self, op_type: str, inputs: list[Value | None], attributes: dict[str, Any], count: int) -> list[Value]:
+        """Respells the node, and puts casts around it if there is no kernel for its types."""
         try:
             schema, spelled, spelled_attributes = spell(op_type, inputs, attributes, self.opset)
         except Misfit as misfit:
@@ -197,8 +199,8 @@ class Emitter:
     def _stand_in(self, schema: onnx.defs.OpSchema, dtype: DType, stand_in: DType | None) -> DType:
         """The type to compute in. Integers are never squeezed into float32 while a newer opset would avoid it."""
         lossy = stand_in == np.float32 and dtype.itemsize >= 4
-        if (stand_in is None or (lossy and dtype.kind in "iu")) and self.opset < _OLDEST_WITH_INTEGER_MATH:
-            for opset in range(self.opset + 1, _OLDEST_WITH_INTEGER_MATH + 1):
+        if (stand_in is None or (lossy and dtype.kind in "iu")) and self.opset < OLDEST_WITH_INTEGER_MATH:
+            for opset in range(self.opset + 1, OLDEST_WITH_INTEGER_MATH + 1):
                 newer = onnx.defs.get_schema(schema.name, opset)
                 if kernels.type_string(dtype) in kernels.allowed_types(newer, newer.inputs[0].type_str):
                     raise NeedsOpset(f"{schema.name} on {dtype.name}", opset)
@@ -218,7 +220,7 @@ class Emitter:
             except Misfit:
                 continue
             why = self.target.refusal(Use(schema.name, spelled_attributes, 1, opset, spelled))
-            return Unsupported(f"{op_type}: {why}") if why else NeedsOpset(what, opset)
+            return Illegal(op_type, why) if why else NeedsOpset(what, opset)
         return Unsupported(f"no opset from {self.opset} on has {what}")
 
 

@@ -1,37 +1,27 @@
-"""Replays finished ONNX nodes through the builder: an operator's definition, or a fragment that a rule made."""
+"""Replays finished ONNX nodes through the builder: an operator's definition, or a fragment that a rule made.
 
-from __future__ import annotations
+Each is then respelled, inferred and legalised like a node that a rule emits.
+"""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
 from ..errors import Unsupported
-from ..graph.nodes import Value, attributes_of, is_stored_tensor
-from ..opsets.respell import attribute_for, in_rule_spelling, schema_at
+from ..graph.attributes import attributes_of, constant_of
+from ..graph.nodes import Value
+from ..opsets.definitions import default_attributes, definition
+from ..opsets.respell import in_rule_spelling
+from ..opsets.versions import schema_at
 from ..runtimes.kernels import stand_ins
-from ..shapes.inference import type_proto
-
-if TYPE_CHECKING:
-    from .builder import Op
-    from .tensor import Tensor
-
-
-def constant_of(attributes: dict[str, Any]) -> ir.TensorProtocol | None:
-    """The tensor that a Constant node with these attributes holds."""
-    for name, value in attributes.items():
-        if is_stored_tensor(value):
-            return value
-        if name.startswith(("value_int", "value_float")):
-            return ir.tensor(np.array(value, np.int64 if "int" in name else np.float32))
-    return None
+from .emitter import Emitter
+from .tensor import Builder, Tensor
 
 
 def replay(
-    op: Op, nodes: Iterable[ir.Node], values: dict[ir.Value, Any], opset: int, outer: dict[str, Any] | None = None
+    op: Builder, nodes: Iterable[ir.Node], values: dict[ir.Value, Any], opset: int, outer: dict[str, Any] | None = None
 ) -> None:
     """Adds each node's results to `values`. `outer` holds the attributes that a function's nodes refer to."""
     for node in nodes:
@@ -55,15 +45,16 @@ def replay(
         values.update(zip(node.outputs, results))
 
 
-def replay_spelled(op: Op, graph: ir.Graph, inputs: Sequence[Value | None]) -> tuple[Tensor, ...]:
-    """The outputs of a graph in the model's own opset, whose input `x{i}` is `inputs[i]`."""
-    emitter = op._emitter
-    values = {value: op.tensor(value.const_value) for value in graph.initializers.values()}
-    values |= {
-        value: op._tensor_of(inputs[int(name[1:])]) for value in graph.inputs if (name := value.name or "")[0] == "x"
-    }
+def replay_spelled(
+    op: Builder, emitter: Emitter, graph: ir.Graph, inputs: Sequence[Value | None]
+) -> tuple[Tensor, ...]:
+    """The outputs of a graph that is already spelled in the model's opset, and whose input `x{i}` is `inputs[i]`."""
+    tensors = {value: op.tensor(value.const_value) for value in graph.initializers.values()}
+    for value in graph.inputs:
+        if (name := value.name or "")[0] == "x":
+            tensors[value] = Tensor(op, inputs[int(name[1:])] or Value())
     for node in graph:
-        given = [values[value]._value if value else None for value in node.inputs]
+        given = [tensors[value]._value if value else None for value in node.inputs]
         attributes, schema = attributes_of(node), schema_at(node.op_type, op.opset)
         if (
             node.op_type == "Constant"
@@ -71,42 +62,22 @@ def replay_spelled(op: Op, graph: ir.Graph, inputs: Sequence[Value | None]) -> t
             or emitter.target.limits_on(node.op_type)
             or stand_ins(schema, given, attributes)
         ):
-            replay(op, [node], values, op.opset)
+            replay(op, [node], tensors, op.opset)
             continue
         outputs = emitter.inference.outputs(schema, given, attributes, len(node.outputs), 0)
         emitter.add(node.op_type, given, attributes, outputs)
-        values.update(zip(node.outputs, map(op._tensor_of, outputs)))
-    return tuple(values[value] for value in graph.outputs)
+        tensors.update(zip(node.outputs, (Tensor(op, it) for it in outputs)))
+    return tuple(tensors[value] for value in graph.outputs)
 
 
 def expand(
-    op: Op, schema: onnx.defs.OpSchema, inputs: Sequence[Tensor | None], attributes: dict[str, Any], count: int
+    op: Builder, schema: onnx.defs.OpSchema, inputs: Sequence[Tensor | None], attributes: dict[str, Any], count: int
 ) -> list[Tensor]:
     """The results of an operator that ONNX defines as a function of others."""
-    api: Any = schema  # the stubs lack the function accessors
-    if api.has_context_dependent_function:
-        node = onnx.NodeProto(
-            op_type=schema.name,
-            input=["" if x is None else f"x{i}" for i, x in enumerate(inputs)],
-            output=[f"y{i}" for i in range(count)],
-            attribute=[ir.serde.serialize_attribute(attribute_for(schema, *item)) for item in attributes.items()],
-        )
-        types = [b"" if x is None else type_proto(x._value).SerializeToString() for x in inputs]
-        opset = max(api.context_dependent_function_opset_versions)
-        body = api.get_context_dependent_function_with_opset_version(opset, node.SerializeToString(), types)
-    elif api.has_function:
-        opset = max(api.function_opset_versions)
-        body = api.get_function_with_opset_version(opset)
-    else:
-        body = b""
-    if not body:
+    found = definition(schema, [None if x is None else x._value for x in inputs], attributes, count)
+    if found is None:
         raise Unsupported
-    function = ir.serde.deserialize_function(onnx.FunctionProto.FromString(body))
-    defaults = {
-        name: ir.serde.deserialize_attribute(formal.default_value).value
-        for name, formal in schema.attributes.items()
-        if formal.default_value.name
-    }
+    function, opset = found
     values: dict[ir.Value, Any] = dict(zip(function.inputs, inputs))
-    replay(op, function, values, opset, defaults | attributes)
+    replay(op, function, values, opset, default_attributes(schema) | attributes)
     return [values[output] for output in function.outputs[:count]]

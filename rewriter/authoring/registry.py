@@ -1,5 +1,6 @@
 """Finds the rules, patterns and targets of a run: the user's first, then installed plugins, the built-in ones last."""
 
+import copy
 import difflib
 import functools
 import importlib
@@ -51,6 +52,11 @@ class Registry:
 
     def rules_for(self, operator: str) -> list[Rule]:
         return self.rules.get(operator, [])
+
+    def without_patterns(self, name: str) -> "Registry":
+        smaller = copy.copy(self)
+        smaller.patterns = [pattern for pattern in self.patterns if pattern.name != name]
+        return smaller
 
     def was_given(self, item: Rule | Pattern) -> bool:
         """Whether the user passed it for this run. Such a rule also applies to nodes that could stay."""

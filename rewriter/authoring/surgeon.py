@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..opsets.respell import RULE_OPSET
+from ..opsets.versions import RULE_OPSET
 from .binding import each, leaves
 from .builder import Op
 from .function_bodies import replay

@@ -1,10 +1,10 @@
-"""The value that a rule computes with."""
+"""`Tensor`, the value that a rule computes with. Each method emits ONNX nodes through the builder."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,12 +13,23 @@ from ..errors import Unsupported
 from ..graph.nodes import Array as Array
 from ..graph.nodes import DType as DType
 from ..graph.nodes import Shape, Value, describe, is_float
-
-if TYPE_CHECKING:
-    from .builder import Op
+from ..opsets.versions import has_negative_indices
+from ..reasons import NeedsStaticSize
 
 _END = 2**63 - 1
 Axes: TypeAlias = int | Sequence[int] | None
+
+
+class Builder(Protocol):
+    """What a tensor and the binding of arguments need of `Op`, which is built on them."""
+
+    @property
+    def opset(self) -> int: ...
+    def __getattr__(self, op_type: str) -> Callable[..., Tensor]: ...
+    def several(self, count: int, op_type: str, /, *inputs: Any, **attributes: Any) -> list[Tensor]: ...
+    def _elements(self, x: Tensor) -> list[Any]: ...
+    def _shape_of(self, sizes: Sequence[Size]) -> Shape: ...
+    def _size_of(self, x: Tensor, axis: int) -> Size: ...
 
 
 class Tensor:
@@ -27,7 +38,7 @@ class Tensor:
     __slots__ = ("_value", "op")
     __array_ufunc__ = None  # `array * tensor` comes here
 
-    def __init__(self, op: Op, value: Value) -> None:
+    def __init__(self, op: Builder, value: Value) -> None:
         self.op, self._value = op, value
 
     def __repr__(self) -> str:
@@ -85,7 +96,9 @@ class Tensor:
         """A size that the rule cannot do without."""
         size = self.shape[dim]
         if isinstance(size, str):
-            raise Unsupported(f"it needs a static size on axis {self.axis(dim)} of its {describe(self._value)} input")
+            raise NeedsStaticSize(
+                f"it needs a static size on axis {self.axis(dim)} of its {describe(self._value)} input"
+            )
         return size
 
     def size(self, dim: int) -> Size:
@@ -103,7 +116,7 @@ class Tensor:
     # Type and layout
 
     def cast(self, dtype: DTypeLike) -> Tensor:
-        return Tensor(self.op, self.op._emitter.cast(self._value, np.dtype(dtype)))
+        return self.op._cast(self, np.dtype(dtype))
 
     def reshape(self, sizes: Sequence[Size]) -> Tensor:
         """One size may be -1. A 0 means an empty axis."""
@@ -153,7 +166,11 @@ class Tensor:
 
     def take(self, dim: int, index: Size | Sequence[int] | Array) -> Tensor:
         """Gathers along one axis, which the shape of `index` replaces."""
-        if isinstance(index, int) and index < 0 and (isinstance(self.shape[dim], int) or self.op.opset < 11):
+        if (
+            isinstance(index, int)
+            and index < 0
+            and (isinstance(self.shape[dim], int) or not has_negative_indices(self.op.opset))
+        ):
             index = self.size(dim) + index
         return self.op.Gather(self, index, axis=self.axis(dim))
 

@@ -1,1 +1,13 @@
-"""Shows that a rewritten model computes what the original means."""
+"""Shows that a rewritten model computes what the original means. Read in this order:
+
+run         the check as a whole; it returns a `Checked`
+findings    that record, and what goes into it
+inputs      makes inputs for a model
+lockstep    walks the original, and runs each replacement in its node's place
+node_check  judges one replacement
+oracles     what a node should give; `original` and `pytorch` are two sources of that
+tolerance   when two results count as the same
+regions     checks `--optimize`
+file_check  runs the saved file
+hazards     what makes running a model pointless
+"""

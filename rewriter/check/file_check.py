@@ -1,7 +1,7 @@
 """Runs the saved file as a user would: in ONNX Runtime with its optimiser on, and in the target's own runtime."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,11 @@ import numpy as np
 import onnx
 
 from ..files.samples import Sample
-from ..record import Blocker, Comparison, Report
-from ..runtimes.onnxruntime import CannotLoad, Rejected, open_session, run_session
-from ..runtimes.worker import NAMES, is_installed, run_elsewhere
+from ..record import Blocker, Comparison
+from ..runtimes.adapters import RUNTIMES
+from ..runtimes.failures import CannotLoad, Rejected
+from ..runtimes.onnxruntime import open_session, run_session
+from ..runtimes.worker import is_installed, run_elsewhere
 from .findings import Different
 from .tolerance import Tolerance, coarsest, compare
 
@@ -32,7 +34,9 @@ class Saved:
     tolerance: Tolerance
     random: Collection[str]  # outputs that can never be compared
     chosen: Collection[str]  # outputs that hang on a choice, which other rounding may make otherwise
-    report: Report
+    comparisons: list[Comparison] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    blockers: list[Blocker] = field(default_factory=list)
 
     def in_onnx_runtime(self) -> list[dict[str, Any]]:
         """The outputs of each run. Raises CannotLoad or Different."""
@@ -49,16 +53,16 @@ class Saved:
         return results
 
     def in_runtime(self, runtime: str, results: list[dict[str, Any]]) -> None:
-        shown, names = NAMES[runtime], [info.name for info in self.graph.output]
+        shown, names = RUNTIMES[runtime][0], [info.name for info in self.graph.output]
         if not results or not is_installed(runtime):
             why = f"it is not installed; install the `{runtime}` extra" if results else "no inputs were found"
-            self.report.note(f"the result was not run in {shown}: {why}")
+            self.notes.append(f"the result was not run in {shown}: {why}")
             return
         try:
             theirs = run_elsewhere(runtime, self.file, [run.sample.inputs for run in self.runs], names)
         except CannotLoad as error:
             reason = f"{shown} cannot run it: {error}"
-            self.report.blockers.append(
+            self.blockers.append(
                 Blocker("the model", shown, reason, "find the operator in its message, and --forbid it")
             )
             return
@@ -92,7 +96,7 @@ class Saved:
         for run, plain in zip(self.runs, self._results(optimise=False)):
             self._compare(plain, run.outputs, "the original")
         if any("Quantize" in node.op_type or "Dequantize" in node.op_type for node in self.graph.node):
-            self.report.note("ONNX Runtime's integer kernels round otherwise, so outputs were compared without them")
+            self.notes.append("ONNX Runtime's integer kernels round otherwise, so outputs were compared without them")
             return
         for run, got in zip(self.runs, results):
             self._compare(
@@ -123,4 +127,4 @@ class Saved:
                 )
                 if found.problem:
                     raise Different(found)
-                self.report.keep_worst(found)
+                self.comparisons.append(found)

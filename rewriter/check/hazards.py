@@ -3,18 +3,17 @@
 import onnx_ir as ir
 
 from .. import limits
-from ..authoring.emitter import RANDOM
-from ..graph.nodes import Node, Value, describe
+from ..graph.nodes import RANDOM, Node, Value, describe
 from ..graph.traversal import all_nodes, label, reads
-from ..passes.legalize.sweep import Sweep
+from ..passes.records import Legalized
 
 
-def past_a_limit(sweep: Sweep) -> str | None:
+def past_a_limit(legalized: Legalized) -> str | None:
     """Why the model is too large to be run."""
-    for value, new in sweep.values.items():
+    for value, new in legalized.values.items():
         if isinstance(new, Value) and not new.is_constant and (new.count or 0) > limits.CHECKED_ELEMENTS:
             return f"{value.name} is {describe(new)}, more than {limits.CHECKED_ELEMENTS} elements, the limit"
-    for node, new_node in sweep.nested.items():
+    for node, new_node in legalized.nested.items():
         if node.op_type == "Loop" and _certain_turns(new_node) > limits.LOOP_ITERATIONS:
             return f"the Loop {label(node)} runs more than {limits.LOOP_ITERATIONS} times, the limit"
     return None
@@ -36,22 +35,22 @@ def _is_true(value: Value | None) -> bool:
     return value is not None and value.array is not None and bool(value.array.all())
 
 
-def downstream_of_chance(sweep: Sweep) -> set[str]:
+def downstream_of_chance(legalized: Legalized) -> set[str]:
     """The outputs that random numbers flow into."""
 
     def draws(node: ir.Node) -> bool:
-        if node in sweep.rewrites:
-            rewrite = sweep.rewrites[node]
+        if node in legalized.rewrites:
+            rewrite = legalized.rewrites[node]
             return rewrite.rule.random or any(new_node.op_type in RANDOM for new_node in rewrite.nodes)
         mode = (
-            sweep.values.get(node.inputs[2])
+            legalized.values.get(node.inputs[2])
             if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2]
             else None
         )
         return node.op_type in RANDOM or (mode is not None and (mode.array is None or bool(mode.array.any())))
 
     tainted: set[ir.Value] = set()
-    for node in sweep.model.graph:
+    for node in legalized.model.graph:
         if any(map(draws, all_nodes([node]))) or (tainted and not tainted.isdisjoint(reads(node))):
             tainted.update(node.outputs)
-    return {str(value.name) for value in sweep.model.graph.outputs if value in tainted}
+    return {str(value.name) for value in legalized.model.graph.outputs if value in tainted}

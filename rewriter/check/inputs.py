@@ -10,7 +10,7 @@ import onnx_ir as ir
 from .. import limits
 from ..errors import InputError
 from ..graph.nodes import Array, Dim, Value, is_float, shown
-from ..passes.legalize.sweep import Sweep
+from ..passes.records import Legalized
 
 Draw = Callable[[np.random.Generator, tuple[int, ...]], Any]
 
@@ -64,9 +64,11 @@ class CannotGenerate(Exception):
 
 
 class Generator:
-    def __init__(self, sweep: Sweep, shapes: Mapping[str, Sequence[int]], seed: int) -> None:
-        self._sweep, self._random = sweep, np.random.default_rng(seed)
-        self._inputs = {it: _by_name(sweep.values[it]) for it in sweep.model.graph.inputs if not it.is_initializer()}
+    def __init__(self, legalized: Legalized, shapes: Mapping[str, Sequence[int]], seed: int) -> None:
+        self._legalized, self._random = legalized, np.random.default_rng(seed)
+        self._inputs = {
+            it: _by_name(legalized.values[it]) for it in legalized.model.graph.inputs if not it.is_initializer()
+        }
         self._shapes = {value: tuple(shapes[str(value.name)]) for value in self._inputs if value.name in shapes}
         self._pinned: dict[Dim, int] = {}
         for name in sorted(shapes.keys() - {value.name for value in self._inputs}):
@@ -122,7 +124,7 @@ class Generator:
         """Sizes that a weight leaves no choice about."""
         found = {}
         for user, position in value.uses():
-            weight = self._sweep.values.get(user.inputs[1]) if position == 0 and len(user.inputs) > 1 else None  # type: ignore[arg-type]
+            weight = self._legalized.values.get(user.inputs[1]) if position == 0 and len(user.inputs) > 1 else None  # type: ignore[arg-type]
             shape: Any = weight.shape if isinstance(weight, Value) and weight.count else ()
             if user.op_type == "Conv" and len(shape) > 2:
                 found[1] = shape[1] * (user.attributes.get_int("group") or 1)
@@ -158,8 +160,8 @@ class Generator:
         bounds, pending, seen = [], [value], {value}
         while pending:
             for user, position in pending.pop().uses():
-                data = self._sweep.values.get(user.inputs[0]) if position else None  # type: ignore[arg-type]
-                indexes = user in self._sweep.rewrites or user.op_type.startswith(("Gather", "Scatter"))
+                data = self._legalized.values.get(user.inputs[0]) if position else None  # type: ignore[arg-type]
+                indexes = user in self._legalized.rewrites or user.op_type.startswith(("Gather", "Scatter"))
                 if indexes and isinstance(data, Value) and data.shape:
                     dim = data.shape[(user.attributes.get_int("axis") or 0) % len(data.shape)]
                     bounds.append(dim if isinstance(dim, int) else sizes.get(shown(dim) or dim, 2))

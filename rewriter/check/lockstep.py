@@ -1,5 +1,7 @@
-"""Walks the original model on real values. At each rewritten node it runs the replacement, judges it, and goes on
-with the replacement's results, so errors neither pile up nor hide. A value is dropped after its last use.
+"""Walks the original model on real values, and returns its outputs.
+
+Nodes that stayed run in ONNX Runtime, a piece at a time. At each rewritten node the replacement runs and is judged, and
+the walk goes on with its results, so errors neither pile up nor hide. A value is dropped after its last use.
 """
 
 import itertools
@@ -12,20 +14,23 @@ import onnx_ir as ir
 
 from .. import limits
 from ..authoring.binding import each, values_of
+from ..authoring.builder import Op
 from ..authoring.complex import Complex
 from ..authoring.dialects import is_list, literal_of
-from ..authoring.function_bodies import constant_of
+from ..authoring.emitter import Emitter
 from ..authoring.tensor import Tensor
+from ..graph.attributes import attributes_of, constant_of
 from ..graph.draft import array_of
-from ..graph.nodes import Graph, Node, Value, attributes_of
+from ..graph.nodes import Graph, Node, Value
 from ..graph.serialize import Writer, needed
 from ..graph.traversal import all_nodes, label, reads, subgraphs
 from ..options import Options
-from ..passes.legalize.sweep import Sweep
+from ..passes.records import Legalized
 from ..record import Comparison
-from ..runtimes.onnxruntime import CannotLoad, Pieces, Rejected
+from ..runtimes.failures import CannotLoad, Rejected
+from ..runtimes.onnxruntime import Pieces
 from .findings import Different, Findings
-from .node_check import Trial
+from .node_check import NodeCheck
 from .oracles import complex_array
 from .original import Original
 from .tolerance import Tolerance, compare
@@ -34,10 +39,11 @@ _NODES_PER_PIECE, _WEIGHTS_PER_PIECE = 500, 2**27
 
 
 class Lockstep:
-    def __init__(self, sweep: Sweep, options: Options, pieces: Pieces) -> None:
-        self.sweep, self._options, self._pieces = sweep, options, pieces
+    def __init__(self, legalized: Legalized, options: Options, pieces: Pieces) -> None:
+        self.legalized, self._options, self._pieces = legalized, options, pieces
         self.findings = Findings()
-        self.original = Original(sweep.model, pieces)
+        self._op = Op(Emitter(legalized.opset, legalized.target), lambda _: [])  # binds a reference's arguments
+        self.original = Original(legalized.model, pieces)
         self._values: dict[ir.Value, Any] = {}  # of the original
         self._held: dict[Value, Any] = {}  # the same arrays, as the replacements know them
         self._given = self._follow_reference = False
@@ -47,7 +53,7 @@ class Lockstep:
 
     def run(self, feeds: Mapping[str, Any], given: bool, follow_reference: bool = False) -> list[Any]:
         """The original's outputs. `given` says that the inputs are the user's own."""
-        graph, self._given, self._follow_reference = self.sweep.model.graph, given, follow_reference
+        graph, self._given, self._follow_reference = self.legalized.model.graph, given, follow_reference
         try:
             self._walk(graph, [feeds.get(str(value.name)) for value in graph.inputs], top=True)
             return [self._fetch(value) for value in graph.outputs]
@@ -55,8 +61,8 @@ class Lockstep:
             self._values, self._held = {}, {}
 
     def _lifetimes(self) -> dict[ir.Node, list[Any]]:
-        """The values and wires that each node of the main graph is the last to need."""
-        nodes = list(self.sweep.model.graph)
+        """The values, old and new, that each node of the main graph is the last to need."""
+        nodes = list(self.legalized.model.graph)
         place = {inner: i for i, node in enumerate(nodes) for inner in all_nodes([node])}
         last: dict[Any, int] = {}
 
@@ -64,8 +70,8 @@ class Lockstep:
             for item in items:
                 last[item] = max(last.get(item, 0), until)
 
-        def visit(new_graph: Graph) -> None:
-            for new_node in reversed(new_graph.nodes):
+        def visit(graph: Graph) -> None:
+            for new_node in reversed(graph.nodes):
                 inputs = list(filter(None, new_node.inputs))
                 for inner in new_node.subgraphs:
                     visit(inner)
@@ -79,18 +85,18 @@ class Lockstep:
                     new for new in inputs if new.producer and new.producer.source is not new_node.source
                 )
 
-        visit(self.sweep.result)
+        visit(self.legalized.graph)
         for node, position in place.items():
             use((*filter(None, node.inputs), *node.outputs), position)
             use((value for graph in subgraphs(node) for value in graph.outputs), position)
-            if rewrite := self.sweep.rewrites.get(node):
+            if rewrite := self.legalized.rewrites.get(node):
                 arguments = [*rewrite.call.values(), *(it for member in rewrite.members for it in reads(member))]
                 self._arguments.update(arguments)
                 use((*arguments, *values_of(rewrite.results)), position)
         for value, position in list(last.items()):
-            if isinstance(value, ir.Value) and isinstance(new := self.sweep.values.get(value), Value):
+            if isinstance(value, ir.Value) and isinstance(new := self.legalized.values.get(value), Value):
                 use([new], position)
-        use(self.sweep.model.graph.outputs, len(nodes))
+        use(self.legalized.model.graph.outputs, len(nodes))
         expiring: dict[ir.Node, list[Any]] = {}
         for item, position in last.items():
             if position < len(nodes):
@@ -101,7 +107,7 @@ class Lockstep:
 
     def _fetch(self, value: ir.Value) -> Any:
         if value not in self._values and value.const_value is not None:
-            small = getattr(self.sweep.values.get(value), "array", None)
+            small = getattr(self.legalized.values.get(value), "array", None)
             return array_of(value.const_value) if small is None else small
         return self._values[value]
 
@@ -110,7 +116,7 @@ class Lockstep:
             if result is None and value.const_value is not None:
                 result = array_of(value.const_value)
             self._values[value] = result
-            new = self.sweep.values.get(value)
+            new = self.legalized.values.get(value)
             if isinstance(new, Value) and new.origin is value:
                 self._held[new] = result
 
@@ -121,7 +127,7 @@ class Lockstep:
         weights = 0
         for position, node in enumerate(graph):
             passed.append(node)
-            if node in self.sweep.absorbed:
+            if node in self.legalized.absorbed:
                 continue
             if literal := literal_of(node):
                 self._store(node.outputs, literal)
@@ -156,14 +162,14 @@ class Lockstep:
             (self._held if isinstance(item, Value) else self._values).pop(item, None)
 
     def _handler(self, node: ir.Node) -> Callable[[ir.Node], list[Any]] | None:
-        if node in self.sweep.rewrites:
+        if node in self.legalized.rewrites:
             return self._rewritten
         if is_list(node):
             return lambda node: [[value and self._fetch(value) for value in node.inputs]]
-        if node in self.sweep.decided:
+        if node in self.legalized.decided:
             return self._decided
-        changed = (inner in self.sweep.rewrites or inner in self.sweep.decided for inner in all_nodes([node]))
-        return self._nested if node in self.sweep.nested and any(changed) else None
+        changed = (inner in self.legalized.rewrites or inner in self.legalized.decided for inner in all_nodes([node]))
+        return self._nested if node in self.legalized.nested and any(changed) else None
 
     def _run_kept(self, nodes: list[ir.Node]) -> None:
         inside = set(nodes)
@@ -181,21 +187,19 @@ class Lockstep:
     # The replacements
 
     def _evaluate(self, nodes: Sequence[Node], wanted: Iterable[Value], known: Mapping[Value, Any]) -> dict[Value, Any]:
-        """`wanted`, with those that `steps` make computed from `known`."""
+        """`wanted`, with those that `nodes` make computed from `known`."""
         own = {value for node in nodes for value in node.outputs}
         wanted = list(dict.fromkeys(wanted))
         outputs = [value for value in wanted if value in own]
         names: dict[Value, str] = {}
         numbers = itertools.count()
-        writer = Writer(
-            self.sweep.opset, lambda it: names.setdefault(it, f"§{len(names)}"), lambda _: f"¶{next(numbers)}", False
-        )
+        writer = Writer(lambda it: names.setdefault(it, f"§{len(names)}"), lambda _: f"¶{next(numbers)}", False)
         model = onnx.ModelProto()
         writer.nodes(model.graph, needed(nodes, set(outputs)))
-        for domain, version in {**self.sweep.model.opset_imports, "": self.sweep.opset}.items():
+        for domain, version in {**self.legalized.model.opset_imports, "": self.legalized.opset}.items():
             model.opset_import.add(domain=domain, version=max(version, 1))
-        if any(node.kept and node.source.op_identifier() in self.sweep.model.functions for node in writer.written):
-            model.functions.extend(map(ir.serde.serialize_function, self.sweep.model.functions.values()))
+        if any(node.kept and node.source.op_identifier() in self.legalized.model.functions for node in writer.written):
+            model.functions.extend(map(ir.serde.serialize_function, self.legalized.model.functions.values()))
         inner = {
             value
             for node in writer.written
@@ -216,7 +220,7 @@ class Lockstep:
         return {value: found[value] if value in found else value_of(value) for value in wanted}
 
     def _rewritten(self, node: ir.Node) -> list[Any]:
-        rewrite = self.sweep.rewrites[node]
+        rewrite = self.legalized.rewrites[node]
         wanted = [
             *values_of(rewrite.results),
             *(it for new_node in rewrite.nodes for it in new_node.outputs if it in self._crossing),
@@ -231,13 +235,13 @@ class Lockstep:
             return [each(result, lambda x: _array(x, computed)) for result in rewrite.results]
 
         def is_variable(value: ir.Value) -> bool:
-            values = values_of(self.sweep.values[value])
+            values = values_of(self.legalized.values[value])
             return len(set(values)) == len(values) and not any(it.is_constant or it in from_sizes for it in values)
 
-        from_sizes = self.sweep.emitter.from_sizes
+        from_sizes = self.legalized.from_sizes
         variable = list(filter(is_variable, rewrite.call.values()))
-        trial = Trial(rewrite, self.sweep.op, self.original, self._options, self.findings, self._given)
-        got, want = trial.run(self._fetch, replacement, variable)
+        node_check = NodeCheck(rewrite, self._op, self.original, self._options, self.findings, self._given)
+        got, want = node_check.run(self._fetch, replacement, variable)
         self._held.update(found)
         if self._follow_reference and want is not None:
             with np.errstate(over="ignore"):  # too large for the type is infinite
@@ -246,7 +250,7 @@ class Lockstep:
         return got
 
     def _parts(self, value: ir.Value, array: Any) -> list[tuple[Value, Any]]:
-        known = self.sweep.values[value]
+        known = self.legalized.values[value]
         if isinstance(known, Complex):
             return [(known.re._value, array.real.copy()), (known.im._value, array.imag.copy())]
         return [(known, array)] if isinstance(known, Value) else []
@@ -255,13 +259,13 @@ class Lockstep:
 
     def _decided(self, node: ir.Node) -> list[Any]:
         taken = node.attributes["then_branch" if self._fetch(reads(node)[0]).all() else "else_branch"].value
-        if taken is not self.sweep.decided[node]:
+        if taken is not self.legalized.decided[node]:
             raise Different(Comparison(label(node), "ONNX Runtime", problem="this If took the branch that was removed"))
         return self._walk(taken, [])
 
     def _nested(self, node: ir.Node) -> list[Any]:
         """The bodies are walked to check the nodes inside them. The results come from the rewritten node as a whole."""
-        new_node, inputs = self.sweep.nested[node], [value and self._fetch(value) for value in node.inputs]
+        new_node, inputs = self.legalized.nested[node], [value and self._fetch(value) for value in node.inputs]
         walk = {"If": self._if, "Loop": self._loop, "Scan": self._scan}.get(node.op_type)
         want = walk(attributes_of(node), inputs) if walk else None
         try:
@@ -284,7 +288,7 @@ class Lockstep:
         try:
             self._walk(other, [])
         except (Rejected, Different) as error:  # the condition may be there to keep these values out
-            inner = (node for node in all_nodes(other) if node in self.sweep.rewrites)
+            inner = (node for node in all_nodes(other) if node in self.legalized.rewrites)
             if isinstance(error, Different) and error.comparison.error and any(inner):
                 raise
         return self._walk(taken, [])
@@ -296,7 +300,7 @@ class Lockstep:
             if not going.all() or (count is not None and (turn >= count).any()):
                 return state
             if turn < limits.CHECKED_ITERATIONS:
-                counter = np.full([1] * len(self.sweep.values[attributes["body"].inputs[0]].shape), turn, np.int64)
+                counter = np.full([1] * len(self.legalized.values[attributes["body"].inputs[0]].shape), turn, np.int64)
                 still, *results = self._walk(attributes["body"], [counter, going, *state])
                 going, state = going if inputs[1] is None else still, results[: len(state)]
         return None

@@ -1,5 +1,6 @@
 """Judges one rewritten node on the values that reach it and, where those prove nothing, on others of their shape."""
 
+import enum
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,22 +13,40 @@ from ..authoring.builder import Op
 from ..authoring.registry import failure_in
 from ..graph.traversal import label
 from ..options import Options
-from ..passes.legalize.apply_rule import Rewrite
+from ..passes.records import Rewrite
 from ..record import Comparison
-from ..runtimes.onnxruntime import CannotLoad, Rejected, TooSlow
-from .findings import Different, Findings
+from ..runtimes.failures import CannotLoad, Rejected, TooSlow
+from .findings import Different, Doubt, Findings, Remedy
 from .inputs import PROBES
 from .oracles import BrokenReference, oracles, reference_arguments
 from .original import Fetch, Original
-from .tolerance import Tolerance, Transform, coarsest, compare, is_inexact, judge, proves_nothing, typical, unhalved
+from .tolerance import Tolerance, Transform, coarsest, compare, is_inexact, judge, typical, unhalved
 
 Replacement = Callable[[Mapping[ir.Value, Any]], list[Any]]  # its results, with some arguments exchanged
 
-_PASS_OUTPUTS = "pass --inputs and --expected with the framework's own results"
+
+class Void(enum.Enum):
+    """What results consist of that any wrong rule could give too."""
+
+    EMPTY = "all empty"
+    NAN = "all NaN"
+    ZERO = "all zero"
+    UNDETECTED = "without detections"
+    UNSTABLE = "decided by rounding"
+
+
+def _void(results: Sequence[Any]) -> Void | None:
+    arrays = [it for it in leaves(list(results)) if isinstance(it, np.ndarray) and it.size]
+    if not arrays:
+        return Void.EMPTY
+    floats = [it for it in arrays if is_inexact(it)]
+    if floats and all(np.isnan(it.flat[0]) and np.isnan(it).all() for it in floats):
+        return Void.NAN
+    return None if any(it.flat[0] or it.any() for it in arrays) else Void.ZERO
 
 
 @dataclass
-class Trial:
+class NodeCheck:
     rewrite: Rewrite
     op: Op
     original: Original
@@ -41,36 +60,37 @@ class Trial:
         """The replacement's results and the reference's. Raises Different, or Rejected for unfit inputs."""
         node, rule = self.rewrite.node, self.rewrite.rule
         if rule.random:
-            self.findings.doubts[node] = "it draws random numbers, so its results cannot be equal", ""
+            self.findings.doubts[node] = Doubt("it draws random numbers, so its results cannot be equal")
             return replacement({}), None
         try:
             got, want, comparison, doubt = self._once(fetch, lambda: replacement({}))
         except BrokenReference as error:
-            self.findings.doubts[node] = str(error), "mend the reference"
+            self.findings.doubts[node] = Doubt(str(error), Remedy.MEND_REFERENCE)
             return replacement({}), None
         except _NoReference:
-            self.findings.doubts[node] = (
-                f"the rule {rule.name} has no reference",
-                f"give it `reference=`, or {_PASS_OUTPUTS}",
-            )
+            self.findings.doubts[node] = Doubt(f"the rule {rule.name} has no reference", Remedy.REFERENCE)
             return replacement({}), None
         if doubt and self.given and comparison.problem:
             comparison.problem += ". These inputs are so ill-conditioned here that rounding decides the result"
-            raise Different(comparison, rule.name)
+            raise Different(comparison, self.rewrite)
         static = all(0 in (new.shape or ()) for new in values_of(self.rewrite.results))
         floats = [value for value in variable if is_inexact(fetch(value)) and fetch(value).size]
-        if doubt and node not in self.findings.agreed and floats and not (doubt == "empty" and static):
+        if doubt and node not in self.findings.agreed and floats and not (doubt is Void.EMPTY and static):
             doubt, comparison = self._probe(fetch, replacement, floats, doubt, comparison)
-        if doubt is None or doubt == "zero" or (doubt == "empty" and static) or (doubt == "NaN" and not floats):
+        if (
+            doubt is None
+            or doubt is Void.ZERO
+            or (doubt is Void.EMPTY and static)
+            or (doubt is Void.NAN and not floats)
+        ):
             self.findings.record(node, comparison)
         else:
-            what = "decided by rounding" if comparison.problem else doubt if " " in doubt else f"all {doubt}"
-            self.findings.doubts[node] = f"its results were {what} on every input tried", "pass --inputs with real data"
+            self.findings.doubts[node] = Doubt(f"its results were {doubt.value} on every input tried", Remedy.REAL_DATA)
         return got, want
 
     def _probe(
-        self, fetch: Fetch, replacement: Replacement, floats: list[ir.Value], doubt: str, comparison: Comparison
-    ) -> tuple[str | None, Comparison]:
+        self, fetch: Fetch, replacement: Replacement, floats: list[ir.Value], doubt: Void, comparison: Comparison
+    ) -> tuple[Void | None, Comparison]:
         random = np.random.default_rng(self.options.seed)
         for draw in PROBES:
             instead = {it: np.asarray(draw(random, fetch(it).shape)).astype(fetch(it).dtype) for it in floats}
@@ -87,7 +107,7 @@ class Trial:
 
     def _once(
         self, fetch: Fetch, replacement: Callable[[], list[Any]]
-    ) -> tuple[list[Any], list[Any], Comparison, str | None]:
+    ) -> tuple[list[Any], list[Any], Comparison, Void | None]:
         rewrite, subject = self.rewrite, label(self.rewrite.node)
         for against, oracle in oracles(rewrite, fetch, self.original, self.op, self.options.reference == "torch"):  # noqa: B007
             try:
@@ -106,9 +126,7 @@ class Trial:
         except TooSlow:
             raise
         except (CannotLoad, Rejected) as error:
-            raise Different(
-                Comparison(subject, against, problem=f"its replacement fails: {error}"), rewrite.rule.name
-            ) from None
+            raise Different(Comparison(subject, against, problem=f"its replacement fails: {error}"), rewrite) from None
 
         def opinion(transform: Transform) -> tuple[list[Any], list[Any]]:
             return self._aligned(got, want if transform is unhalved else oracle(transform), fetch)
@@ -120,12 +138,12 @@ class Trial:
             subject, against, opinion, tolerance, lambda: max((typical(abs(it)) for it in arrays), default=0)
         )
         if comparison.problem and not unstable:
-            raise Different(comparison, rewrite.rule.name)
+            raise Different(comparison, rewrite)
         if rewrite.rule.align and compare(Comparison("", ""), got, want, Tolerance(looseness=10)).problem:
             self.findings.choices.add(rewrite.rule.name)
         if rewrite.rule.detects and not rewrite.rule.detects(*want):
-            return got, want, comparison, "without detections"
-        return got, want, comparison, "unstable" if unstable else proves_nothing(got)
+            return got, want, comparison, Void.UNDETECTED
+        return got, want, comparison, Void.UNSTABLE if unstable else _void(got)
 
     def _aligned(self, got: list[Any], want: list[Any], fetch: Fetch) -> tuple[list[Any], list[Any]]:
         align = self.rewrite.rule.align
@@ -138,7 +156,7 @@ class Trial:
         except Exception as error:  # the rule's own code, on results that may be wrong
             problem = f"its results cannot be aligned: {failure_in(error, align.__code__.co_filename)}"
             raise Different(
-                Comparison(label(self.rewrite.node), "its reference", problem=problem), self.rewrite.rule.name
+                Comparison(label(self.rewrite.node), "its reference", problem=problem), self.rewrite
             ) from None
         return list(got), list(want)
 

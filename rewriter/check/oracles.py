@@ -1,5 +1,6 @@
 """What a rewritten node should have given: by ONNX Runtime, PyTorch, the rule's reference or ONNX's evaluator."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,8 +16,8 @@ from ..authoring.registry import BUILT_IN, failure_in
 from ..authoring.tensor import Tensor
 from ..errors import Unsupported
 from ..graph.nodes import Array, constant_value
-from ..passes.legalize.apply_rule import Rewrite
-from ..runtimes.onnxruntime import CannotLoad, Rejected
+from ..passes.records import Rewrite
+from ..runtimes.failures import CannotLoad, Rejected
 from .original import Fetch, Original
 from .tolerance import Transform, is_inexact, unhalved
 
@@ -113,10 +114,22 @@ def _reference(rewrite: Rewrite, fetch: Fetch, op: Op, transform: Transform) -> 
             )
     except Exception as error:  # the reference's own code, which may be the user's
         filename = getattr(getattr(reference, "__code__", None), "co_filename", "")
-        is_bug = isinstance(error, AttributeError | ImportError | NameError) or "argument" in str(error)
+        is_bug = isinstance(error, AttributeError | ImportError | NameError) or not _takes(reference, args, kwargs)
         raise (BrokenReference if is_bug and not rewrite.rule.module.startswith(BUILT_IN) else Rejected)(
             f"the reference of the rule {rewrite.rule.name} raised {failure_in(error, filename)}"
         ) from None
+
+
+def _takes(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> bool:
+    if isinstance(function, np.ufunc):
+        return len(args) == function.nin and not kwargs
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    except ValueError:  # a builtin that has no signature
+        pass
+    return True
 
 
 def _per_output(rewrite: Rewrite, returned: Any) -> list[Any]:

@@ -10,7 +10,8 @@ import onnx_ir as ir
 
 from ..errors import first_line
 from ..graph.traversal import all_nodes, captured, label
-from ..runtimes.onnxruntime import CannotLoad, Pieces, Rejected, TooSlow
+from ..runtimes.failures import CannotLoad, Rejected, TooSlow
+from ..runtimes.onnxruntime import Pieces
 
 Fetch = Callable[[ir.Value], Any]
 

@@ -11,7 +11,7 @@ import torch
 from ..authoring.binding import each
 from ..authoring.dialects import TORCH_TYPES, Call, out_of_place
 from ..errors import first_line
-from ..runtimes.onnxruntime import CannotLoad, Rejected
+from ..runtimes.failures import CannotLoad, Rejected
 from .original import Fetch
 
 # The operators that a file names without their namespace.

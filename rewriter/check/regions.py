@@ -5,11 +5,13 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..graph.draft import Draft, array_of
+from ..graph.draft import array_of
 from ..graph.traversal import reads
 from ..options import Options
+from ..passes.records import Optimized
 from ..record import Comparison
-from ..runtimes.onnxruntime import CannotLoad, Pieces, Rejected
+from ..runtimes.failures import CannotLoad, Rejected
+from ..runtimes.onnxruntime import Pieces
 from .findings import Different, Findings
 from .original import Original
 from .tolerance import Tolerance, compare
@@ -18,9 +20,9 @@ _NODES_PER_PIECE = 200
 
 
 class Regions:
-    def __init__(self, before: Draft, after: Draft, options: Options, pieces: Pieces, random: set[str]) -> None:
+    def __init__(self, optimized: Optimized, options: Options, pieces: Pieces, random: set[str]) -> None:
         self.findings = Findings()
-        self._before, self._after = before.to_ir(), after.to_ir()
+        self._before, self._after = optimized.before.to_ir(), optimized.draft.to_ir()
         self._run_before, self._run_after = Original(self._before, pieces), Original(self._after, pieces)
         self._tolerance, self._random = Tolerance(options.rtol, options.atol, "float32", 10), random
         self._place = {value.name: i for i, node in enumerate(self._before.graph) for value in node.outputs}

@@ -9,7 +9,7 @@ import numpy as np
 from ..authoring.binding import leaves
 from ..graph.nodes import Array, DType, is_float
 from ..record import Comparison
-from ..runtimes.onnxruntime import CannotLoad, Rejected
+from ..runtimes.failures import CannotLoad, Rejected
 
 # For a result of each type: the relative tolerance, and the absolute one as a share of the result's typical size.
 _TOLERANCES = {"float64": (1e-7, 1e-8), "float32": (1e-4, 5e-5), "float16": (5e-3, 5e-3), "bfloat16": (3e-2, 3e-2)}
@@ -199,14 +199,3 @@ def _spread(opinion: Opinion, exact: Transform, got: list[Any], want: list[Any],
                 distance = np.abs(widened(moved) - widened(centre[position]))
             spread[position] = np.maximum(spread[position], np.nan_to_num(distance, nan=0, posinf=0))
     return [it + np.median(it) if is_inexact(at) and it.size else it for it, at in zip(spread, centre)]
-
-
-def proves_nothing(results: Sequence[Any]) -> str | None:
-    """What the results consist of, if any wrong rule could give the same."""
-    arrays = [it for it in leaves(list(results)) if isinstance(it, np.ndarray) and it.size]
-    if not arrays:
-        return "empty"
-    floats = [it for it in arrays if is_inexact(it)]
-    if floats and all(np.isnan(it.flat[0]) and np.isnan(it).all() for it in floats):
-        return "NaN"
-    return "zero" if not any(it.flat[0] or it.any() for it in arrays) else None

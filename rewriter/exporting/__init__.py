@@ -4,9 +4,9 @@ import importlib.util
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
+from ..api import Result, warned
 from ..errors import InputError
 from ..options import Keywords, Location, Options
-from ..pipeline import Result, warned
 
 
 def export(

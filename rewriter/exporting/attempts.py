@@ -13,12 +13,12 @@ import torch
 from torch.export import _patches
 from torch.utils import _pytree as pytree
 
+from ..api import Result, run
 from ..authoring.dialects import MISTRANSLATED
 from ..authoring.registry import Registry
 from ..errors import CheckError, InputError, RewriterError, UnsupportedError, first_line
 from ..files.loading import quiet
 from ..options import Location, Options
-from ..pipeline import Result, run
 from .eager import Eager
 from .opaque_ops import Passage, operator_of, tensors_of
 

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from google.protobuf.message import DecodeError
 
 from .. import limits
 from ..errors import InputError, first_line
-from ..graph.draft import Draft, shell_of
+from ..graph.draft import draft_of, shell_of
 from ..graph.traversal import all_graphs, all_nodes
 
 _SMALL = 4096
@@ -32,7 +32,7 @@ _OTHER_FORMATS = {
 }
 
 
-@dataclass
+@dataclass(frozen=True)
 class Source:
     """`model` is a private copy. `shell` holds what onnx-ir would drop or need not see."""
 
@@ -47,8 +47,7 @@ def load(given: Any) -> Source:
     if isinstance(given, str | os.PathLike):
         path = Path(given).absolute()
         source = _from_proto(_read(path, os.fspath(given)), path.parent, os.fspath(given))
-        source.path, source.size = path, sum(file.stat().st_size for file in (path, *source.data_files))
-        return source
+        return replace(source, path=path, size=sum(file.stat().st_size for file in (path, *source.data_files)))
     if isinstance(given, onnx.ModelProto):
         return _from_proto(given, None, "the model")
     if isinstance(given, ir.Model):
@@ -66,13 +65,6 @@ def load(given: Any) -> Source:
 
 def is_graphsurgeon(given: Any) -> bool:
     return any(kind.__name__ == "Graph" and "graphsurgeon" in kind.__module__ for kind in type(given).__mro__)
-
-
-def draft_of(model: ir.Model) -> Draft:
-    """Takes the weights out of `model`."""
-    weights = {name: it.const_value for name, it in model.graph.initializers.items() if it.const_value is not None}
-    model.graph.initializers.clear()
-    return Draft(ir.serde.serialize_model(model), weights)
 
 
 def _read(path: Path, shown: str) -> onnx.ModelProto:

@@ -14,8 +14,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from ..errors import InputError, first_line
-from ..graph.nodes import is_float
-from ..shapes.inference import declared_dim
+from ..graph.nodes import declared_dim, is_float
 
 
 @dataclass

@@ -16,6 +16,7 @@ import onnx_ir as ir
 from .. import limits
 from ..errors import InputError
 from ..graph.draft import Draft, header_proto, inline_proto
+from .loading import Source
 
 _STAYS_INLINE = 1024  # bytes; shape inference cannot read external data
 _PAGE = 2**16  # large tensors start at a multiple of this, so that a runtime can map them
@@ -53,18 +54,25 @@ def write_text(destination: Path, text: str) -> None:
         os.replace(folder / "text", destination)
 
 
-def needs_external_data(draft: Draft) -> bool:
+def spare_the_weights(source: Source, destination: Path | None) -> None:
+    if destination in [file.resolve() for file in source.data_files]:
+        raise InputError(f"{destination} holds the model's weights; choose another output")
+
+
+def _outgrows_protobuf(draft: Draft) -> bool:
     return (
         draft.skeleton.ByteSize() + sum(it.nbytes + len(name) + 128 for name, it in draft.weights.items())
         > limits.PROTOBUF_BYTES
     )
 
 
-def stage(draft: Draft, file: Path, destination: Path, external: bool) -> list[Path]:
-    """Writes the model to `file`, one weight at a time. Returns the files, the model itself last."""
+def stage(draft: Draft, folder: Path, destination: Path | None, external: bool) -> list[Path]:
+    """Writes the model into `folder`, one weight at a time. Returns the files, the model itself last."""
+    file = folder / (destination.name if destination else "model.onnx")
+    external = external or _outgrows_protobuf(draft)
     weights = draft.dense_weights
     bulky = {name: it for name, it in weights.items() if it.nbytes > _STAYS_INLINE and it.dtype != ir.DataType.STRING}
-    with _writing(destination):
+    with _writing(destination or file):
         data, placed = _write_data(bulky, file) if external and bulky else (None, {})
         # Protobuf would hold every weight twice, so the lengths that enclose them are written by hand.
         heads = {}
@@ -127,8 +135,9 @@ def _write_data(tensors: dict[str, ir.TensorProtocol], model: Path) -> tuple[Pat
     return data, placed
 
 
-def publish(files: Sequence[Path], destination: Path, spare: Sequence[Path]) -> None:
-    """Moves the staged files into place. The replaced model's data file goes last, unless it is one of `spare`."""
+def publish(files: Sequence[Path], destination: Path, source: Source) -> None:
+    """Moves the staged files into place. The replaced model's data file goes last, unless the input still needs it."""
+    spare = () if source.path is not None and source.path.resolve() == destination else source.data_files
     ours = re.compile(re.escape(destination.name) + r"\.[0-9a-f]{12}\.data")
     with _writing(destination):
         earlier = [

@@ -1,4 +1,4 @@
-"""A model with its weights held aside, so that no step has to copy or read them."""
+"""A model with its weights held aside, so that no pass has to copy or read them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,7 @@ from .nodes import Array
 _BULK = frozenset({"graph", "functions", "opset_import", "node", "initializer", "input", "output", "value_info"})
 
 
-@dataclass
+@dataclass(frozen=True)
 class Draft:
     """`skeleton` has no initializers in its main graph. `weights` holds them, sparse ones too."""
 
@@ -44,6 +44,13 @@ class Draft:
         for name, tensor in self.weights.items():
             model.graph.initializers[name].const_value = tensor
         return model
+
+
+def draft_of(model: ir.Model) -> Draft:
+    """Takes the weights out of `model`."""
+    weights = {name: it.const_value for name, it in model.graph.initializers.items() if it.const_value is not None}
+    model.graph.initializers.clear()
+    return Draft(ir.serde.serialize_model(model), weights)
 
 
 def header_proto(name: str, tensor: ir.TensorProtocol) -> onnx.TensorProto:

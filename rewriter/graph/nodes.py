@@ -1,4 +1,8 @@
-"""The graph under construction. It is built aside, so a failed attempt is dropped and the original never changes."""
+"""The nodes and values of the graph under construction.
+
+It is built beside the original, which is an onnx-ir graph, so a failed attempt is simply dropped and the original never
+changes. Throughout the package `ir.Node` and `ir.Value` are the original's, and `Node` and `Value` are the new graph's.
+"""
 
 from __future__ import annotations
 
@@ -16,14 +20,18 @@ DType: TypeAlias = np.dtype[Any]
 Dim: TypeAlias = int | str  # equal names are equal sizes; see Symbols
 Shape: TypeAlias = tuple[Dim, ...]
 
+RANDOM = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+
 
 @dataclass(slots=True, eq=False)
 class Value:
-    """A value, with what is known about it."""
+    """A tensor or other value, with what is known about it before the model runs. None means unknown."""
 
     dtype: DType | None = None
     shape: Shape | None = None
-    array: Array | None = None
+    array: Array | None = None  # its content, if that is constant
     weight: ir.TensorProtocol | None = None  # a constant that has not been read
     sizes: Array | None = None  # the elements of a small integer tensor, each a Dim or None
     other_type: onnx.TypeProto | None = None  # a sequence, map or optional
@@ -52,7 +60,7 @@ class Value:
 
 @dataclass(slots=True, eq=False)
 class Node:
-    """A node: either `source` itself, kept, or a part of its replacement."""
+    """Either a copy of the original's node `source`, if `kept`, or a part of its replacement."""
 
     op_type: str
     inputs: list[Value | None]
@@ -60,6 +68,7 @@ class Node:
     outputs: list[Value]
     source: ir.Node
     kept: bool = False
+    schema: onnx.defs.OpSchema | None = None  # of a node that is not kept; it gives the types of the attributes
 
     def __post_init__(self) -> None:
         for output in self.outputs:
@@ -108,6 +117,20 @@ def onnx_type(dtype: DType) -> ir.DataType:
     return ir.DataType.from_numpy(dtype)
 
 
+def type_proto(value: Value) -> onnx.TypeProto:
+    if value.dtype is None:
+        return value.other_type or onnx.TypeProto()
+    return onnx.helper.make_tensor_type_proto(onnx_type(value.dtype), value.shape)
+
+
+def declared_dim(dim: int | ir.SymbolicDim) -> int | str | None:
+    """A size as a file declares it. Tools write `-1`, `?` or `None` for any unknown size, so these name nothing."""
+    if isinstance(dim, int):
+        return dim if dim >= 0 else None
+    name = dim.value or ""
+    return None if name in ("", "-1", "None", "unk", "N/A") or name.startswith("?") else name
+
+
 def is_stored_tensor(value: object) -> TypeGuard[ir.TensorProtocol]:
     """`isinstance` with the protocol itself takes a hundred times as long."""
     return hasattr(value, "metadata_props") and hasattr(value, "tobytes")
@@ -115,14 +138,6 @@ def is_stored_tensor(value: object) -> TypeGuard[ir.TensorProtocol]:
 
 def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or dtype.name == "bfloat16"
-
-
-def attributes_of(node: ir.Node) -> dict[str, Any]:
-    """A node's attributes as plain values. Tensors stay unread."""
-    return {
-        name: list(attribute.value) if isinstance(attribute.value, tuple) else attribute.value
-        for name, attribute in node.attributes.data.items()
-    }
 
 
 def describe(value: Value) -> str:

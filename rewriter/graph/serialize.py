@@ -1,19 +1,18 @@
-"""Steps as ONNX nodes. The saved model and the pieces that the check runs are written by the same code."""
+"""Writes nodes under construction into ONNX protos: the saved model, and the pieces of it that the check runs."""
 
 from collections.abc import Callable, Iterable, Sequence
 
 import onnx
 import onnx_ir as ir
 
-from ..opsets.respell import attribute_for, schema_at
-from ..shapes.inference import type_proto
+from .attributes import attribute_for
 from .draft import inline_proto
-from .nodes import Graph, Node, Value, shown
+from .nodes import Graph, Node, Value, shown, type_proto
 from .traversal import label
 
 
 def needed(nodes: Sequence[Node], wanted: set[Value]) -> list[Node]:
-    """The steps that `wanted` depends on. It gains the wires that they read."""
+    """The nodes that the values in `wanted` depend on, in order. The values that they read are added to `wanted`."""
     found = []
     for node in reversed(nodes):
         if not wanted.isdisjoint(node.outputs):
@@ -26,7 +25,7 @@ def needed(nodes: Sequence[Node], wanted: set[Value]) -> list[Node]:
 
 
 def saved_type(value: Value, shapes: bool = True) -> onnx.TypeProto:
-    """Made-up names of sizes are left out."""
+    """The type as the file declares it. Names that only inference uses for sizes are left out."""
     proto = type_proto(value)
     if value.dtype is None:
         return _without_made_up(proto) if proto.HasField("sequence_type") else proto
@@ -47,10 +46,10 @@ def _without_made_up(proto: onnx.TypeProto) -> onnx.TypeProto:
 
 
 class Writer:
-    """`name` gives a wire's name, `fresh` an unused one. With `annotate`, nodes get names and values get shapes."""
+    """`name` gives a value's name, `fresh` an unused one. With `annotate`, nodes get names and values get shapes."""
 
-    def __init__(self, opset: int, name: Callable[[Value], str], fresh: Callable[[str], str], annotate: bool) -> None:
-        self._opset, self._name, self._fresh, self._annotate = opset, name, fresh, annotate
+    def __init__(self, name: Callable[[Value], str], fresh: Callable[[str], str], annotate: bool) -> None:
+        self._name, self._fresh, self._annotate = name, fresh, annotate
         self._types: dict[object, onnx.TypeProto] = {}
         self.written: list[Node] = []
 
@@ -74,6 +73,7 @@ class Writer:
             _describe(info, value.origin)
 
     def copy(self, graph: onnx.GraphProto, value: Value, name: str) -> None:
+        """Gives a value a second name, which takes an Identity node."""
         graph.node.add(
             op_type="Identity", name=self._fresh(f"{name}/Identity"), input=[self._name(value)], output=[name]
         )
@@ -95,8 +95,7 @@ class Writer:
             if isinstance(graph := node.attributes.get(name), Graph):
                 self._subgraph(proto.attribute.add(name=name, type=onnx.AttributeProto.GRAPH).g, graph)
                 continue
-            schema = None if node.kept else schema_at(node.op_type, self._opset)
-            attribute = value if schema is None else attribute_for(schema, name, value)
+            attribute = value if node.schema is None else attribute_for(node.schema, name, value)
             ir.serde.serialize_attribute_into(proto.attribute.add(), attribute)
             if isinstance(attribute.value, ir.ExternalTensor):
                 proto.attribute[-1].t.CopyFrom(inline_proto("", attribute.value))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from .nodes import Array, DType, Shape, Value
 
@@ -61,7 +61,7 @@ class Target:
     keeps: Sequence[str] = ()  # domains, or single `domain::op_type`s, that may stay
     functions: bool = True  # whether the model's own functions may stay
     caveat: str = ""  # for the report of each run
-    runtime: Literal["openvino", "opencv"] | None = None  # where the check also runs the result
+    runtime: str | None = None  # where the check also runs the result
 
     @cached_property
     def _by_operator(self) -> dict[str, list[Limit]]:

@@ -26,6 +26,7 @@ def all_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
 
 
 def defined_in(graph: ir.Graph) -> list[ir.Value]:
+    """The inputs, initializers and results of this graph, without those of its subgraphs."""
     outputs = (value for node in graph for value in node.outputs)
     return list(dict.fromkeys((*graph.inputs, *graph.initializers.values(), *outputs)))
 
@@ -41,6 +42,7 @@ def captured(node: ir.Node) -> list[ir.Value]:
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
+    """All values that a node needs: its inputs, and what its subgraphs capture."""
     return [*filter(None, node.inputs), *captured(node)]
 
 

@@ -1,4 +1,7 @@
-"""Rules use the spelling of one opset. This file respells a call for the opset of the model."""
+"""Takes a call as rules spell it, and gives the schema, inputs and attributes that it has at the model's opset.
+
+For instance `ReduceMean(x, [1])` becomes `ReduceMean<axes=[1]>(x)` below opset 18.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -8,10 +11,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from ..graph.attributes import attribute_types
 from ..graph.nodes import Value, constant_value
-
-RULE_OPSET = 20
-OLDEST_OPSET, NEWEST_OPSET = 7, 28  # what ONNX Runtime runs in full
+from .versions import RULE_OPSET, rule_schema, schema_at
 
 _ATTRIBUTE_OF_INPUT = {"constant_value": "value", "K": "k"}
 _OLD_NAMES = {"ScatterElements": "Scatter"}
@@ -30,46 +32,8 @@ class Misfit(Exception):
 
 
 @functools.cache
-def schema_at(op_type: str, opset: int, domain: str = "") -> onnx.defs.OpSchema | None:
-    if not onnx.defs.has(op_type, opset, domain):
-        return None
-    schema = onnx.defs.get_schema(op_type, opset, domain)
-    return None if schema.deprecated else schema
-
-
-@functools.cache
-def rule_schema(op_type: str) -> onnx.defs.OpSchema | None:
-    return next(filter(None, (schema_at(op_type, n) for n in range(RULE_OPSET, NEWEST_OPSET + 1))), None)
-
-
-@functools.cache
 def input_names(schema: onnx.defs.OpSchema) -> list[str]:
     return [formal.name for formal in schema.inputs]
-
-
-@functools.cache
-def attribute_types(schema: onnx.defs.OpSchema) -> dict[str, ir.AttributeType]:
-    formals: dict[str, Any] = schema.attributes  # the stubs lack the enum's members
-    return {name: ir.AttributeType[formal.type.name] for name, formal in formals.items()}
-
-
-def attribute_for(schema: onnx.defs.OpSchema, name: str, value: Any) -> ir.Attr:
-    kind = attribute_types(schema).get(name)
-    if kind is None:
-        raise ValueError(f"it has no attribute {name!r}")
-    if kind == ir.AttributeType.TENSOR and isinstance(value, np.ndarray):
-        value = ir.tensor(value)
-    elif kind == ir.AttributeType.INT and isinstance(value, np.dtype):
-        value = int(ir.DataType.from_numpy(value))
-    return ir.Attr(name, kind, value)
-
-
-def frozen(attributes: dict[str, Any]) -> tuple[object, ...]:
-    """Attributes as a dictionary key."""
-    return tuple(
-        (name, (value.dtype, value.tobytes()) if isinstance(value, np.ndarray) else repr(value))
-        for name, value in attributes.items()
-    )
 
 
 def in_rule_spelling(op_type: str, attributes: dict[str, Any], opset: int) -> dict[str, Any]:
@@ -84,6 +48,7 @@ def in_rule_spelling(op_type: str, attributes: dict[str, Any], opset: int) -> di
 def spell(
     op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], opset: int
 ) -> tuple[onnx.defs.OpSchema, list[Value | None], dict[str, Any]]:
+    """Constant inputs that were attributes in that opset become attributes. Raises Misfit."""
     written, schema = (
         rule_schema(op_type),
         schema_at(op_type, opset) or schema_at(_OLD_NAMES.get(op_type, op_type), opset),

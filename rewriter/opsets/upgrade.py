@@ -7,8 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from ..errors import Unsupported, first_line
-from ..graph.nodes import Value
-from ..shapes.inference import type_proto
+from ..graph.nodes import Value, type_proto
 
 _SMALL = 64
 

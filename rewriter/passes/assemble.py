@@ -10,27 +10,30 @@ import onnx
 import onnx_ir as ir
 
 from ..graph.draft import Draft, inline_proto
-from ..graph.nodes import Node, Value, shown
+from ..graph.nodes import Node, Value, declared_dim, shown
 from ..graph.serialize import Writer, needed
 from ..graph.traversal import all_graphs, all_nodes, defined_in, label
-from ..shapes.inference import declared_dim
-from .legalize.sweep import Sweep
+from ..opsets.versions import saved_ir_version
+from .records import Assembled, Legalized
 
-_NEWEST_IR_VERSION = 14  # that ONNX Runtime loads
 _EXPORTERS_NAME = re.compile(r".*_dim_\d+|unk__\d+")
 
 
-class Assembly:
-    """`draft` is the model, `steps` are its nodes at any depth, and `notes` say what was corrected."""
+def assemble(legalized: Legalized, shell: onnx.ModelProto) -> Assembled:
+    """`shell` holds what carries over unread, such as metadata."""
+    assembly = _Assembly(legalized, shell)
+    return Assembled(legalized, assembly.draft, assembly.nodes, assembly.names, assembly.notes)
 
-    def __init__(self, sweep: Sweep, shell: onnx.ModelProto) -> None:
-        self._sweep, source = sweep, sweep.model.graph
+
+class _Assembly:
+    def __init__(self, legalized: Legalized, shell: onnx.ModelProto) -> None:
+        self._legalized, source = legalized, legalized.model.graph
         self._taken = {value.name for graph in all_graphs(source) for value in defined_in(graph)}
         self._taken |= {node.name for node in all_nodes(source)}
         self._counts: Counter[str] = Counter()
-        self._names: dict[Value, str] = {}
+        self.names: dict[Value, str] = {}
         self._claimed: set[str] = set()
-        self._writer = Writer(sweep.opset, self.name, self._fresh, annotate=True)
+        self._writer = Writer(self.name, self._fresh, annotate=True)
         self.nodes: list[Node] = self._writer.written
         self.notes: list[str] = []
         self.draft = Draft(onnx.ModelProto(), {})
@@ -39,8 +42,9 @@ class Assembly:
         self._write_imports(self.draft.skeleton)
 
     def name(self, value: Value) -> str:
-        if value in self._names:
-            return self._names[value]
+        """The name that a value had in the original, or a new one. Naming a constant also makes it a weight."""
+        if value in self.names:
+            return self.names[value]
         origin = value.origin
         if origin is not None and origin.name is not None and origin.name not in self._claimed:
             name = origin.name
@@ -53,7 +57,7 @@ class Assembly:
         return self._claim(value, name)
 
     def _claim(self, value: Value, name: str) -> str:
-        self._names[value] = name
+        self.names[value] = name
         if name:
             self._claimed.add(name)
         return name
@@ -67,27 +71,27 @@ class Assembly:
         return name
 
     def _write_graph(self, graph: onnx.GraphProto) -> None:
-        new_graph, source = self._sweep.result, self._sweep.model.graph
+        new_graph, source = self._legalized.graph, self._legalized.model.graph
         graph.name = graph.name or "main"
         for value, new in zip(source.inputs, new_graph.inputs):
             ir.serde.serialize_value_into(graph.input.add(), value)
             if value.is_initializer() and value.const_value is not None:
                 self.draft.weights[self.name(new)] = value.const_value
         outputs = [(str(value.name), new) for value, new in zip(source.outputs, new_graph.outputs)]
-        for name, new in outputs:
+        for name, new in outputs:  # where it can, a node writes an output directly, without an Identity
             own = new.origin is not None and new.origin.name == name
             if own:
                 self.name(new)
             elif (
                 new.producer
                 and (not new.producer.kept or new.producer.source.graph is not source)
-                and new not in self._names
+                and new not in self.names
                 and name not in self._claimed
             ):
                 self._claim(new, name)
         self._claimed.update(name for name, _ in outputs)
         nodes = needed(new_graph.nodes, set(new_graph.outputs))
-        self._writer.nodes(graph, nodes, (new for name, new in outputs if self._names.get(new) == name))
+        self._writer.nodes(graph, nodes, (new for name, new in outputs if self.names.get(new) == name))
         for name, new in dict(outputs).items():
             if self.name(new) != name:
                 self._writer.copy(graph, new, name)
@@ -121,11 +125,14 @@ class Assembly:
     def _output_dim(self, declared: int | str | None, inferred: int | str | None) -> int | str | None:
         if isinstance(declared, str) and (inferred is None or not _EXPORTERS_NAME.fullmatch(declared)):
             return declared
-        untouched = not self._sweep.rewrites and all(value.count is not None for value in self._sweep.result.inputs)
-        return declared if inferred is None and (untouched or self._sweep.blocked) else inferred
+        untouched = not self._legalized.rewrites and all(
+            value.count is not None for value in self._legalized.graph.inputs
+        )
+        return declared if inferred is None and (untouched or self._legalized.blocked) else inferred
 
     def _write_imports(self, proto: onnx.ModelProto) -> None:
-        model = self._sweep.model
+        """Only the domains and functions that are still in use."""
+        model = self._legalized.model
         pending, used = [new_node.source for new_node in self.nodes if new_node.kept and new_node.source.domain], set()
         domains = {""}
         while pending:
@@ -141,12 +148,11 @@ class Assembly:
                     for attribute, saved in zip(node.attributes.values(), written.attribute):
                         if isinstance(attribute.value, ir.ExternalTensor):
                             saved.t.CopyFrom(inline_proto("", attribute.value))
-        versions = {**model.opset_imports, "": self._sweep.opset}
+        versions = {**model.opset_imports, "": self._legalized.opset}
         for domain in sorted(domains):
             proto.opset_import.add(domain=domain, version=max(1, versions.get(domain, 1)))
-        least = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
-        raised = self._sweep.opset != model.opset_imports[""]
-        proto.ir_version = min(max(model.ir_version, 4, least if raised else 0), max(least, _NEWEST_IR_VERSION))
+        opset_changed = self._legalized.opset != model.opset_imports[""]
+        proto.ir_version = saved_ir_version(model.ir_version, proto.opset_import, opset_changed)
 
 
 def _retain(repeated: Any, keep: Callable[[Any], bool]) -> None:

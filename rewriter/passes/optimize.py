@@ -9,29 +9,29 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from ..errors import InputError, first_line
-from ..files.loading import draft_of, quiet
-from ..graph.draft import Draft
-from ..graph.nodes import shown
+from ..files.loading import quiet
+from ..graph.draft import Draft, draft_of
+from ..graph.nodes import declared_dim, shown
 from ..graph.traversal import all_graphs, defined_in
-from ..opsets.respell import schema_at
-from ..record import Report
-from ..shapes.inference import declared_dim
+from ..opsets.versions import schema_at
 from .prepare import prepare
+from .records import Optimized
 from .validate import validate
 
 _LARGEST_FOLDED = 2**16  # elements, of an input or a result
 
 
-def optimized(draft: Draft, report: Report) -> Draft:
+def optimize(before: Draft) -> Optimized:
     """A step that fails, or that leaves an invalid model, is left out."""
+    draft, notes = before, []
     for step in (_fold, _simplify, _fold, _simplify, _tidy):
         try:
             with quiet("onnxscript", "onnx_ir"), warnings.catch_warnings(action="ignore"):
                 draft = _after(step, draft)
         except Exception as error:  # the optimiser raises many types
             name = step.__name__.lstrip("_")
-            report.note(f"--optimize left out onnxscript's step `{name}`: {first_line(error.__cause__ or error)}")
-    return draft
+            notes.append(f"--optimize left out onnxscript's step `{name}`: {first_line(error.__cause__ or error)}")
+    return Optimized(before, draft, notes)
 
 
 def _after(step: Callable[[ir.Model], object], draft: Draft) -> Draft:
@@ -48,7 +48,7 @@ def _after(step: Callable[[ir.Model], object], draft: Draft) -> Draft:
     if names != [value.name for value in (*model.graph.inputs, *model.graph.outputs)]:
         raise InputError("it renames an input or an output")
     _rename_sizes(model, lambda name: name and shown(name))
-    prepare(model, Report())
+    prepare(model)
     result = draft_of(model)
     for kept in ("input", "output"):
         result.skeleton.graph.ClearField(kept)

@@ -1,39 +1,42 @@
-"""Brings a model as users have it into the one form that the sweep reads, or says why it is no usable model."""
+"""Brings a model as users have it into the one form that the sweep reads, or says why it is no usable model.
+
+It changes our private copy in place: sorted nodes, unique names, no dead nodes, large constants as initializers.
+"""
 
 import graphlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from .. import limits
 from ..authoring.dialects import writes_in_place
-from ..authoring.function_bodies import constant_of
-from ..errors import InputError, first_line
-from ..graph.nodes import attributes_of
+from ..errors import InputError
+from ..graph.attributes import attributes_of, constant_of
 from ..graph.traversal import all_graphs, all_nodes, defined_in, is_read, label, reads, subgraphs
-from ..opsets.respell import NEWEST_OPSET, schema_at
-from ..record import Report
+from ..opsets.detection import detected_opset
+from ..opsets.versions import OLDEST_IR_VERSION, schema_at
+from .functions import check_functions
 
 _UNREADABLE = (ir.AttributeType.UNDEFINED, ir.AttributeType.GRAPHS)
 _LARGE = 2**20
-_CHANGED_MEANING = {"Hardmax": 13, "LogSoftmax": 13, "Softmax": 13, "RoiAlign": 16, "DFT": 20}
 
 
-def prepare(model: ir.Model, report: Report) -> None:
+def prepare(model: ir.Model) -> tuple[str, ...]:
+    """Returns notes on what was changed."""
     if not model.graph.outputs:
         raise InputError("the model has no outputs")
-    _settle_opset(model, report)
-    _check_functions(model)
+    notes = _settle_opset(model)
+    check_functions(model)
     _order(model.graph, set(), 0)
     if dropped := _drop_unread(model.graph):
-        report.note(f"{dropped} nodes that no output depends on were left out")
-    if model.ir_version < 4:  # back then, weights had to be listed as inputs
+        notes.append(f"{dropped} nodes that no output depends on were left out")
+    if model.ir_version < OLDEST_IR_VERSION:
         freeze(model, [value for value in model.graph.inputs if value.is_initializer()])
     _settle_values(model)
     _state_default_axes(model)
+    return tuple(notes)
 
 
 def freeze(model: ir.Model, values: list[ir.Value]) -> None:
@@ -44,55 +47,16 @@ def freeze(model: ir.Model, values: list[ir.Value]) -> None:
     model.graph.inputs.extend(remaining)
 
 
-def inline(model: ir.Model, needs_a_look: Callable[[ir.Node], bool], keep: Callable[[ir.Function], bool]) -> None:
-    """Inlines each function that holds, at any depth, a node that needs a look."""
-    if not model.functions:
-        return
-    chosen: set[object] = set()
-    for key in _callees_first(model):
-        function = model.functions[key]
-        calls = [(node.op_identifier(), node) for node in all_nodes(function)]
-        if not keep(function) and any(
-            callee in chosen if callee in model.functions else needs_a_look(node) for callee, node in calls
-        ):
-            chosen.add(key)
-    if chosen:
-        try:
-            InlinePass(criteria=lambda function: function.identifier() in chosen)(model)
-        except Exception as error:
-            raise InputError(
-                f"a function of the model cannot be inlined: {first_line(error.__cause__ or error)}"
-            ) from None
-        _order(model.graph, set(), 0)
-        _drop_unread(model.graph)
-        _settle_values(model)
-
-
-def _settle_opset(model: ir.Model, report: Report) -> None:
+def _settle_opset(model: ir.Model) -> list[str]:
     imports = model.opset_imports
     if "ai.onnx" in imports:
         imports.setdefault("", imports.pop("ai.onnx"))
     if imports.get("", 0) > onnx.defs.onnx_opset_version():
         raise InputError(f"the model has opset {imports['']}, newer than the installed onnx knows; upgrade onnx")
     if imports.get("", 0) > 0:
-        return
-    nodes = [node for node in all_nodes(model.graph) if not node.domain and onnx.defs.has(node.op_type)]
-    forms = {(node.op_type, len(node.inputs), frozenset(node.attributes)) for node in nodes}
-
-    def fits(opset: int, op_type: str, inputs: int, attributes: frozenset[str]) -> bool:
-        schema = schema_at(op_type, opset)
-        return bool(schema and schema.min_input <= inputs <= schema.max_input and attributes <= {*schema.attributes})
-
-    # Before IR version 3 there were no imports, and opset 1 was implied.
-    first = 1 if model.ir_version < 3 else 7
-    order = [*range(first, NEWEST_OPSET + 1), *range(first - 1, 0, -1)]
-    fitting = [opset for opset in order if all(fits(opset, *form) for form in forms)]
-    unclear = [op for op, _, _ in forms if len({opset < _CHANGED_MEANING.get(op, 0) for opset in fitting}) > 1]
-    if not fitting or (unclear and first > 1):
-        cause = f"the meaning of its {min(unclear)} depends on it" if unclear else "its nodes fit none"
-        raise InputError(f"the model declares no opset, and {cause}; add an opset_import to the file")
-    imports[""] = fitting[0]
-    report.note(f"the model declares no opset; its nodes were read as opset {fitting[0]}")
+        return []
+    imports[""] = detected_opset(model)
+    return [f"the model declares no opset; its nodes were read as opset {imports['']}"]
 
 
 def _state_default_axes(model: ir.Model) -> None:
@@ -105,30 +69,6 @@ def _state_default_axes(model: ir.Model) -> None:
         for node in all_nodes(scope):
             if node.op_type == operator and not node.domain and not node.attributes:
                 node.attributes.add(ir.AttrInt64s("axes", schema.attributes["axes"].default_value.ints))
-
-
-def _callees_first(model: ir.Model) -> list[ir.OperatorIdentifier]:
-    calls = {
-        key: [node.op_identifier() for node in all_nodes(function) if node.op_identifier() in model.functions]
-        for key, function in model.functions.items()
-    }
-    try:
-        return list(graphlib.TopologicalSorter(calls).static_order())
-    except graphlib.CycleError as cycle:
-        raise InputError(f"the model's function {cycle.args[1][0][1]} calls itself, which ONNX forbids") from None
-
-
-def _check_functions(model: ir.Model) -> None:
-    depth: dict[object, int] = {}
-    size: dict[object, int] = {}
-    for key in _callees_first(model):
-        callees = [node.op_identifier() for node in all_nodes(model.functions[key])]
-        depth[key] = 1 + max((depth.get(callee, 0) for callee in callees), default=0)
-        size[key] = sum(size.get(callee, 1) for callee in callees)
-        if depth[key] > limits.FUNCTION_DEPTH:
-            raise InputError(f"the model's functions call each other more than {limits.FUNCTION_DEPTH} deep, the limit")
-    if size and sum(size.get(node.op_identifier(), 0) for node in all_nodes(model.graph)) > limits.INLINED_NODES:
-        raise InputError(f"the model's functions expand to more than {limits.INLINED_NODES} nodes, the limit")
 
 
 def _order(graph: ir.Graph, visible: set[ir.Value], depth: int) -> None:
@@ -165,6 +105,7 @@ def _order(graph: ir.Graph, visible: set[ir.Value], depth: int) -> None:
 
 
 def _drop_unread(graph: ir.Graph) -> int:
+    """Removes the nodes that no output depends on, and counts those worth a mention."""
     dropped = 0
     for node in reversed(list(graph)):
         if any(map(is_read, node.outputs)) or writes_in_place(node):

@@ -1,4 +1,4 @@
-"""ONNX's full checker, run without the weights."""
+"""Runs ONNX's full checker on a draft. Large weights are passed as inputs, so they are never read."""
 
 import onnx
 

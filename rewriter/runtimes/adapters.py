@@ -1,4 +1,7 @@
-"""The script that `other_runtimes` starts. It imports nothing of the project, so that it starts quickly."""
+"""The runtimes besides ONNX Runtime, each as one function from a file and its inputs to its outputs.
+
+`worker` starts this file as a script. It imports nothing of the project, so that it starts quickly.
+"""
 
 import sys
 from pathlib import Path
@@ -24,12 +27,16 @@ def _opencv(model: str, feed: dict[str, Any], outputs: list[str]) -> Any:
     return net.forward(outputs)
 
 
+# By the name that a Target gives: what to call it, the module that must be installed, and its adapter.
+RUNTIMES = {"openvino": ("OpenVINO", "openvino", _openvino), "opencv": ("OpenCV", "cv2", _opencv)}
+
+
 def _main(runtime: str, model: str, scratch: str, count: str) -> int:
     try:
         for turn in range(int(count)):
             with np.load(Path(scratch, f"in{turn}.npz")) as archive:
                 names, outputs, *arrays = (archive[name] for name in archive.files)
-            run = _openvino if runtime == "openvino" else _opencv
+            run = RUNTIMES[runtime][2]
             np.savez(Path(scratch, f"out{turn}"), *run(model, dict(zip(names.tolist(), arrays)), outputs.tolist()))
     except Exception as error:  # each runtime has its own types
         Path(scratch, "error").write_text(str(error), "utf-8")

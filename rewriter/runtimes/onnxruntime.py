@@ -1,4 +1,4 @@
-"""ONNX Runtime, for whole files and for pieces of a graph."""
+"""Runs whole files and pieces of a graph in ONNX Runtime, in this process: arrays in, arrays or a typed failure out."""
 
 import ctypes
 import re
@@ -11,35 +11,21 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state
 
 from .. import limits
 from ..errors import first_line
 from ..graph.nodes import onnx_type
-from ..opsets.respell import NEWEST_OPSET
+from ..opsets.versions import NEWEST_OPSET, PIECE_IR_VERSION
+from .failures import CannotFeed, CannotLoad, Rejected, TooSlow
 
 _WORTH_THREADS = 2**17
 _CACHED_SESSIONS, _CACHED_BYTES = 64, 2**17
-_IR_VERSION = 13
+_WITHOUT_NUMPY = ("int4", "int2", "float4", "float6", "complex")  # types that the runtime hands to no array
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|"
     r"\S*[/\\]\w+\.(?:cc|h):\d+ (?:.*?\) ?(?:const )?(?:\[.*?\] )?)?"
 )
-
-
-class CannotLoad(Exception):
-    """The runtime has no way to run these nodes, whatever the inputs."""
-
-
-class Rejected(Exception):
-    """These inputs do not suit the model."""
-
-
-class CannotFeed(CannotLoad):
-    """An input or output is of a type that the runtime does not exchange with NumPy."""
-
-
-class TooSlow(CannotLoad):
-    """A run passed its time limit."""
 
 
 def _message(error: Exception) -> str:
@@ -62,12 +48,12 @@ def open_session(model: bytes | Path, optimise: bool = False, threads: int = 0) 
 def run_session(session: Any, feeds: Mapping[str, Any], may_loop: bool = True) -> list[Any]:
     options = onnxruntime.RunOptions()
     options.log_severity_level = 4
+    types = [it.type for it in (*session.get_inputs(), *session.get_outputs())]
     watch = threading.Timer(limits.SECONDS_PER_RUN, setattr, (options, "terminate", True)) if may_loop else None
     try:
         if watch:
             watch.daemon = True
             watch.start()
-        types = [it.type for it in (*session.get_inputs(), *session.get_outputs())]
         if not any("bfloat" in it or "float8" in it for it in types):
             return list(session.run(None, dict(feeds), options))
         values = session.run_with_ort_values(None, {name: _ort_value(it) for name, it in feeds.items()}, options)
@@ -75,9 +61,11 @@ def run_session(session: Any, feeds: Mapping[str, Any], may_loop: bool = True) -
     except Exception as error:
         if options.terminate:
             raise TooSlow(f"a run took more than {limits.SECONDS_PER_RUN:.0f} seconds, the limit") from None
-        if re.search("[Nn]umpy[ _]type", str(error)):
+        if any(kind in it for it in types for kind in _WITHOUT_NUMPY):
             raise CannotFeed(_message(error)) from None
-        raise (CannotLoad if "NOT_IMPLEMENTED" in str(error) else Rejected)(_message(error)) from None
+        raise (CannotLoad if isinstance(error, onnxruntime_pybind11_state.NotImplemented) else Rejected)(
+            _message(error)
+        ) from None
     finally:
         if watch:
             watch.cancel()
@@ -104,7 +92,7 @@ class Pieces:
         """`model` holds nodes and opsets. Its inputs and outputs are filled in here."""
         if not outputs:
             return []
-        model.ir_version, model.graph.name = _IR_VERSION, "piece"
+        model.ir_version, model.graph.name = PIECE_IR_VERSION, "piece"
         for entry in model.opset_import:
             entry.version = entry.version if entry.domain else min(entry.version, NEWEST_OPSET)
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)

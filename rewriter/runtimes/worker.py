@@ -11,14 +11,12 @@ from typing import Any
 import numpy as np
 
 from .. import limits
-from .onnxruntime import CannotLoad
-
-NAMES = {"openvino": "OpenVINO", "opencv": "OpenCV"}
-_MODULES = {"openvino": "openvino", "opencv": "cv2"}
+from .adapters import RUNTIMES
+from .failures import CannotLoad
 
 
 def is_installed(runtime: str) -> bool:
-    return importlib.util.find_spec(_MODULES[runtime]) is not None
+    return importlib.util.find_spec(RUNTIMES[runtime][1]) is not None
 
 
 def run_elsewhere(

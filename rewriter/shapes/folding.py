@@ -1,4 +1,7 @@
-"""ONNX operators on small constants. Inputs that were attributes in some opset arrive under either spelling."""
+"""Computes ONNX operators on small constants, in NumPy.
+
+A parameter such as `axes` takes the input or the attribute of that name, so one function serves every opset.
+"""
 
 import functools
 from collections.abc import Callable, Sequence

@@ -1,4 +1,7 @@
-"""Types, shapes and small values of one node's outputs: ONNX's own inference, sharpened by `sizes`."""
+"""Takes one node and what is known of its inputs, and gives the types, shapes and small contents of its outputs.
+
+ONNX's own inference answers first, cached by signature. `propagation` adds dynamic sizes, and `folding` constants.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,26 +12,20 @@ import onnx
 import onnx_ir as ir
 
 from ..errors import first_line
-from ..graph.nodes import Array, Value, onnx_type
-from ..opsets.respell import attribute_for, frozen
-from . import propagation as sizes
+from ..graph.attributes import attribute_for, frozen
+from ..graph.nodes import Array, Value, declared_dim, type_proto
+from ..opsets.versions import inferring_schema
+from . import propagation
 from .folding import FOLDABLE, fold
 from .symbols import Symbols
 
-_SHAPE_DATA = 64
+_SHAPE_DATA = 64  # elements of a constant that ONNX's inference gets to read
 _FLOAT_DATA = frozenset({"OneHot", "Range", "Resize", "Upsample"})
-_INFERRED_FROM_16 = frozenset({"GreaterOrEqual", "LessOrEqual"})
 _FILLS = frozenset({"ConstantOfShape", "Expand", "Tile"})  # cheap to compute, costly to store
 
 
 class Invalid(Exception):
     """A node that ONNX's schema or inference rejects."""
-
-
-def type_proto(value: Value) -> onnx.TypeProto:
-    if value.dtype is None:
-        return value.other_type or onnx.TypeProto()
-    return onnx.helper.make_tensor_type_proto(onnx_type(value.dtype), value.shape)
 
 
 def _read(proto: onnx.TypeProto | None, names: set[object]) -> tuple[Any, Any, Any]:
@@ -80,10 +77,9 @@ class Inference:
             ),
         )
         if key not in self._answers:
-            asked = onnx.defs.get_schema(op_type, 16) if op_type in _INFERRED_FROM_16 else schema
-            self._answers[key] = self._ask_onnx(asked, inputs, data, attributes, count)
+            self._answers[key] = self._ask_onnx(inferring_schema(schema), inputs, data, attributes, count)
         outputs = [self._value(*answer) for answer in self._answers[key]]
-        sizes.sharpen(self.symbols, schema, inputs, attributes, outputs)
+        propagation.sharpen(self.symbols, schema, inputs, attributes, outputs)
         if count == 1 and outputs[0].array is None:
             outputs[0].array = self._folded(op_type, inputs, attributes, outputs[0], fold_up_to)
         return outputs
@@ -171,11 +167,3 @@ class Inference:
             return None
         result = fold(op_type, arrays, attributes)
         return None if result is None or result.shape != output.shape else result.astype(output.dtype, copy=False)
-
-
-def declared_dim(dim: int | ir.SymbolicDim) -> int | str | None:
-    """Tools write `-1`, `?` or `None` for any unknown size, so these name nothing."""
-    if isinstance(dim, int):
-        return dim if dim >= 0 else None
-    name = dim.value or ""
-    return None if name in ("", "-1", "None", "unk", "N/A") or name.startswith("?") else name

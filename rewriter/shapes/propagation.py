@@ -1,4 +1,8 @@
-"""What ONNX's inference loses on dynamic sizes: it forgets the elements of a shape once they are in a tensor."""
+"""Follows dynamic sizes through the nodes that compute shapes, where ONNX's inference loses them.
+
+In `Reshape(x, Concat(Gather(Shape(y), [0]), [-1]))` ONNX sees two unknown sizes. Here each small integer tensor
+carries its elements by name (`Value.sizes`), so the result's first size is known to be that of `y`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -29,6 +33,8 @@ def elements(value: Value | None) -> Array | None:
 
 @dataclass
 class _Node:
+    """The node under inference, as the handlers below see it."""
+
     symbols: Symbols
     schema: onnx.defs.OpSchema
     inputs: Sequence[Value | None]
@@ -44,6 +50,7 @@ class _Node:
         return position < len(self.inputs) and self.inputs[position] is not None
 
     def ints(self, position: int, attribute: str = "") -> list[Any] | None:
+        """The elements of an input, or of the attribute that stood for it in older opsets."""
         if attribute in self.attributes:
             return list(self.attributes[attribute])
         found = elements(self.inputs[position]) if self.given(position) else None
@@ -57,6 +64,7 @@ class _Node:
             value.shape = tuple(a if isinstance(a, int) or b is None else b for a, b in zip(old, dims))
 
     def holds(self, found: Array | None) -> None:
+        """Records the elements of the first output: as a constant if all are numbers, otherwise by name."""
         value = self.outputs[0]
         if found is None or value.dtype is None or value.dtype.kind != "i" or value.dtype.itemsize < 4:
             return
@@ -250,6 +258,7 @@ _SHAPES: dict[str, Callable[[_Node], None]] = {
 
 
 def _moved(node: _Node) -> None:
+    """An operator that only picks or arranges elements does the same to their names."""
     arrays = [value.constant(_LONGEST) if value else None for value in node.inputs[1:]]
     if all(value is None or array is not None for value, array in zip(node.inputs[1:], arrays)):
         found = fold(node.schema.name, [elements(node.inputs[0]), *arrays], node.attributes)

@@ -15,7 +15,7 @@ _SELU = 1.6732632423543772, 1.0507009873554805  # alpha and scale
 
 def _at_inference(training: bool) -> None:
     if training:
-        raise Unsupported("it is random in training mode; call model.eval() before the export")
+        raise Unsupported("it is random in training mode; call model.eval() before the export", way_out="")
 
 
 # Piecewise linear

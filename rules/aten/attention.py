@@ -43,7 +43,7 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     """A query that sees no key gives zero from PyTorch 2.5 on, which also added `enable_gqa`, and NaN before."""
     if dropout_p:
-        raise Unsupported("it drops weights at random; export the model in eval mode, with dropout_p=0")
+        raise Unsupported("it drops weights at random; export the model in eval mode, with dropout_p=0", way_out="")
     if enable_gqa:
         key, value = _shared_heads(key, query), _shared_heads(value, query)
     bias = sees = None

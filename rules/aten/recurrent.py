@@ -86,7 +86,7 @@ def layers(
     op_type, order, one_way = _LAYERS[kind]
     ways, each, states = 1 + bidirectional, 4 if has_biases else 2, hx if isinstance(hx, list) else [hx]
     if dropout and train and num_layers > 1:
-        raise Unsupported("it drops values at random; export the model in eval mode")
+        raise Unsupported("it drops values at random; export the model in eval mode", way_out="")
     if len(params) != num_layers * ways * each:
         raise Unsupported("ONNX has no LSTM with projections")
     width = params[1].static(1)

@@ -66,7 +66,8 @@ def _product(x: Value, dims: Dims, keepdim: bool) -> Value:
         if isinstance(x, Tensor)
         else Complex(x.re.pad({dim: (1, 0)}, 1), x.im.pad({dim: (1, 0)}))
     )
-    return each_part(cumprod(part.op, x, dim, x.dtype), lambda it: it.slice(dim, -1) if keepdim else it.take(dim, -1))
+    op: Any = part.op
+    return each_part(cumprod(op, x, dim, x.dtype), lambda it: it.slice(dim, -1) if keepdim else it.take(dim, -1))
 
 
 def _linear(reduce: Callable[[Tensor, Dims, bool], Tensor]) -> Callable[[Value, Dims, bool], Value]:

@@ -1,54 +1,29 @@
-"""One node against the rules that might take it."""
+"""Tries the rules for one node in order. Gives the first one's Rewrite, or raises Declined with the best reason."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
 
-from ...authoring.binding import Mismatch, apply, bind, each
+from ...authoring.binding import apply, bind, each
 from ...authoring.builder import Op
 from ...authoring.complex import Complex
 from ...authoring.dialects import Call
 from ...authoring.registry import failure_in
 from ...authoring.rule import Rule
 from ...authoring.tensor import Tensor
-from ...errors import NeedsOpset, Unsupported
-from ...graph.nodes import DType, Node
+from ...errors import Unsupported
 from ...graph.traversal import is_read
+from ...reasons import Mismatch, NeedsOpset, RuleRaised, Several
 from ...shapes.inference import Invalid
-
-
-@dataclass(eq=False, slots=True)
-class Rewrite:
-    """A node and its replacement. A result is a Tensor, a Complex, a list of those, or None if nothing reads it."""
-
-    node: ir.Node
-    call: Call
-    rule: Rule
-    results: list[Any]
-    nodes: list[Node]
-    promoted: DType | None = None
-    narrowed: bool = False
-    notes: Sequence[str] = ()
-    declined: list[str] = field(default_factory=list)
-    members: Sequence[ir.Node] = ()  # of a pattern, `node` last
-
-
-@dataclass
-class Blocked:
-    operator: str
-    cause: Unsupported
-    declined: list[str] = field(default_factory=list)
-    has_rule: bool = True
-    waits: bool = False  # for the type of what another blocked node gives
+from ..records import Rewrite
 
 
 class Declined(Exception):
-    """No rule took the node. `cause` is the refusal that helps the user most."""
+    """No rule took the node. `reason` is the refusal that helps the user most, and `declined` lists them all."""
 
-    def __init__(self, cause: Unsupported, declined: list[str]) -> None:
-        self.cause, self.declined = cause, declined
+    def __init__(self, reason: Unsupported, declined: list[str]) -> None:
+        self.reason, self.declined = reason, declined
 
 
 def engine_rule(name: str, function: Callable[[Op], Any]) -> Rule:
@@ -71,7 +46,7 @@ def first_that_works(op: Op, node: ir.Node, call: Call, given: Call, rules: Sequ
             results = _fitted(op, node, call, results, keep_unread=rule.align is not None)
         except Exception as error:  # a rule's own code, which may be the user's
             emitter.undo()
-            refusals.append(error if isinstance(error, Unsupported) else Unsupported(_fault(rule, error)))
+            refusals.append(error if isinstance(error, Unsupported) else _fault(rule, error))
             if isinstance(error, Unsupported | Invalid):
                 continue
             raise Declined(refusals[-1], _reasons(rules, refusals)) from error
@@ -81,17 +56,16 @@ def first_that_works(op: Op, node: ir.Node, call: Call, given: Call, rules: Sequ
         )
     newer = [refusal for refusal in refusals if isinstance(refusal, NeedsOpset)]
     telling = [refusal for refusal in refusals if not isinstance(refusal, Mismatch)] or refusals
-    cause = Unsupported("; ".join(dict.fromkeys(filter(None, map(str, telling)))))
-    raise Declined(min(newer, key=lambda need: need.opset) if newer else cause, _reasons(rules, refusals))
+    raise Declined(min(newer, key=lambda need: need.opset) if newer else Several(telling), _reasons(rules, refusals))
 
 
 def _reasons(rules: Sequence[Rule], refusals: list[Unsupported]) -> list[str]:
     return [f"{rule.name}: {refusal}" for rule, refusal in zip(rules, refusals)]
 
 
-def _fault(rule: Rule, error: Exception) -> str:
+def _fault(rule: Rule, error: Exception) -> RuleRaised:
     code = getattr(getattr(rule.function, "__wrapped__", rule.function), "__code__", None)
-    return f"the rule {rule.name} raised {failure_in(error, code.co_filename if code else '')}"
+    return RuleRaised(rule.name, failure_in(error, code.co_filename if code else ""))
 
 
 def _fitted(op: Op, node: ir.Node, call: Call, returned: Any, keep_unread: bool) -> list[Any]:

@@ -10,13 +10,13 @@ import onnx_ir as ir
 
 from ...authoring.builder import Op
 from ...authoring.dialects import Call
-from ...authoring.function_bodies import constant_of, replay
+from ...authoring.function_bodies import replay
 from ...authoring.pattern import Pattern
-from ...authoring.registry import failure_in
+from ...authoring.registry import Registry, failure_in
 from ...authoring.rule import Rule
 from ...authoring.tensor import Tensor
 from ...errors import InputError
-from ...graph.nodes import attributes_of
+from ...graph.attributes import attributes_of, constant_of
 from ...graph.traversal import all_nodes
 
 
@@ -29,6 +29,8 @@ class Match:
 
 @dataclass(frozen=True)
 class Form:
+    """One way to write a pattern, with the operators in it and the one that it ends in."""
+
     pattern: Pattern
     matcher: Any
     op_types: frozenset[str]
@@ -62,6 +64,13 @@ def forms_of(pattern: Pattern) -> list[Form]:
 
 def _fault(pattern: Pattern, error: Exception) -> str:
     return failure_in(error, getattr(getattr(pattern.forms[0], "__code__", None), "co_filename", ""))
+
+
+def before_legalizing(model: ir.Model, registry: Registry) -> dict[ir.Node, list[Match]]:
+    """The matches in the original. A user's pattern of standard nodes waits for `fuse`, where shapes are known."""
+    op_types = {node.op_type for node in all_nodes(model.graph)}
+    forms = applicable((pattern for pattern in registry.patterns if pattern.scope == "model"), op_types)
+    return find(model, [it for it in forms if it.is_foreign or not registry.was_given(it.pattern)], lambda *_: True)
 
 
 def applicable(patterns: Iterable[Pattern], op_types: Collection[str]) -> list[Form]:

@@ -1,46 +1,118 @@
-"""What is known about the values that enter and leave the subgraphs of If, Loop and Scan."""
+"""Sweeps the subgraphs of If, Loop and Scan, and infers the node's outputs from them.
 
-from __future__ import annotations
+A loop's state may change shape from one iteration to the next, so its body is swept until the shapes settle.
+"""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.nodes import Graph, Value
-from ...shapes.inference import Invalid
-from ...shapes.symbols import Symbols
-
-if TYPE_CHECKING:
-    from .sweep import Sweep
+from ...graph.nodes import Dim, Graph, Value
+from ...opsets.versions import has_batched_scan
+from ...shapes.inference import Inference, Invalid
 
 _GUESS_DOWN_TO = 3  # each wrong guess sweeps a body again, and the bodies inside it
 
 
-def sweep_subgraphs(
-    sweep: Sweep, node: ir.Node, inputs: Sequence[Value | None], attributes: dict[str, Any]
-) -> list[Value]:
-    """Replaces each graph among `attributes` by its swept block, and returns the node's outputs."""
-    handler = None if node.domain else {"If": _if, "Loop": _loop, "Scan": _scan}.get(node.op_type)
-    try:
-        outputs = handler(sweep, inputs, attributes) if handler else [Value() for _ in node.outputs]
-    except (KeyError, ValueError, IndexError, AttributeError) as error:
-        raise Invalid(f"the inputs, outputs and subgraphs of this {node.op_type} do not fit together") from error
-    for name, graph in attributes.items():
-        if isinstance(graph, ir.Graph):
-            attributes[name] = sweep.graph(graph, [sweep.inference.declared(value, False) for value in graph.inputs])
-    if len(outputs) < len(node.outputs):
-        raise Invalid(f"this {node.op_type} has more outputs than its subgraph")
-    return outputs[: len(node.outputs)]
+@dataclass
+class Subgraphs:
+    sweep: Callable[[ir.Graph, list[Value]], Graph]  # a subgraph, given what is known of its inputs
+    inference: Inference
+    own_opset: int
+    _depth: int = 0
+    _varying: set[Dim] = field(default_factory=set)  # sizes that change from one iteration to the next
 
+    def outputs(self, node: ir.Node, inputs: Sequence[Value | None], attributes: dict[str, Any]) -> list[Value]:
+        """Also replaces each graph among `attributes` by its swept form."""
+        handler = None if node.domain else {"If": self._if, "Loop": self._loop, "Scan": self._scan}.get(node.op_type)
+        try:
+            outputs = handler(inputs, attributes) if handler else [Value() for _ in node.outputs]
+        except (KeyError, ValueError, IndexError, AttributeError) as error:
+            raise Invalid(f"the inputs, outputs and subgraphs of this {node.op_type} do not fit together") from error
+        for name, graph in attributes.items():
+            if isinstance(graph, ir.Graph):
+                attributes[name] = self._swept(graph, [self.inference.declared(it, False) for it in graph.inputs])
+        if len(outputs) < len(node.outputs):
+            raise Invalid(f"this {node.op_type} has more outputs than its subgraph")
+        return outputs[: len(node.outputs)]
 
-def _either(symbols: Symbols, a: Value, b: Value) -> Value:
-    """What holds for both."""
-    shape = None
-    if a.shape is not None and b.shape is not None and len(a.shape) == len(b.shape):
-        shape = tuple(x if x == y else symbols.fresh() for x, y in zip(a.shape, b.shape))
-    return Value(a.dtype or b.dtype, shape, other_type=_shapeless(a.other_type or b.other_type))
+    def _swept(self, graph: ir.Graph, inputs: list[Value]) -> Graph:
+        self._depth += 1
+        try:
+            return self.sweep(graph, inputs)
+        finally:
+            self._depth -= 1
+
+    def _if(self, inputs: Sequence[Value | None], attributes: dict[str, Any]) -> list[Value]:
+        for name in ("then_branch", "else_branch"):
+            attributes[name] = self._swept(attributes[name], [])
+        pairs = zip(attributes["then_branch"].outputs, attributes["else_branch"].outputs, strict=True)
+        return [self._either(*pair) for pair in pairs]
+
+    def _loop(self, inputs: Sequence[Value | None], attributes: dict[str, Any]) -> list[Value]:
+        counter, going = (self.inference.declared(value, True) for value in attributes["body"].inputs[:2])
+        given = inputs[1].shape if len(inputs) > 1 and inputs[1] else None
+        leading = [Value(np.dtype(np.int64), counter.shape or ()), Value(np.dtype(bool), given or going.shape or ())]
+        body = attributes["body"] = self._settled(attributes["body"], list(inputs[2:]), (leading, []), 1)
+        state, scanned = self._results(body, slice(2, None), 1)
+        return [*state, *(self._stacked(item, 0) for item in scanned)]
+
+    def _scan(self, inputs: Sequence[Any], attributes: dict[str, Any]) -> list[Value]:
+        carried = len(inputs) - attributes["num_scan_inputs"]
+        if has_batched_scan(self.own_opset):
+            return [Value() for _ in attributes["body"].outputs]
+        items = [
+            Value(it.dtype, it.shape and tuple(dim for i, dim in enumerate(it.shape) if i != axis % len(it.shape)))
+            for it, axis in zip(inputs[carried:], attributes.get("scan_input_axes") or [0] * len(inputs))
+        ]
+        body = attributes["body"] = self._settled(attributes["body"], list(inputs[:carried]), ([], items), 0)
+        state, scanned = self._results(body, slice(carried), 0)
+        axes = attributes.get("scan_output_axes") or [0] * len(scanned)
+        return [*state, *(self._stacked(item, axis) for item, axis in zip(scanned, axes))]
+
+    def _settled(self, body: ir.Graph, state: list[Any], around: tuple[list[Value], list[Value]], skip: int) -> Graph:
+        """Sweeps a body on the guess that its state keeps its shapes, and again with less wherever it does not.
+
+        `around` holds the inputs before and after the state, and `skip` counts the outputs before it.
+        """
+        state = [self._either(value, value if self._depth < _GUESS_DOWN_TO else Value()) for value in state]
+        while True:
+            swept = self._swept(body, [*around[0], *state, *around[1]])
+            pairs = list(zip(state, swept.outputs[skip : skip + len(state)], strict=True))
+            merged = [self._either(before, after) for before, after in pairs]
+            if not any(self._was_wrong(before, after) for before, after in zip(state, merged)):
+                return swept
+            state = merged
+
+    def _was_wrong(self, guess: Value, merged: Value) -> bool:
+        """Whether the body was swept with a size that does not hold. One that is known to vary is no such size."""
+        if guess.shape is None or merged.shape is None:
+            return guess.shape is not None
+        changed = [(old, new) for old, new in zip(guess.shape, merged.shape) if old != new]
+        wrong = any(old not in self._varying for old, _ in changed)
+        self._varying.update(new for _, new in changed)
+        return wrong
+
+    def _results(self, body: Graph, state: slice, skip: int) -> tuple[list[Value], list[Value]]:
+        """The final state, which is the first one if no iteration runs, and one iteration's scan outputs."""
+        before, after = body.inputs[state], body.outputs[skip:]
+        return [self._either(*pair) for pair in zip(before, after)], after[len(before) :]
+
+    def _stacked(self, item: Value, axis: int) -> Value:
+        if item.shape is None:
+            return Value(item.dtype)
+        axis %= len(item.shape) + 1
+        return Value(item.dtype, (*item.shape[:axis], self.inference.symbols.fresh(), *item.shape[axis:]))
+
+    def _either(self, a: Value, b: Value) -> Value:
+        """What is known of a value that may be `a` or `b`."""
+        shape = None
+        if a.shape is not None and b.shape is not None and len(a.shape) == len(b.shape):
+            shape = tuple(x if x == y else self.inference.symbols.fresh() for x, y in zip(a.shape, b.shape))
+        return Value(a.dtype or b.dtype, shape, other_type=_shapeless(a.other_type or b.other_type))
 
 
 def _shapeless(other_type: Any) -> Any:
@@ -51,73 +123,3 @@ def _shapeless(other_type: Any) -> Any:
     loose.CopyFrom(other_type)
     loose.sequence_type.elem_type.tensor_type.ClearField("shape")
     return loose
-
-
-def _if(sweep: Sweep, inputs: Sequence[Value | None], attributes: dict[str, Any]) -> list[Value]:
-    for name in ("then_branch", "else_branch"):
-        attributes[name] = sweep.graph(attributes[name], [])
-    pairs = zip(attributes["then_branch"].outputs, attributes["else_branch"].outputs, strict=True)
-    return [_either(sweep.inference.symbols, *pair) for pair in pairs]
-
-
-def _settled(
-    sweep: Sweep, body: ir.Graph, state: list[Any], around: tuple[list[Value], list[Value]], skip: int
-) -> Graph:
-    """Sweeps a body on the guess that its state keeps its shapes, and again with less wherever it does not."""
-    symbols = sweep.inference.symbols
-    state = [_either(symbols, value, value if sweep.depth < _GUESS_DOWN_TO else Value()) for value in state]
-    while True:
-        graph = sweep.graph(body, [*around[0], *state, *around[1]])
-        pairs = list(zip(state, graph.outputs[skip : skip + len(state)], strict=True))
-        merged = [_either(symbols, before, after) for before, after in pairs]
-        if not any(_lost(sweep, before, after) for before, after in zip(state, merged)):
-            return graph
-        state = merged
-
-
-def _lost(sweep: Sweep, guess: Value, merged: Value) -> bool:
-    """Whether the body relied on something that does not hold. A size is given up once."""
-    if guess.shape is None or merged.shape is None:
-        return guess.shape is not None
-    changed = [(old, new) for old, new in zip(guess.shape, merged.shape) if old != new]
-    lost = any(old not in sweep.varying for old, _ in changed)
-    sweep.varying.update(new for _, new in changed)
-    return lost
-
-
-def _results(sweep: Sweep, graph: Graph, state: slice, skip: int) -> tuple[list[Value], list[Value]]:
-    before, after = graph.inputs[state], graph.outputs[skip:]
-    return [_either(sweep.inference.symbols, *pair) for pair in zip(before, after)], after[len(before) :]
-
-
-def _stacked(sweep: Sweep, item: Value, axis: int) -> Value:
-    if item.shape is None:
-        return Value(item.dtype)
-    axis %= len(item.shape) + 1
-    return Value(item.dtype, (*item.shape[:axis], sweep.inference.symbols.fresh(), *item.shape[axis:]))
-
-
-def _loop(sweep: Sweep, inputs: Sequence[Value | None], attributes: dict[str, Any]) -> list[Value]:
-    body = attributes["body"]
-    counter, going = (sweep.inference.declared(value, True) for value in body.inputs[:2])
-    given = inputs[1].shape if len(inputs) > 1 and inputs[1] else None
-    leading = [Value(np.dtype(np.int64), counter.shape or ()), Value(np.dtype(bool), given or going.shape or ())]
-    graph = attributes["body"] = _settled(sweep, body, list(inputs[2:]), (leading, []), 1)
-    state, scanned = _results(sweep, graph, slice(2, None), 1)
-    return [*state, *(_stacked(sweep, item, 0) for item in scanned)]
-
-
-def _scan(sweep: Sweep, inputs: Sequence[Any], attributes: dict[str, Any]) -> list[Value]:
-    carried = len(inputs) - attributes["num_scan_inputs"]
-    if sweep.model.opset_imports[""] < 9:  # that Scan has a batch axis and an input of lengths
-        return [Value() for _ in attributes["body"].outputs]
-    items = [
-        Value(
-            value.dtype, value.shape and tuple(dim for i, dim in enumerate(value.shape) if i != axis % len(value.shape))
-        )
-        for value, axis in zip(inputs[carried:], attributes.get("scan_input_axes") or [0] * len(inputs))
-    ]
-    graph = attributes["body"] = _settled(sweep, attributes["body"], list(inputs[:carried]), ([], items), 0)
-    state, scanned = _results(sweep, graph, slice(carried), 0)
-    axes = attributes.get("scan_output_axes") or [0] * len(scanned)
-    return [*state, *(_stacked(sweep, item, axis) for item, axis in zip(scanned, axes))]

@@ -1,78 +1,105 @@
-"""One forward pass: a node that may stay is inferred, any other is rewritten. The original is only read."""
+"""One forward pass over a model: a node that may stay is copied and inferred, and any other is rewritten.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+So each node knows the types of its inputs when its turn comes, and time is linear. The original is only read.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ...authoring.binding import values_of
+from ...authoring.binding import each, values_of
 from ...authoring.builder import Op
 from ...authoring.dialects import Call, is_list, literal_of, lost_write, read_call
-from ...authoring.emitter import RANDOM, Emitter
-from ...authoring.function_bodies import constant_of, replay_spelled
-from ...authoring.registry import Registry
+from ...authoring.emitter import Emitter
+from ...authoring.function_bodies import replay_spelled
 from ...authoring.rule import Rule
 from ...authoring.tensor import Tensor
-from ...errors import InputError, NeedsOpset, Unsupported
-from ...graph.nodes import Dim, Graph, Node, Value, attributes_of, is_stored_tensor, sharper, stored_value
-from ...graph.target import Target
+from ...errors import InputError, Unsupported
+from ...graph.attributes import attributes_of, constant_of
+from ...graph.nodes import RANDOM, Graph, Node, Value, is_stored_tensor, sharper, stored_value
 from ...graph.traversal import all_nodes, label, subgraphs
-from ...opsets.respell import NEWEST_OPSET, in_rule_spelling, schema_at
+from ...opsets.respell import in_rule_spelling
 from ...opsets.upgrade import upgraded
-from ...options import Progress
+from ...opsets.versions import NEWEST_OPSET, schema_at
+from ...reasons import FollowsBlocked, NeedsOpset, NoRule, RuleRaised, RuleSkipped, Several
 from ...runtimes import kernels
 from ...shapes.inference import Invalid
-from .apply_rule import Blocked, Declined, Rewrite, engine_rule, first_that_works
+from ..plan import NeedsDefaults, Plan
+from ..records import Blocked, Legalized, Rewrite
+from .apply_rule import Declined, engine_rule, first_that_works
 from .matches import Match
-from .materialize import for_a_node, for_a_rule, for_an_output
-from .subgraphs import sweep_subgraphs
+from .materialize import as_argument, as_declared, materialize
+from .subgraphs import Subgraphs
 
 _FOLD_UP_TO = 1024
+_SMALL_DEFAULT = 64  # elements of an optional input that may become a rule's constant argument
+_MEND_YOUR_RULE = "mend your rule. A parameter with neither an annotation nor a default takes a tensor"
 
 
-@dataclass(frozen=True)
-class Setting:
-    opset: int
-    keep_opset: bool
-    matches: dict[ir.Node, list[Match]]
-    progress: Progress
-    first: bool = True  # a later sweep reads our own output: its shapes are true, and the user's rules have run
+def sweep(model: ir.Model, plan: Plan, matches: Mapping[ir.Node, list[Match]], first: bool = True) -> Legalized:
+    """Raises NeedsOpset or NeedsDefaults where another plan would get further.
+
+    A sweep that is not the `first` reads our own output: its shapes are true, and the user's rules have run.
+    """
+    state = _Sweep(model, plan, matches, first)
+    graph = state.graph(model.graph, [state.inference.declared(value, True) for value in model.graph.inputs])
+    if state.defaults:
+        raise NeedsDefaults(list(state.defaults))
+    found = state.values, state.rewrites, state.blocked, state.decided, state.nested, state.absorbed
+    return Legalized(model, plan.opset, plan.target, graph, *found, state.emitter.from_sizes)
 
 
-class Sweep:
-    """Raises NeedsOpset unless the opset is to be kept. A value stands for a Wire, a Complex, a list or a string."""
+class _Sweep:
+    """The working state. `Legalized` explains the fields that end up there."""
 
-    def __init__(self, model: ir.Model, registry: Registry, target: Target, setting: Setting) -> None:
-        self.model, self.registry, self.target, self.opset = model, registry, target, setting.opset
-        self.setting = setting
-        self.emitter = Emitter(self.opset, target)
-        self.inference, self.op = self.emitter.inference, Op(self.emitter, registry)
+    def __init__(self, model: ir.Model, plan: Plan, matches: Mapping[ir.Node, list[Match]], first: bool) -> None:
+        self.model, self.registry, self.target, self.opset = model, plan.registry, plan.target, plan.opset
+        self.plan, self.matches, self.first = plan, matches, first
+        self.emitter = Emitter(self.opset, self.target)
+        self.inference, self.op = self.emitter.inference, Op(self.emitter, self.registry.rules_for)
         self.values: dict[ir.Value, Any] = {}
         self.rewrites: dict[ir.Node, Rewrite] = {}
         self.blocked: dict[ir.Node, Blocked] = {}
-        self.decided: dict[ir.Node, ir.Graph] = {}  # each If that became one of its branches
-        self.nested: dict[ir.Node, Node] = {}  # each node that stays and has subgraphs
-        self.absorbed: set[ir.Node] = set()  # by a pattern
-        self.varying: set[Dim] = set()  # sizes that change from one iteration of a loop to the next
-        self.depth = -1
+        self.decided: dict[ir.Node, ir.Graph] = {}
+        self.nested: dict[ir.Node, Node] = {}
+        self.absorbed: set[ir.Node] = set()
+        self.defaults: dict[ir.Value, None] = {}  # optional inputs that a rule needs as constants
+        self._subgraphs = Subgraphs(self.graph, self.inference, model.opset_imports[""])
         self._position = {node: i for i, node in enumerate(all_nodes(model.graph))}
         self._has_foreign = any(self._schema(node) is None for node in self._position)
-        self._unknown: set[Value] = set()  # follows a blocked node
-        self.result = self.graph(model.graph, [self.inference.declared(value, True) for value in model.graph.inputs])
+        self._unknown: set[Value] = set()  # values without a type, because they follow a blocked node
 
-    def graph(self, graph: ir.Graph, inputs: list[Value]) -> Graph:
-        new_graph = Graph(inputs, source=graph)
-        self.depth += 1
-        with self.emitter.inside(new_graph):
-            for value, new in zip(graph.inputs, inputs, strict=True):
+    def graph(self, source: ir.Graph, inputs: list[Value]) -> Graph:
+        graph = Graph(inputs, source=source)
+        with self.emitter.inside(graph):
+            for value, new in zip(source.inputs, inputs, strict=True):
                 new.origin, self.values[value] = value, new
-            self._walk(graph)
-            new_graph.outputs = [for_an_output(self, value) for value in graph.outputs]
-        self.depth -= 1
-        return new_graph
+            self._walk(source)
+            graph.outputs = [self._output(value, source is self.model.graph) for value in source.outputs]
+        return graph
+
+    def _output(self, value: ir.Value, of_the_model: bool) -> Value:
+        producer = value.producer() or ir.node("Identity", [], name=value.name)
+        result = self._materialized(value, producer)
+        self.emitter.begin(producer)
+        return as_declared(self.op, value, result, bool(self.rewrites)) if of_the_model else result
+
+    def _materialized(self, value: ir.Value, reader: ir.Node) -> Value:
+        """A value for a node that stays. One that ONNX cannot hold blocks that node."""
+        known, producer = self.values[value], value.producer() or reader
+        if isinstance(known, Value):
+            return known
+        self.emitter.begin(producer)
+        new, reason = materialize(self.op, known, producer)
+        if isinstance(reason, NeedsOpset) and not self.plan.keep_opset:
+            raise reason
+        if reason:
+            self.blocked.setdefault(reader, Blocked(read_call(reader, self.registry, self.model), reason))
+        return new
 
     def _walk(self, graph: ir.Graph) -> None:
         for value in graph.initializers.values():
@@ -80,11 +107,11 @@ class Sweep:
                 self.values[value] = stored_value(value.const_value, value)
         for node in graph:
             if not self._position[node] % 512:
-                self.setting.progress("rewriting", self._position[node], len(self._position))
+                self.plan.progress("rewriting", self._position[node], len(self._position))
             for found in (self.rewrites, self.blocked, self.decided):  # a loop's body may be swept again
                 found.pop(node, None)
             self.absorbed.discard(node)
-            if not any(self._fused(node, match) for match in self.setting.matches.get(node, ())):
+            if not any(self._fused(node, match) for match in self.matches.get(node, ())):
                 self._visit(node)
 
     def _schema(self, node: ir.Node) -> onnx.defs.OpSchema | None:
@@ -102,15 +129,16 @@ class Sweep:
             return
         operator = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
         rules = self.registry.rules_for(operator)
-        if rules and self.setting.first and (schema or self._may_stay(node)):
+        if rules and self.first and (schema or self._may_stay(node)):
+            # The user's own rules, and those for an old spelling, also take a node that could stay.
             old = self.model.opset_imports[""]
             first = [rule for rule in rules if (old <= rule.until if rule.until else self.registry.was_given(rule))]
             if first and self._rewritten(node, first, quietly=True):
                 return
-        if schema is not None and not plain:
+        if schema is not None and not plain:  # a standard node that reads a rule's list or complex pair
             if self._rewritten(node, self._lowerings(node), quietly=True):
                 return
-            inputs = [for_a_node(self, value, node) if value else None for value in node.inputs]
+            inputs = [self._materialized(value, node) if value else None for value in node.inputs]
         if schema is not None:
             try:
                 self._standard(node, schema, inputs)
@@ -158,6 +186,7 @@ class Sweep:
 
     def _nest(self, node: ir.Node, inputs: list[Value | None], attributes: dict[str, Any]) -> None:
         why = self.emitter.refusal(node.op_type, inputs, attributes, len(node.outputs))
+        # Exporters guard a squeeze by an If whose branches differ in rank, which would leave later ranks unknown.
         condition = inputs[0].constant(1) if node.op_type == "If" and inputs and inputs[0] else None
         if condition is not None and (why or self._has_foreign):
             branch = attributes.get("then_branch" if condition.all() else "else_branch")
@@ -167,14 +196,15 @@ class Sweep:
             self._walk(branch)
             self.values.update((outer, self.values[inner]) for outer, inner in zip(node.outputs, branch.outputs))
             return
-        outputs = sweep_subgraphs(self, node, inputs, attributes)
+        outputs = self._subgraphs.outputs(node, inputs, attributes)
         self.nested[node] = self._append(node, inputs, attributes, outputs)
         if why := self.emitter.refusal(node.op_type, inputs, attributes, len(node.outputs)):
-            self.blocked[node] = Blocked(node.op_type, Unsupported(why))
+            self.blocked[node] = Blocked(read_call(node, self.registry, self.model), why)
 
     def _append(
         self, node: ir.Node, inputs: list[Value | None], attributes: dict[str, Any], outputs: list[Value]
     ) -> Node:
+        """Keeps the node. Where inference found no type, the file's declaration is used."""
         for value, new in zip(node.outputs, outputs):
             if new.other_type is None and (new.dtype is None or new.shape is None):
                 declared = self.inference.declared(value, False)
@@ -184,12 +214,12 @@ class Sweep:
                     new.other_type = None if new.dtype else declared.other_type
                 if node in self.blocked or not self._unknown.isdisjoint(inputs):
                     self._unknown.add(new)
-            if not self.setting.first and new.dtype is not None and new.sizes is None:
+            if not self.first and new.dtype is not None and new.sizes is None:
                 new.shape = sharper(new.shape, self.inference.declared(value, True).shape)
             new.origin, self.values[value] = value, new
-        new_node = Node(node.op_type, inputs, attributes, outputs, node, kept=True)
-        self.emitter.graph.nodes.append(new_node)
-        return new_node
+        kept = Node(node.op_type, inputs, attributes, outputs, node, kept=True)
+        self.emitter.graph.nodes.append(kept)
+        return kept
 
     def _foreign_outputs(self, node: ir.Node, inputs: list[Value | None]) -> list[Value]:
         """ONNX cannot infer a vendor's node, but its rule, tried and undone, can."""
@@ -215,10 +245,10 @@ class Sweep:
         try:
             graph = upgraded(node, inputs, self.model.opset_imports[""], self.opset)
         except Unsupported as refusal:
-            self._rewritten(node, self._lowerings(node), why=str(refusal))
+            self._rewritten(node, self._lowerings(node), why=refusal)
             return True
         if graph is not None:
-            self._rewritten(node, [engine_rule("upgrade", lambda op: replay_spelled(op, graph, inputs))])
+            self._rewritten(node, [engine_rule("upgrade", lambda op: replay_spelled(op, self.emitter, graph, inputs))])
         return graph is not None
 
     def _lowerings(self, node: ir.Node) -> list[Rule]:
@@ -236,19 +266,45 @@ class Sweep:
         if not self._rewritten(node, rules, quietly=True):
             raise InputError(f"the node {label(node)} is not valid ONNX: {invalid}")
 
-    def _try(self, node: ir.Node, call: Call, rules: Sequence[Rule]) -> Rewrite:
+    def _try(self, node: ir.Node, call: Call, rules: Sequence[Rule], frozen: Collection[ir.Value] = ()) -> Rewrite:
+        """The optional inputs in `frozen` count as their defaults."""
+
+        def argument(value: ir.Value) -> Any:
+            default = value.const_value if value in frozen else None
+            return as_argument(self.op, self.values[value] if default is None else stored_value(default))
+
         try:
             self.emitter.begin(node)
             if call.in_place and (lost := lost_write(node, call, self._position)):
-                raise Unsupported(lost)
-            named = {name: for_a_rule(self, value) for name, value in call.attributes.items()}
-            given = replace(call, arguments=for_a_rule(self, call.arguments), attributes=named)
+                raise lost
+            named = {name: each(value, argument, ir.Value) for name, value in call.attributes.items()}
+            given = replace(call, arguments=each(call.arguments, argument, ir.Value), attributes=named)
         except Unsupported as refusal:
             raise Declined(refusal, []) from None
         return first_that_works(self.op, node, call, given, rules)
 
+    def _needed_defaults(self, node: ir.Node, call: Call, rules: Sequence[Rule]) -> list[ir.Value]:
+        """The fewest optional inputs whose defaults let a rule take a node that is blocked without them."""
+
+        def suffices(frozen: list[ir.Value]) -> bool:
+            try:
+                self._try(node, call, rules, frozen)
+            except Declined as declined:
+                return isinstance(declined.reason, NeedsOpset)
+            self.emitter.undo()
+            return True
+
+        optional = [it for it in dict.fromkeys(call.values()) if it.is_graph_input() and it.graph is self.model.graph]
+        needed = [it for it in optional if it.const_value is not None and it.const_value.size <= _SMALL_DEFAULT]
+        if not needed or not suffices(needed):
+            return []
+        for value in list(needed):
+            if (fewer := [it for it in needed if it is not value]) and suffices(fewer):
+                needed = fewer
+        return needed
+
     def _rewritten(
-        self, node: ir.Node, rules: Sequence[Rule] | None, quietly: bool = False, why: str | None = None
+        self, node: ir.Node, rules: Sequence[Rule] | None, quietly: bool = False, why: Unsupported | None = None
     ) -> bool:
         """Replaces the node by the first rule that works. If none does it is blocked, unless `quietly`."""
         call = read_call(node, self.registry, self.model)
@@ -256,11 +312,12 @@ class Sweep:
         try:
             self._accept(self._try(node, call, rules))
         except Declined as declined:
-            if isinstance(declined.cause, NeedsOpset) and not self.setting.keep_opset:
-                raise NeedsOpset(f"{call.operator} ({declined.cause.what})", declined.cause.opset) from None
-            if quietly and declined.__cause__ is None:
+            if isinstance(declined.reason, NeedsOpset) and not self.plan.keep_opset:
+                raise NeedsOpset(f"{call.operator} ({declined.reason.what})", declined.reason.opset) from None
+            if quietly and not isinstance(declined.reason, RuleRaised):
                 return False
-            self._block(node, call, declined, bool(rules), why)
+            self.defaults.update(dict.fromkeys(self._needed_defaults(node, call, rules)))
+            self._block(node, call, declined, rules, why)
         return True
 
     def _fused(self, node: ir.Node, match: Match) -> bool:
@@ -268,10 +325,10 @@ class Sweep:
         try:
             rewrite = self._try(node, match.call, [match.rule])
         except Declined as declined:
-            if declined.__cause__ is not None:
-                self._block(node, match.call, declined, True, None)
-            return declined.__cause__ is not None
-        rewrite.members, gone, bound = match.members, {node}, set(match.call.values())
+            if is_faulty := isinstance(declined.reason, RuleRaised):
+                self._block(node, match.call, declined, [match.rule], None)
+            return is_faulty
+        gone, bound = {node}, set(match.call.values())
         for member in reversed(match.members[:-1]):
             users = [user for value in member.outputs for user, _ in value.uses()]
             if gone.issuperset(users) and not any(it.is_graph_output() or it in bound for it in member.outputs):
@@ -279,7 +336,7 @@ class Sweep:
                 self.absorbed.add(member)
                 self.rewrites.pop(member, None)
                 self.blocked.pop(member, None)
-        self._accept(rewrite)
+        self._accept(replace(rewrite, members=match.members))
         return True
 
     def _accept(self, rewrite: Rewrite) -> None:
@@ -289,13 +346,21 @@ class Sweep:
             if isinstance(result, Tensor) and result._value.origin is None and result._value.producer:
                 result._value.origin = value
 
-    def _block(self, node: ir.Node, call: Call, declined: Declined, has_rule: bool, why: str | None) -> None:
-        cause = declined.cause
-        if why and why not in str(cause) and not isinstance(cause, NeedsOpset):
-            cause = Unsupported("; ".join(filter(None, (why, str(cause)))))
-        waits = has_rule and not self._unknown.isdisjoint(values_of([self.values[it] for it in call.values()]))
-        self.blocked[node] = Blocked(call.operator, cause, declined.declined, has_rule or bool(str(cause)), waits)
-        inputs = [for_a_node(self, value, node) if value else None for value in node.inputs]
+    def _block(
+        self, node: ir.Node, call: Call, declined: Declined, rules: Sequence[Rule], why: Unsupported | None
+    ) -> None:
+        """Records why, and keeps the node, so that the sweep can go on and list all that blocks."""
+        reason = declined.reason
+        if rules and not self._unknown.isdisjoint(values_of([self.values[it] for it in call.values()])):
+            reason = FollowsBlocked()
+        elif not isinstance(reason, NeedsOpset):
+            reason = Several([why, reason] if why else [reason])
+            if not rules and not reason.parts:
+                reason = RuleSkipped() if call.operator in self.registry.skipped else NoRule()
+            elif any(map(self.registry.was_given, self.registry.rules_for(call.operator))):
+                reason.way_out = _MEND_YOUR_RULE
+        self.blocked[node] = Blocked(call, reason, declined.declined)
+        inputs = [self._materialized(value, node) if value else None for value in node.inputs]
         self._append(node, inputs, attributes_of(node), [Value() for _ in node.outputs])
 
 

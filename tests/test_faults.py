@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from graphs import parse, pooled, run, save
+from graphs import command, parse, pooled, run, save
 
 import rewriter
 from rewriter import limits
@@ -193,7 +193,7 @@ def seeds():
     return [pooled(), nested(2), calls(2, 2), *(one_node_model(*row, opset=13)[0] for row in rows), onnx.load(EXAMPLE)]
 
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "enet.onnx"
+EXAMPLE = Path(__file__).parents[1] / "examples" / "enet.onnx"
 ODD_VALUES = [0, -1, 2**40, 1.5, float("nan"), "", "text", [], [1], [-5, 7, 9], [0.5], ["a"]]
 
 
@@ -249,3 +249,11 @@ def test_mutated_models_give_a_message_or_a_valid_result(batch):
             if all(it.type.tensor_type.HasField("shape") for it in result.model.graph.output):
                 onnx.checker.check_model(result.model, full_check=True)
     assert outcomes >= {0, 2, 3}
+
+
+def test_a_fault_of_ours_is_not_blamed_on_the_model(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("rewriter.pipeline.assemble", lambda *_: 1 / 0)
+    source = save(pooled(), tmp_path / "in.onnx")
+    code, said = command(capsys, source)
+    assert (code, "a fault in rewriter" in said, "--verbose" in said, "Traceback" in said) == (2, True, True, False)
+    assert "Traceback" in command(capsys, source, "--verbose")[1]

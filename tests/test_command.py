@@ -15,7 +15,7 @@ from graphs import command, parse, pooled, run, save
 
 from rewriter.report import progress
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "enet.onnx"
+EXAMPLE = Path(__file__).parents[1] / "examples" / "enet.onnx"
 EXTERNAL = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
 
 

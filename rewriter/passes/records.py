@@ -1,0 +1,95 @@
+"""What the passes return. The check and the report read only these, never a pass's working state."""
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from ..authoring.dialects import Call
+from ..authoring.rule import Rule
+from ..errors import Unsupported
+from ..graph.draft import Draft
+from ..graph.nodes import DType, Graph, Node, Value
+from ..graph.target import Target
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Rewrite:
+    """A node and its replacement. A result is a Tensor, a Complex, a list of those, or None if nothing reads it."""
+
+    node: ir.Node
+    call: Call
+    rule: Rule
+    results: Sequence[Any]
+    nodes: Sequence[Node]
+    promoted: DType | None = None  # the type that the operands were cast to
+    narrowed: bool = False  # float64 was computed in float32
+    notes: Sequence[str] = ()
+    declined: Sequence[str] = ()  # why earlier candidates did not take it
+    members: Sequence[ir.Node] = ()  # of a pattern, `node` last
+
+
+@dataclass(frozen=True)
+class Blocked:
+    """A node that may not stay, and that no rule takes."""
+
+    call: Call
+    reason: Unsupported
+    declined: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Legalized:
+    """What one sweep made of `model`."""
+
+    model: ir.Model
+    opset: int
+    target: Target
+    graph: Graph
+    values: Mapping[ir.Value, Any]  # what each value became: a Value, a Complex, a list or a string
+    rewrites: Mapping[ir.Node, Rewrite]
+    blocked: Mapping[ir.Node, Blocked]
+    decided: Mapping[ir.Node, ir.Graph]  # each If that became one of its branches
+    nested: Mapping[ir.Node, Node]  # each node that stays and has subgraphs
+    absorbed: Set[ir.Node]  # by a pattern that ends in a later node
+    from_sizes: Set[Value]  # new values that follow from sizes and constants alone
+
+
+@dataclass(frozen=True)
+class Assembled:
+    """The model that was made of a sweep."""
+
+    legalized: Legalized
+    draft: Draft
+    nodes: Sequence[Node]  # all that were written, at any depth
+    names: Mapping[Value, str]
+    notes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Optimized:
+    before: Draft
+    draft: Draft
+    notes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Transformed:
+    """The passes of one attempt, in order. Each later one starts from the draft of the one before."""
+
+    first: Assembled
+    optimized: Optimized | None = None
+    fused: Assembled | None = None
+
+    @property
+    def draft(self) -> Draft:
+        return (self.fused or self.optimized or self.first).draft
+
+    @property
+    def sweeps(self) -> list[Assembled]:
+        return [self.first, self.fused] if self.fused else [self.first]
+
+    @property
+    def is_blocked(self) -> bool:
+        return any(it.legalized.blocked for it in self.sweeps)

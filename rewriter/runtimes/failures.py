@@ -1,0 +1,17 @@
+"""The ways in which running a model, or a piece of one, can fail."""
+
+
+class CannotLoad(Exception):
+    """The runtime has no way to run these nodes, whatever the inputs."""
+
+
+class Rejected(Exception):
+    """These inputs do not suit the model."""
+
+
+class CannotFeed(CannotLoad):
+    """An input or output is of a type that the runtime does not exchange with NumPy."""
+
+
+class TooSlow(CannotLoad):
+    """A run passed its time limit."""
