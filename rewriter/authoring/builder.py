@@ -60,6 +60,11 @@ class Op:
         refused = any(limit.when is None for limit in self._emitter.target.limits_on(op_type))
         return schema_at(op_type, self.opset) is not None and not refused
 
+    def prefer_opset(self, opset: int, what: str) -> None:
+        """Raises the opset for a better form, such as smaller weights, unless the user fixed it."""
+        if self.opset < opset and self._emitter.may_raise_opset:
+            raise NeedsOpset(what, opset)
+
     def note(self, text: str, single_precision: bool = False) -> None:
         """Tells the user something about this rewrite: for instance, that its float64 is only as exact as float32."""
         self._emitter.notes.append(text)
@@ -239,21 +244,30 @@ class Op:
     ) -> list[Tensor]:
         """`state = body(i, *state)`, `count` times. The state keeps its types and shapes.
 
+        What `body` returns beyond the state is stacked along a new first axis, and follows the state in the result.
         A static count up to `unroll` needs no Loop node. A Loop stops early once `until(*state)` holds.
         """
         if isinstance(count, int) and count <= unroll:
+            rows = []
             for i in range(count):
-                state = tuple(body(i, *state))
-            return list(state)
+                after = body(i, *state)
+                state = tuple(after[: len(state)])
+                rows.append(after[len(state) :])
+            return [*state, *map(self.stack, zip(*rows))]
         index, going = Value(np.dtype(np.int64), ()), Value(np.dtype(bool), ())
         index.sizes = np.array(self._emitter.inference.symbols.fresh(), object)
         graph = Graph([index, going, *(Value(x.dtype, x.shape) for x in state)])
         with self._emitter.inside(graph):
             after = body(Tensor(self, index), *(Tensor(self, value) for value in graph.inputs[2:]))
-            if [(x.dtype, x.rank) for x in after] != [(x.dtype, x.rank) for x in state]:
+            if [(x.dtype, x.rank) for x in after[: len(state)]] != [(x.dtype, x.rank) for x in state]:
                 raise TypeError(f"a loop's state changed from {list(state)} to {list(after)}")
-            graph.outputs = [going if until is None else (~until(*after))._value, *(x._value for x in after)]
+            graph.outputs = [
+                going if until is None else (~until(*after[: len(state)]))._value,
+                *(x._value for x in after),
+            ]
+        turns = self._shape_of([count]) if until is None else (self._emitter.inference.symbols.fresh(),)
         outputs = [Value(x.dtype, x.shape) for x in state]
+        outputs += [Value(x.dtype, (*turns, *x.shape)) for x in after[len(state) :]]
         inputs = [self.tensor(count), self.tensor(True), *state]
         self._emitter.add("Loop", [x._value for x in inputs], {"body": graph}, outputs)
         return [Tensor(self, value) for value in outputs]

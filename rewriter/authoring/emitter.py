@@ -10,8 +10,9 @@ import onnx_ir as ir
 
 from .. import limits
 from ..errors import InputError, Unsupported, first_line
-from ..graph.attributes import frozen
-from ..graph.nodes import RANDOM, Array, Dim, DType, Graph, Node, Value, constant_value, onnx_type
+from ..graph.attributes import attribute_types, frozen
+from ..graph.draft import mapped
+from ..graph.nodes import RANDOM, Array, Dim, DType, Graph, Node, Shape, Value, constant_value, onnx_type, stored_value
 from ..graph.target import Target, Use
 from ..opsets.respell import Misfit, spell
 from ..opsets.versions import NEWEST_OPSET, OLDEST_WITH_INTEGER_MATH, rule_schema, schema_at
@@ -29,6 +30,7 @@ class Emitter:
 
     def __init__(self, opset: int, target: Target) -> None:
         self.opset, self.target = opset, target
+        self.may_raise_opset = False  # for a better form, where this opset has a worse one
         self.inference = Inference()
         self.graph = Graph()
         self.notes: list[str] = []
@@ -81,9 +83,24 @@ class Emitter:
     def constant(self, array: Array) -> Value:
         if array.size > limits.CONSTANT_ELEMENTS:
             raise Unsupported(f"it needs a constant of {array.size} elements; the limit is {limits.CONSTANT_ELEMENTS}")
+        if array.dtype == object:
+            return stored_value(ir.StringTensor([it.encode() for it in array.flat], shape=ir.Shape(array.shape)))
         key = array.dtype, array.shape, array.tobytes()
         if key not in self._constants:
             self._constants[key] = constant_value(np.frombuffer(key[2], array.dtype).reshape(array.shape))
+        return self._constants[key]
+
+    def repacked(self, source: Value, shape: Shape, dtype: DType, function: Callable[..., Array], *how: Any) -> Value:
+        """A weight that is computed from another each time that it is read, so that only one is ever in memory."""
+
+        def computed() -> Array:
+            array = mapped(source.weight) if source.weight is not None else source.array
+            return np.ascontiguousarray(function(array, *how), dtype).reshape(sizes)
+
+        key, sizes = (source, function, *how), [int(dim) for dim in shape]
+        if key not in self._constants:
+            lazy = ir.LazyTensor(lambda: ir.Tensor(computed()), onnx_type(dtype), ir.Shape(sizes))
+            self._constants[key] = stored_value(lazy)
         return self._constants[key]
 
     def size_named(self, name: Dim, measure: Callable[[], Value]) -> Value:
@@ -166,7 +183,7 @@ class Emitter:
     def _folded(self, op_type: str, inputs: list[Value | None], attributes: dict[str, Any], count: int) -> list[Value]:
         """Constants need neither a kernel nor an opset."""
         schema = rule_schema(op_type)
-        if schema is None or op_type in RANDOM or count > 1:
+        if schema is None or op_type in RANDOM or count > 1 or attributes.keys() - attribute_types(schema).keys():
             return []
         if not all(value is None or value.is_constant for value in inputs) and op_type not in ("Shape", "Size"):
             return []

@@ -24,6 +24,7 @@ from .pattern import Pattern
 from .rule import DECLARED, Rule
 
 ENTRY_POINT, BUILT_IN = "rewriter.rules", "rewriter_rules"
+_CLASSICAL = "ai.onnx.ml"
 _loaded_files = itertools.count()
 
 
@@ -69,8 +70,11 @@ class Registry:
             if len(chain) > len(self.targets):
                 raise InputError(f"the target {chain[0].name} is based on itself")
             chain.append(self._named(base))
+        if _CLASSICAL in forbid:
+            classical = [it.name for it in onnx.defs.get_all_schemas() if it.domain == _CLASSICAL]
+            forbid = [*(it for it in forbid if it != _CLASSICAL), *classical]
         for op_type in forbid:
-            if not onnx.defs.has(op_type):
+            if not onnx.defs.has(op_type) and not onnx.defs.has(op_type, _CLASSICAL):
                 known = {schema.name for schema in onnx.defs.get_all_schemas()}
                 raise InputError(f"--forbid: ONNX has no operator {op_type}{_suggestion(op_type, known)}")
         return replace(

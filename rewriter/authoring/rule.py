@@ -22,6 +22,7 @@ class RuleOptions(TypedDict, total=False):
     align: Callable[..., Any] | None
     detects: Callable[..., object] | None
     noise: float
+    requantizes: bool
     random: bool
     until: int | None
     name: str
@@ -41,6 +42,7 @@ class Rule:
     align: Callable[..., Any] | None = None
     detects: Callable[..., object] | None = None
     noise: float = 0.0
+    requantizes: bool = False
     random: bool = False
     until: int | None = None
     limits: str = ""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 
 from ..errors import Unsupported
 from ..graph.nodes import Array as Array
+from ..graph.nodes import Dim, Shape, Value, describe, is_float
 from ..graph.nodes import DType as DType
-from ..graph.nodes import Shape, Value, describe, is_float
 from ..opsets.versions import has_negative_indices
 from ..reasons import NeedsStaticSize
 
@@ -84,6 +84,19 @@ class Tensor:
     @property
     def constant(self) -> Array | None:
         return self._value.constant()
+
+    @property
+    def is_constant(self) -> bool:
+        """Unlike `constant`, this reads no weight."""
+        return self._value.is_constant
+
+    def repacked(
+        self, shape: Sequence[Dim], dtype: DTypeLike, function: Callable[..., Array], *how: Hashable
+    ) -> Tensor:
+        """The weight `function(self.constant, *how)`. It is computed only while the file is written or checked."""
+        if not self.is_constant:
+            raise Unsupported("it needs a weight that is stored in the file")
+        return Tensor(self.op, self.op._emitter.repacked(self._value, tuple(shape), np.dtype(dtype), function, *how))
 
     def axis(self, dim: int) -> int:
         """`dim` counted from the front. As in PyTorch, a scalar accepts 0 and -1."""

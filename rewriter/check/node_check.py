@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -134,6 +134,7 @@ class NodeCheck:
         arrays = [it for it in leaves([fetch(value) for value in rewrite.call.values()]) if is_inexact(it)]
         dtypes = [np.dtype(np.float32) if rewrite.narrowed else None, *(it.dtype for it in arrays if it.ndim)]
         tolerance = Tolerance(self.options.rtol, self.options.atol, coarsest(dtypes), noise=rewrite.rule.noise)
+        tolerance = replace(tolerance, steps=int(rewrite.rule.requantizes))
         comparison, unstable = judge(
             subject, against, opinion, tolerance, lambda: max((typical(abs(it)) for it in arrays), default=0)
         )

@@ -18,6 +18,7 @@ from ..errors import Unsupported
 from ..graph.nodes import Array, constant_value
 from ..passes.records import Rewrite
 from ..runtimes.failures import CannotLoad, Rejected
+from ..runtimes.precision import SATURATING
 from .original import Fetch, Original
 from .tolerance import Transform, is_inexact, unhalved
 
@@ -44,10 +45,8 @@ def oracles(
 
     # For an old spelling, the runtime may load what it then fails on or reads the modern way.
     if not is_from_pytorch(rewrite.call) and not (rewrite.rule.until and rewrite.rule.reference):
-        yield (
-            "ONNX Runtime",
-            lambda transform: placed(original.in_runtime(rewrite.members or [node], changed(transform), outputs)),
-        )
+        nodes, saturate = rewrite.members or [node], any(it.op_type in SATURATING for it in rewrite.nodes)
+        yield "ONNX Runtime", lambda transform: placed(original.as_meant(nodes, changed(transform), outputs, saturate))
     if use_torch and "::" in rewrite.call.operator:
         from .pytorch import call_operator
 

@@ -12,6 +12,7 @@ from ..errors import first_line
 from ..graph.traversal import all_nodes, captured, label
 from ..runtimes.failures import CannotLoad, Rejected, TooSlow
 from ..runtimes.onnxruntime import Pieces
+from ..runtimes.precision import without_rounding, without_saturation
 
 Fetch = Callable[[ir.Value], Any]
 
@@ -39,6 +40,15 @@ class Original:
 
     def in_runtime(self, nodes: Sequence[ir.Node], fetch: Fetch, wanted: Sequence[ir.Value]) -> list[Any]:
         return self._pieces.run(*self._piece(nodes, fetch, wanted))
+
+    def as_meant(self, nodes: Sequence[ir.Node], fetch: Fetch, wanted: Sequence[ir.Value], saturate: bool) -> list[Any]:
+        """In ONNX Runtime, without the shortcuts of its quantised kernels. A replacement may `saturate` as they do."""
+        model, feeds, outputs = self._piece(nodes, fetch, wanted)
+        for node in model.graph.node:
+            without_rounding(node)
+            if not saturate:
+                without_saturation(node, feeds)
+        return self._pieces.run(model, feeds, outputs)
 
     def in_evaluator(self, node: ir.Node, fetch: Fetch, wanted: Sequence[ir.Value], why: CannotLoad) -> list[Any]:
         from onnx.reference import ReferenceEvaluator

@@ -29,6 +29,7 @@ class Tolerance:
     coarsest: str = "float64"
     looseness: float = 1.0
     noise: float = 0.0
+    steps: int = 0  # how far an integer may be off, where it is a rounded float
 
     def precision(self, dtype: DType) -> str:
         own = np.finfo(dtype).dtype.name if dtype.kind == "c" else dtype.name
@@ -101,6 +102,8 @@ def _misfit(got: Array, want: Array | None) -> str | None:
 
 def _errors(got: Array, want: Array, tolerance: Tolerance) -> tuple[Array, Array]:
     """Each element's distance and what it may be. Equal infinities and NaNs are at distance zero."""
+    if tolerance.steps and got.dtype.kind in "iu":
+        return np.abs(widened(got) - widened(want)), np.full(got.shape, float(tolerance.steps))
     if not is_inexact(got):
         same = got == (want.astype(got.dtype) if got.dtype.kind in "iu" else want)
         return np.asarray(~same, np.float32), np.zeros(got.shape, np.float32)

@@ -18,6 +18,7 @@ from google.protobuf.message import DecodeError
 from .. import limits
 from ..errors import InputError, first_line
 from ..graph.draft import draft_of, shell_of
+from ..graph.maps import has_maps, hide_maps
 from ..graph.traversal import all_graphs, all_nodes
 
 _SMALL = 4096
@@ -106,8 +107,9 @@ def quiet(*libraries: str) -> Iterator[None]:
 def _from_proto(proto: onnx.ModelProto, folder: Path | None, shown: str) -> Source:
     if not proto.HasField("graph"):
         raise InputError(f"{shown} holds no graph, so it is truncated or no ONNX model; export or download it again")
-    if any(map(_is_half_typed, _declarations(proto.graph))):
+    if has_maps(proto.graph) or any(map(_is_half_typed, _declarations(proto.graph))):
         proto = proto if folder else copy.deepcopy(proto)
+        hide_maps(proto.graph)
         for info in filter(_is_half_typed, _declarations(proto.graph)):
             info.ClearField("type")
     try:
@@ -116,8 +118,6 @@ def _from_proto(proto: onnx.ModelProto, folder: Path | None, shown: str) -> Sour
     except Exception as error:
         while error.__cause__:
             error = error.__cause__  # type: ignore[assignment]
-        if "Map types" in str(error):
-            raise InputError(f"{shown} has a value of a map type, such as ZipMap gives; export it without") from None
         cause = first_line(error).partition(" The original value")[0]
         raise InputError(f"{shown} is not a well-formed ONNX model: {cause}") from None
     if len({tensor.name for tensor in proto.graph.initializer}) < len(proto.graph.initializer):

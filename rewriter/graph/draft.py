@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from .maps import hide_maps, restore_maps
 from .nodes import Array
 
 _BULK = frozenset({"graph", "functions", "opset_import", "node", "initializer", "input", "output", "value_info"})
@@ -40,6 +41,7 @@ class Draft:
         proto.CopyFrom(self.skeleton)
         del proto.graph.sparse_initializer[:]
         proto.graph.initializer.extend(header_proto(*item) for item in self.weights.items())
+        hide_maps(proto.graph)
         model = ir.serde.deserialize_model(proto)
         for name, tensor in self.weights.items():
             model.graph.initializers[name].const_value = tensor
@@ -50,7 +52,9 @@ def draft_of(model: ir.Model) -> Draft:
     """Takes the weights out of `model`."""
     weights = {name: it.const_value for name, it in model.graph.initializers.items() if it.const_value is not None}
     model.graph.initializers.clear()
-    return Draft(ir.serde.serialize_model(model), weights)
+    skeleton = ir.serde.serialize_model(model)
+    restore_maps(skeleton.graph)
+    return Draft(skeleton, weights)
 
 
 def header_proto(name: str, tensor: ir.TensorProtocol) -> onnx.TensorProto:
@@ -94,6 +98,13 @@ def array_of(tensor: ir.TensorProtocol) -> Array:
         if tensor.dtype == ir.DataType.STRING
         else array
     )
+
+
+def mapped(tensor: ir.TensorProtocol) -> Array:
+    """As `array_of`, but only the parts of a file that are used are read, and only while the array lives."""
+    if isinstance(tensor, ir.ExternalTensor) and tensor.dtype.bitwidth >= 8 and tensor.size:
+        return np.asarray(np.memmap(tensor.path, tensor.dtype.numpy(), "r", tensor.offset or 0, tensor.shape.numpy()))
+    return array_of(tensor)
 
 
 def shell_of(proto: onnx.ModelProto) -> onnx.ModelProto:

@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from ..graph.draft import Draft, inline_proto
+from ..graph.maps import restore_maps
 from ..graph.nodes import Node, Value, declared_dim, shown
 from ..graph.serialize import Writer, needed
 from ..graph.traversal import all_graphs, all_nodes, defined_in, label
@@ -97,6 +98,7 @@ class _Assembly:
                 self._writer.copy(graph, new, name)
         for value, new in zip(source.outputs, new_graph.outputs):
             self._declare_output(graph.output.add(), value, new)
+        restore_maps(graph)
         _retain(graph.sparse_initializer, lambda tensor: tensor.values.name in self.draft.weights)
         _retain(graph.quantization_annotation, lambda annotation: annotation.tensor_name in self._claimed)
 

@@ -14,6 +14,7 @@ from ..graph.draft import Draft, draft_of
 from ..graph.nodes import declared_dim, shown
 from ..graph.traversal import all_graphs, defined_in
 from ..opsets.versions import schema_at
+from ..shapes.folding import is_quantized_weight
 from .prepare import prepare
 from .records import Optimized
 from .validate import validate
@@ -68,6 +69,9 @@ def _fold(model: ir.Model) -> None:
 
     def should_fold(node: ir.Node) -> bool | None:
         """A quantised weight must stay quantised. The folder's evaluator is wrong for some pools."""
+        first = node.inputs[0].const_value if node.op_type == "Cast" and node.inputs[0] else None
+        if first is not None and is_quantized_weight(first.dtype.numpy(), first.size):
+            return False
         return False if node.op_type.endswith(("QuantizeLinear", "quantizeLinear", "Pool")) else None
 
     limits = {"input_size_limit": _LARGEST_FOLDED, "output_size_limit": _LARGEST_FOLDED}

@@ -29,6 +29,7 @@ class Plan:
     optimize: bool
     progress: Progress
     first_opset: int
+    is_opset_free: bool  # the user named none, so a rule may ask for a newer one just to write a better form
     raised_for: str = ""
     decisions: tuple[str, ...] = ()
 
@@ -36,7 +37,8 @@ class Plan:
     def first(own_opset: int, registry: Registry, target: Target, options: Options) -> "Plan":
         opset = starting_opset(own_opset, options.opset, options.keep_opset, options.may_lower)
         first = options.opset or own_opset
-        plan = Plan(registry, target, opset, options.keep_opset, options.optimize, options.progress, first)
+        free = options.opset is None
+        plan = Plan(registry, target, opset, options.keep_opset, options.optimize, options.progress, first, free)
         if own_opset < OLDEST_OPSET and options.opset is None:
             return plan.noting(f"ONNX Runtime does not run opset {own_opset}, so the opset was raised")
         return plan

@@ -90,7 +90,11 @@ def stand_ins(
     for variable, value in zip(type_variables(schema, len(inputs)), inputs):
         if value and value.dtype is not None and not _takes(schema, variable, value.dtype, reduces):
             options = (np.dtype(name) for name in _STAND_INS.get(value.dtype.name, ()))
-            found[variable] = value.dtype, next((o for o in options if _takes(schema, variable, o, reduces)), None)
+            is_code = schema.name == "DequantizeLinear" and value.dtype.kind in "iu"  # int32 takes no zero point
+            found[variable] = (
+                value.dtype,
+                None if is_code else next((o for o in options if _takes(schema, variable, o, reduces)), None),
+            )
     return found
 
 

@@ -37,6 +37,7 @@ def open_session(model: bytes | Path, optimise: bool = False, threads: int = 0) 
     options.log_severity_level, options.intra_op_num_threads, options.enable_cpu_mem_arena = 4, threads, False
     options.add_session_config_entry("session.disable_prepacking", "1")  # would copy every weight
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")  # or it would round activations
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
@@ -101,6 +102,7 @@ class Pieces:
                 model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(name), name))
             else:
                 model.graph.input.add(name=name, type=_type_of(value))
+        _declare_biases(model.graph, feeds)
         large = sum(value.size for value in feeds.values() if isinstance(value, np.ndarray)) > _WORTH_THREADS
         key = model.SerializeToString(), large
         session = self._sessions.pop(key, None) or open_session(key[0], threads=int(not large))
@@ -109,6 +111,14 @@ class Pieces:
             if len(self._sessions) > _CACHED_SESSIONS:
                 self._sessions.popitem(last=False)
         return run_session(session, feeds, may_loop=b"Loop" in key[0])
+
+
+def _declare_biases(graph: onnx.GraphProto, feeds: Mapping[str, Any]) -> None:
+    """MatMulNBits does not load unless it is told the length of its bias."""
+    biases = {name for node in graph.node if node.op_type == "MatMulNBits" for name in node.input[5:]}
+    for info in graph.input if biases else ():
+        for size in feeds[info.name].shape if info.name in biases else ():
+            info.type.tensor_type.shape.dim.add(dim_value=size)
 
 
 def _type_of(value: Any) -> onnx.TypeProto:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.nodes import Array
+from ..graph.nodes import Array, DType
 
 
 def _axes(axes: Any) -> tuple[int, ...] | None:
@@ -101,6 +101,11 @@ _FOLDERS: dict[str, Callable[..., Any]] = {
 }
 
 FOLDABLE = frozenset(_FOLDERS)
+
+
+def is_quantized_weight(dtype: DType | None, count: int) -> bool:
+    """Whether to leave a Cast of such a constant to the runtime, so that the file keeps its size."""
+    return count > 64 and dtype is not None and dtype.kind != "b" and (dtype.itemsize == 1 or dtype in ("i2", "u2"))
 
 
 def fold(op_type: str, inputs: Sequence[Array | None], attributes: dict[str, Any]) -> Array | None:

@@ -13,10 +13,11 @@ import onnx_ir as ir
 
 from ..errors import first_line
 from ..graph.attributes import attribute_for, frozen
+from ..graph.maps import hidden_type
 from ..graph.nodes import Array, Value, declared_dim, type_proto
 from ..opsets.versions import inferring_schema
 from . import propagation
-from .folding import FOLDABLE, fold
+from .folding import FOLDABLE, fold, is_quantized_weight
 from .symbols import Symbols
 
 _SHAPE_DATA = 64  # elements of a constant that ONNX's inference gets to read
@@ -104,6 +105,8 @@ class Inference:
 
     def declared(self, value: ir.Value, keep_sizes: bool) -> Value:
         """What the file says about a value. Only the sizes of the model's inputs can be trusted."""
+        if (hidden := hidden_type(value)) is not None:
+            return Value(other_type=hidden)
         if value.type is not None and not isinstance(value.type, ir.TensorType):
             return Value(other_type=ir.serde.serialize_value(value).type)
         dims: list[Any] | None = None
@@ -159,6 +162,8 @@ class Inference:
         if count == 0:
             return np.empty([int(dim) for dim in output.shape or ()], output.dtype)
         if op_type not in FOLDABLE or not all(value is None or value.is_constant for value in inputs):
+            return None
+        if op_type == "Cast" and inputs[0] and is_quantized_weight(inputs[0].dtype, count):
             return None
         if count > (math.isqrt(limit) if op_type in _FILLS else limit):
             return None

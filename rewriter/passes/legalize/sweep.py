@@ -60,6 +60,7 @@ class _Sweep:
         self.model, self.registry, self.target, self.opset = model, plan.registry, plan.target, plan.opset
         self.plan, self.matches, self.first = plan, matches, first
         self.emitter = Emitter(self.opset, self.target)
+        self.emitter.may_raise_opset = plan.is_opset_free and not plan.keep_opset
         self.inference, self.op = self.emitter.inference, Op(self.emitter, self.registry.rules_for)
         self.values: dict[ir.Value, Any] = {}
         self.rewrites: dict[ir.Node, Rewrite] = {}
@@ -176,7 +177,8 @@ class _Sweep:
         attributes = {name: _small_array(value) for name, value in attributes.items()}
         named = max((i + 1 for i, value in enumerate(node.outputs) if value.name), default=count)
         if why := self.emitter.refusal(node.op_type, inputs, attributes, named):
-            self._rewritten(node, [*self._lowerings(node), self._emitted_anew(node, inputs, "definition")], why=why)
+            definition = [] if node.domain else [self._emitted_anew(node, inputs, "definition")]
+            self._rewritten(node, [*self._lowerings(node), *definition], why=why)
             return
         outputs = self.inference.outputs(schema, inputs, attributes, count, _FOLD_UP_TO)
         detours = kernels.stand_ins(schema, inputs, attributes) if self.opset <= NEWEST_OPSET else {}
@@ -226,10 +228,13 @@ class _Sweep:
         if node.op_identifier() in self.model.functions:
             return self.inference.call_outputs(node, inputs, self.model)
         call = read_call(node, self.registry, self.model)
+        may_raise, self.emitter.may_raise_opset = self.emitter.may_raise_opset, False
         try:
             results = self._try(node, call, self.registry.rules_for(call.operator)).results
         except Declined:
             return [Value() for _ in node.outputs]
+        finally:
+            self.emitter.may_raise_opset = may_raise
         self.emitter.undo()
         return [Value(x._value.dtype, x._value.shape) if isinstance(x, Tensor) else Value() for x in results]
 
@@ -252,7 +257,8 @@ class _Sweep:
         return graph is not None
 
     def _lowerings(self, node: ir.Node) -> list[Rule]:
-        return [rule for rule in self.registry.rules_for(node.op_type) if rule.until is None]
+        operator = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+        return [rule for rule in self.registry.rules_for(operator) if rule.until is None]
 
     def _emitted_anew(self, node: ir.Node, inputs: list[Value | None], name: str) -> Rule:
         """The builder casts around a missing kernel, and expands ONNX's definition of a refused operator."""

@@ -1,0 +1,178 @@
+"""Weights of 2, 4 or 8 bits with a scale for each block, as language models have them."""
+
+import numpy as np
+
+from rewriter import Array, Op, Tensor, Unsupported, node
+
+from .linear import dequantize, repeated
+from .packing import (
+    as_bytes,
+    as_codes,
+    as_float,
+    codes_in,
+    decoded,
+    from_bytes,
+    integer_type,
+    is_narrow,
+    note_unpacking,
+    unpacked,
+)
+
+_BLOCKS_SINCE = {2: 25, 4: 21, 8: 21}  # the opset whose DequantizeLinear takes codes of so many bits in blocks
+_FUSION = (
+    "ONNX Runtime fuses the new nodes again, and then rounds their input to 8 bits, as with accuracy_level=4. "
+    "To keep float32, set its session option session.qdq_matmulnbits_accuracy_level to 1"
+)
+# What the 16 codes of bitsandbytes stand for: a float with a sign bit, and the quantiles of a normal distribution.
+_FP4 = np.outer([1, -1], [0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4]).ravel()
+_NF4 = np.array(
+    [
+        *(-1.0, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0.0),
+        *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
+    ]
+)
+
+
+def _columns(packed: Array, rows: int, bits: int, length: int, signed: bool) -> Array:
+    """Each packed row becomes a column of `length` codes."""
+    return as_codes(codes_in(packed.reshape(rows, -1), bits)[:, :length], bits, signed).T
+
+
+def _transposed(scales: Array, rows: int) -> Array:
+    return scales.reshape(rows, -1).T
+
+
+def weight_matrix(
+    op: Op,
+    packed: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None,
+    shape: tuple[int, int],
+    bits: int,
+    block_size: int,
+    groups: Tensor | None = None,
+) -> Tensor:
+    """The float matrix of `shape`, for a product from the right, of weights that are packed column by column.
+
+    Without zero points the zero is the middle code. `groups` names the block of each row, where they are shuffled.
+    """
+    if bits not in (2, 4, 8):
+        raise Unsupported(f"codes of {bits} bits are not handled")
+    (length, width), blocks = shape, -(-shape[0] // block_size)
+    is_packed = zero_points is None or zero_points.dtype == np.uint8
+    is_stored = all(it is None or it.is_constant for it in (packed, scales, zero_points))
+    has_node = is_packed and is_stored and groups is None and op.allows("DequantizeLinear")
+    if has_node:
+        op.prefer_opset(_BLOCKS_SINCE[bits], f"{bits}-bit weights in blocks")
+    if has_node and op.opset >= _BLOCKS_SINCE[bits]:
+        # In this very layout, runtimes fuse DequantizeLinear with the MatMul that follows.
+        dtype = integer_type(bits, signed=zero_points is None)
+        op.note(_FUSION)
+        codes = packed.repacked(shape, dtype, _columns, width, bits, length, zero_points is None)
+        scales = scales.repacked([blocks, width], scales.dtype, _transposed, width)
+        if zero_points is not None:
+            zero_points = zero_points.repacked([blocks, width], dtype, _columns, width, bits, blocks, False)
+        return op.DequantizeLinear(codes, scales, zero_points, axis=0, block_size=block_size)
+
+    def each(per_block: Tensor) -> Tensor:
+        per_block = per_block.cast(np.float32).reshape([width, blocks])
+        return repeated(per_block, 1, block_size, length) if groups is None else per_block.take(1, groups[:length])
+
+    note_unpacking(op, bits)
+    if zero_points is not None and is_packed:
+        zero_points = unpacked(zero_points.reshape([width, -1]), bits, blocks)
+    zero = 2 ** (bits - 1) if zero_points is None else each(zero_points)
+    levels = unpacked(packed.reshape([width, -1]), bits, length) - zero
+    return (levels * each(scales)).transpose().cast(scales.dtype)
+
+
+@node("com.microsoft::MatMulNBits", limits="2, 4 or 8 bits; not prepacked for a GPU")
+def matmul(
+    op: Op,
+    a: Tensor,
+    b: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    g_idx: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+    weight_prepacked: int = 0,
+) -> Tensor:
+    """`accuracy_level` lets a kernel round `a`. Standard ONNX leaves that choice to the runtime."""
+    if weight_prepacked:
+        raise Unsupported("its weights are in the private layout of a GPU kernel; build it without weight_prepacked")
+    if 0 in b.shape:  # a projection that was left out
+        y = op.full([*a.sizes[:-1], N], 0, a.dtype)
+    else:
+        y = a @ weight_matrix(op, b, scales, zero_points, (K, N), bits, block_size, g_idx)
+    return y if bias is None else y + bias
+
+
+@node("com.microsoft::MatMulBnb4")
+def bitsandbytes_matmul(
+    op: Op,
+    a: Tensor,
+    b: Tensor,
+    absmax: Tensor,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    transB: bool = True,
+    training_mode: bool = False,
+) -> Tensor:
+    """These codes are not evenly spaced, so the graph looks them up. Here the high half of a byte comes first."""
+    if quant_type not in (0, 1):
+        raise Unsupported(f"the quant_type {quant_type} is not known")
+    note_unpacking(op, 4)
+    pairs = decoded(b.reshape([-1, 1]), (_FP4, _NF4)[quant_type], 2)[:, ::-1]
+    weights = pairs.flatten()[: N * K] * repeated(absmax.cast(np.float32).flatten(), 0, block_size, N * K)
+    weights = weights.reshape([N, K]).cast(a.dtype)
+    return a @ (weights.transpose() if transB else weights)
+
+
+@node("com.microsoft::GatherBlockQuantized")
+def gather(
+    op: Op,
+    data: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Tensor:
+    """Gathers bytes and unpacks only those, so that a step does not dequantise the whole vocabulary."""
+    axis, along, last = data.axis(gather_axis), data.axis(quantize_axis), data.rank - 1
+    inside = (indices >= -data.size(axis)) & (indices < data.size(axis))  # any other index gives zeros
+    rows = op.Where(inside, indices, 0).reshape([indices.numel])
+    is_early = axis not in (along, last)  # otherwise a row is no whole number of bytes and blocks
+
+    def chosen(table: Tensor) -> Tensor:
+        return table.take(axis, rows) if is_early else table
+
+    def levels(table: Tensor, length: int) -> Tensor:
+        if table.dtype == np.uint8:
+            return unpacked(chosen(table), bits, length)
+        if is_narrow(table.dtype) and table.is_constant:
+            return from_bytes(chosen(as_bytes(table)), table.dtype, length)
+        return chosen(as_float(table))
+
+    is_bytes = data.dtype == np.uint8
+    codes = levels(data, data.static(last) * (8 // bits if is_bytes else 1))
+    zeros = None if zero_points is None else levels(zero_points, scales.static(last))
+    if is_bytes and zeros is None:
+        codes -= 2 ** (bits - 1)
+    steps = scales if scales.shape[axis] == 1 else chosen(scales)
+    y = dequantize(op, codes, steps, zeros, axis=along, block_size=block_size or codes.static(along))
+    y = y if is_early else y.take(axis, rows)
+    y = op.Where(inside.reshape([indices.numel, *[1] * (last - axis)]), y, 0)
+    return y.unflatten(axis, indices.sizes)
