@@ -52,9 +52,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument_group("rewriting").add_argument
     add("--target", metavar="NAME", help="onnx (the default), onnxruntime, tensorrt, openvino, opencv, or a plugin's")
-    add("--forbid", metavar="OP", type=_names, action="extend", help="rewrite this standard operator too")
-    add("--opset", metavar="N", type=int, help="raise the model to this opset")
-    add("--keep-opset", action="store_true", help="refuse rather than raise the opset")
+    add("--only", metavar="FILE", help="the operators that may stay; all others are rewritten")
+    add("--forbid", metavar="OP", type=_names, action="extend", help="an operator, an Op.attribute or a type to avoid")
+    add("--opset", metavar="N", type=int, help="raise or lower the model to this opset")
+    add("--keep-opset", action="store_true", help="refuse rather than change the opset")
     add("--optimize", action="store_true", help="also fold constants and fuse nodes in the whole graph")
     add("--rules", metavar="FILE_OR_MODULE", action="append", help="your own rules, patterns and targets")
     add("--skip", metavar="RULE", type=_names, action="extend", help="turn a rule off")

@@ -17,6 +17,7 @@ class Keywords(TypedDict, total=False):
     opset: int | None
     keep_opset: bool
     target: Any
+    only: Location | Sequence[str] | None
     forbid: Sequence[str]
     rules: Sequence[Any]
     skip: Sequence[str]
@@ -41,6 +42,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
         str | os.PathLike | Mapping | list | tuple,
         "a path, a dict of arrays by input name, or a list of those",
     ),
+    "only": (str | os.PathLike | list | tuple | set, "the path of a list of operators, or their names"),
     "shape": (Mapping, "a dict such as {'image': [2, 3, 64, 64]}"),
     "report": (str | os.PathLike, "the path of a .json or .html file"),
 }
@@ -51,6 +53,7 @@ class Options:
     opset: int | None = None
     keep_opset: bool = False
     target: Any = "onnx"
+    only: Location | Sequence[str] | None = None
     forbid: Sequence[str] = ()
     rules: Sequence[Any] = ()
     skip: Sequence[str] = ()
@@ -67,7 +70,6 @@ class Options:
     report: Location | None = None
     verbose: bool = False
     # The rest is for the command and for `export`.
-    may_lower: bool = False
     notes: Sequence[str] = ()
     progress: Progress = lambda stage, done, total: None
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .authoring.registry import Registry
+from .authoring.restrictions import restricted
 from .check.findings import Checked
 from .check.run import check
 from .files import saving
@@ -42,7 +43,7 @@ def run_pipeline(
             try:
                 transformed = _transform(source, plan)
             except NeedsOpset as need:
-                plan = plan.raised(need)
+                plan = plan.at_opset(need)
                 continue
             except NeedsDefaults as need:
                 freeze(source.model, need.inputs)
@@ -69,25 +70,25 @@ def run_pipeline(
 
 def _start(model: Any, destination: Path | None, options: Options, report: Report) -> tuple[Source, list[Sample], Plan]:
     registry = Registry(options.rules, options.skip)
-    target = registry.target(options.target, options.forbid)
+    target, unknown_names = restricted(registry.target(options.target), options.only, options.forbid)
     options.progress("loading", 0, 1)
     report.before.path = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     source = load(model)
     saving.spare_the_weights(source, destination)
     nodes = sum(1 for _ in all_nodes(source.model.graph))
     report.target = target.name
-    report.note(target.caveat, *prepare(source.model))
+    report.note(target.caveat, unknown_names, *prepare(source.model))
     opset = source.model.opset_imports[""]
     report.before = Summary(report.before.path, opset, nodes, source.size)
     samples = [] if options.no_check else read_samples(options.inputs, options.expected, source.model.graph)
-    return source, samples, Plan.first(opset, registry, target, options)
+    return source, samples, Plan.first(source.model, registry, target, options)
 
 
 def _transform(source: Source, plan: Plan) -> Transformed:
     if inline(source.model, plan):
         prepare(source.model)
     legalized = sweep(source.model, plan, before_legalizing(source.model, plan.registry))
-    result = Transformed(assemble(legalized, source.shell))
+    result = Transformed(assemble(legalized, source.shell, plan.oldest_ir))
     if result.is_blocked:
         return result
     if plan.optimize:

@@ -14,13 +14,14 @@ class Illegal(Unsupported):
 
     def __init__(self, op_type: str, why: str) -> None:
         super().__init__(f"{op_type}: {why}")
+        self.op_type, self.why = op_type, why
 
 
 class NeedsOpset(Unsupported):
-    """The rule would work at a newer opset."""
+    """The rule would work at another opset: a newer one, or an older one for which there is a kernel."""
 
     def __init__(self, what: str, opset: int) -> None:
-        super().__init__(f"{what} needs opset {opset}", way_out=f"drop --keep-opset, or pass --opset {opset}")
+        super().__init__(f"{what} needs opset {opset}", way_out=f"pass --opset {opset}, or let the opset be chosen")
         self.what, self.opset = what, opset
 
 
@@ -49,7 +50,7 @@ class RuleRaised(Unsupported):
 
 class FollowsBlocked(Unsupported):
     def __init__(self) -> None:
-        super().__init__("it has a rule, but follows a blocked node, so its input types are unknown", way_out="")
+        super().__init__("it follows a blocked node, so its input types are unknown", way_out="")
 
 
 class Several(Unsupported):
@@ -60,3 +61,23 @@ class Several(Unsupported):
         self.parts: list[Unsupported] = list({str(part): part for part in flat if any(part.args)}.values())
         super().__init__("; ".join(map(str, self.parts)))
         self.way_out = next((part.way_out for part in self.parts if part.way_out is not None), None)
+
+
+class NoOtherForm(Several):
+    """A standard node that may not stay: why not, and what its other forms lack."""
+
+    def __init__(self, op_type: str, reasons: Iterable[Unsupported], has_rules: bool) -> None:
+        super().__init__(reasons)
+        lacking: dict[str, dict[str, None]] = {}
+        texts = []
+        for part in self.parts:
+            if isinstance(part, Illegal) and part.op_type != op_type:
+                lacking.setdefault(part.why, {})[part.op_type] = None
+            else:
+                texts.append(str(part))
+        texts += [f"its other forms need {' or '.join(op_types)} ({why})" for why, op_types in lacking.items()]
+        if not has_rules and not lacking:
+            texts.append("no rule gives it another form")
+        elif lacking and self.way_out is None:
+            self.way_out = "allow one of these operators, or pass a rule of your own with --rules"
+        self.args = ("; ".join(texts),)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,16 @@ from numpy.typing import DTypeLike
 from .. import limits
 from ..errors import Unsupported
 from ..graph.nodes import Dim, DType, Graph, Shape, Value, is_float, is_stored_tensor, onnx_type
-from ..opsets.respell import input_names
-from ..opsets.versions import rule_schema, schema_at
+from ..opsets.respell import attributes_as_inputs
+from ..opsets.versions import rule_schema, schema_at, type_variables
 from ..reasons import Mismatch, NeedsOpset, NeedsStaticSize, Several
 from ..runtimes import kernels
+from ..shapes.inference import Invalid
 from ..shapes.propagation import elements
 from .binding import apply, bind, leaves
 from .emitter import Emitter
 from .function_bodies import expand
+from .lowering import Search, adopt, form_of, in_order
 from .rule import Rule
 from .tensor import Operand, Size, Tensor
 
@@ -38,13 +41,29 @@ class Op:
         self._emitter, self._rules_for = emitter, rules_for
         self._wanted: Sequence[bool] = ()
         self._list_length: int | None = None
-        self._lowering: list[str] = []
+        self._search = Search()
+        self._source_opset, self._may_stay = emitter.opset, False
 
     # The node being replaced
 
     @property
     def opset(self) -> int:
         return self._emitter.opset
+
+    @property
+    def source_opset(self) -> int:
+        """The opset that the model came with."""
+        return self._source_opset
+
+    @property
+    def may_stay(self) -> bool:
+        """For a rule with `until`, which is also offered nodes that need no change: whether this is one."""
+        return self._may_stay
+
+    @property
+    def outputs(self) -> int:
+        """How many outputs the node has, whether they are read or not."""
+        return len(self._wanted)
 
     def wants(self, output: int) -> bool:
         """Whether anything reads this result. Return None for one that nothing reads."""
@@ -79,79 +98,76 @@ class Op:
 
     def several(self, count: int, op_type: str, /, *inputs: Any, **attributes: Any) -> list[Tensor]:
         """A node with `count` outputs: `values, indices = op.several(2, "TopK", x, [k])`."""
-        schema = rule_schema(op_type)
-        if schema is None:
-            raise Unsupported(f"ONNX has no operator {op_type}")
-        given = list(inputs)
-        for position, name in enumerate(input_names(schema)):
-            if name in attributes:
-                given += [None] * (position + 1 - len(given))
-                given[position] = attributes.pop(name)
-        while given and given[-1] is None:
-            given.pop()
-        tensors = self._typed(schema, given)
-        attributes = {name: _plain(value) for name, value in attributes.items() if value is not None}
-        if (
-            attributes.get("axis", 0) < 0
-            and tensors
-            and tensors[0] is not None
-            and op_type not in ("OneHot", "Flatten")
-        ):
-            attributes["axis"] += len(tensors[0]._value.shape or ())  # old opsets and some runtimes count from 0
+        tensors, attributes = self._arguments(op_type, inputs, attributes)
         try:
-            with self._emitter.attempt():
-                values = self._emitter.emit(
-                    op_type, [None if x is None else x._value for x in tensors], attributes, count
-                )
+            return self._emit(count, op_type, tensors, attributes)
         except Unsupported as refusal:
-            return self._lower(schema, tensors, attributes, count, refusal)
-        return [Tensor(self, it) for it in values]
+            return self._lower(count, op_type, tensors, attributes, refusal)
+
+    def _arguments(
+        self, op_type: str, inputs: Sequence[Any], attributes: dict[str, Any]
+    ) -> tuple[list[Tensor | None], dict[str, Any]]:
+        """A call with a tensor for each input, and plain values for its attributes."""
+        schema, attributes = _schema(op_type), dict(attributes)
+        tensors = self._typed(schema, attributes_as_inputs(schema, inputs, attributes))
+        attributes = {name: _plain(value) for name, value in attributes.items() if value is not None}
+        if attributes.get("axis", 0) < 0 and tensors and tensors[0] is not None and op_type != "OneHot":
+            attributes["axis"] += len(tensors[0]._value.shape or ())  # some runtimes count only from 0
+        return tensors, attributes
+
+    def _emit(self, count: int, op_type: str, inputs: list[Tensor | None], attributes: dict[str, Any]) -> list[Tensor]:
+        with self._emitter.attempt():
+            return [Tensor(self, it) for it in self._emitter.emit(op_type, _values(inputs), attributes, count)]
 
     def _lower(
-        self,
-        schema: onnx.defs.OpSchema,
-        inputs: list[Tensor | None],
-        attributes: dict[str, Any],
-        count: int,
-        refusal: Unsupported,
+        self, count: int, op_type: str, inputs: list[Tensor | None], attributes: dict[str, Any], refusal: Unsupported
     ) -> list[Tensor]:
         """A node that may not stay is rewritten in turn: by a rule, or else by ONNX's own definition of it."""
-        if self._lowering.count(schema.name) > 1 or len(self._lowering) > limits.RULE_DEPTH:
+        values, schema, reasons = _values(inputs), _schema(op_type), [refusal]
+        form, rules = (
+            form_of(op_type, values, attributes, count),
+            in_order(self._rules_for(op_type), self.allows(op_type)),
+        )
+        if self._search.is_circular(form):
             raise Several([refusal, Unsupported("its rule rewrites it to itself")])
-        attempts: list[Callable[[], Any]] = [
-            functools.partial(self._apply, rule, inputs, attributes)
-            for rule in self._rules_for(schema.name)
-            if rule.until is None
-        ]
-        attempts.append(lambda: expand(self, schema, inputs, attributes, count))
         wanted, self._wanted = self._wanted, [True] * count
-        self._lowering.append(schema.name)
         try:
-            for attempt in attempts:
+            for rule in self._search.candidates(
+                op_type, form, [it for it in rules if not it.random and not it.repairs]
+            ):
                 try:
-                    with self._emitter.attempt():
-                        return [self.tensor(result) for result in list(leaves(attempt()))[:count]]
-                except Mismatch:
+                    with self._search.step(op_type, form, rule), self._emitter.attempt():
+                        if rule is None:
+                            returned = expand(self, schema, inputs, attributes, count)
+                        else:
+                            returned = apply(self, rule, bind(self, rule, inputs, attributes))[0]
+                        results = [self.tensor(result) for result in list(leaves(returned))[:count]]
+                except (Mismatch, Invalid):
                     continue
-                except NeedsOpset as need:
-                    if not isinstance(refusal, NeedsOpset) or need.opset < refusal.opset:
-                        refusal = need
                 except Unsupported as reason:
-                    if not isinstance(refusal, NeedsOpset):
-                        refusal = Several([refusal, reason])
-            raise refusal
+                    reasons += [] if rule and rule.plainer and not isinstance(reason, NeedsOpset) else [reason]
+                    continue
+                with suppress(Invalid):
+                    for x, inferred in zip(
+                        results, self._emitter.inference.outputs(schema, values, attributes, count, 0)
+                    ):
+                        self._adopt(x._value, inferred, values)
+                return results
         finally:
             self._wanted = wanted
-            self._lowering.pop()
+        newer = [reason for reason in reasons if isinstance(reason, NeedsOpset)]
+        raise min(newer, key=lambda need: need.opset) if newer else Several(reasons)
 
-    def _apply(self, rule: Rule, inputs: list[Tensor | None], attributes: dict[str, Any]) -> Any:
-        return apply(self, rule, bind(self, rule, inputs, attributes))[0]
+    def _adopt(self, result: Value, inferred: Value, inputs: Sequence[Value | None]) -> None:
+        adopt(result, inferred, inputs)
+        if result.sizes is not None and result.origin is None:
+            self._emitter.from_sizes.add(result)
 
     def _typed(self, schema: onnx.defs.OpSchema, inputs: list[Any]) -> list[Tensor | None]:
         """A literal takes the type of the tensors that share its type variable."""
         if all(x is None or isinstance(x, Tensor) for x in inputs):
             return inputs
-        variables = ["T"] * 2 if schema.name == "Pow" else kernels.type_variables(schema, len(inputs))
+        variables = ["T"] * 2 if schema.name == "Pow" else type_variables(schema, len(inputs))
         dtypes: dict[str, DType] = {}
         for variable, x in zip(variables, inputs):
             if isinstance(x, Tensor):
@@ -244,30 +260,33 @@ class Op:
     ) -> list[Tensor]:
         """`state = body(i, *state)`, `count` times. The state keeps its types and shapes.
 
-        What `body` returns beyond the state is stacked along a new first axis, and follows the state in the result.
-        A static count up to `unroll` needs no Loop node. A Loop stops early once `until(*state)` holds.
+        What `body` returns after the state is stacked along a new first axis, and follows the state in the result.
+        A static count needs no Loop node up to `unroll`, or where none may stand. A Loop stops once `until(*state)`.
         """
+        carried, unroll = len(state), unroll if self.allows("Loop") else max(unroll, limits.UNROLLED_ITERATIONS)
         if isinstance(count, int) and count <= unroll:
             rows = []
             for i in range(count):
-                after = body(i, *state)
-                state = tuple(after[: len(state)])
-                rows.append(after[len(state) :])
+                results = body(i, *state)
+                state = tuple(results[:carried])
+                rows.append(results[carried:])
             return [*state, *map(self.stack, zip(*rows))]
+        if not self.allows("Loop"):
+            raise NeedsStaticSize(f"it needs a Loop, which is forbidden, or a static length of at most {unroll}")
         index, going = Value(np.dtype(np.int64), ()), Value(np.dtype(bool), ())
         index.sizes = np.array(self._emitter.inference.symbols.fresh(), object)
         graph = Graph([index, going, *(Value(x.dtype, x.shape) for x in state)])
         with self._emitter.inside(graph):
-            after = body(Tensor(self, index), *(Tensor(self, value) for value in graph.inputs[2:]))
-            if [(x.dtype, x.rank) for x in after[: len(state)]] != [(x.dtype, x.rank) for x in state]:
+            results = body(Tensor(self, index), *(Tensor(self, value) for value in graph.inputs[2:]))
+            after = results[:carried]
+            if [(x.dtype, x.rank) for x in after] != [(x.dtype, x.rank) for x in state]:
                 raise TypeError(f"a loop's state changed from {list(state)} to {list(after)}")
-            graph.outputs = [
-                going if until is None else (~until(*after[: len(state)]))._value,
-                *(x._value for x in after),
-            ]
-        turns = self._shape_of([count]) if until is None else (self._emitter.inference.symbols.fresh(),)
-        outputs = [Value(x.dtype, x.shape) for x in state]
-        outputs += [Value(x.dtype, (*turns, *x.shape)) for x in after[len(state) :]]
+            graph.outputs = [going if until is None else (~until(*after))._value, *(x._value for x in results)]
+        length = self._shape_of([count])[0] if until is None else self._emitter.inference.symbols.fresh()
+        outputs = [
+            *(Value(x.dtype, x.shape) for x in state),
+            *(Value(x.dtype, (length, *x.shape)) for x in results[carried:]),
+        ]
         inputs = [self.tensor(count), self.tensor(True), *state]
         self._emitter.add("Loop", [x._value for x in inputs], {"body": graph}, outputs)
         return [Tensor(self, value) for value in outputs]
@@ -346,6 +365,16 @@ class Op:
         if a.dtype.kind == "u" or all(items is not None and all(map(natural, items.flat)) for items in known):
             return self.Div(a, b)
         return self.Div(a - a % b, b)  # Div truncates
+
+
+def _schema(op_type: str) -> onnx.defs.OpSchema:
+    if (schema := rule_schema(op_type)) is None:
+        raise Unsupported(f"ONNX has no operator {op_type}")
+    return schema
+
+
+def _values(tensors: Sequence[Tensor | None]) -> list[Value | None]:
+    return [None if x is None else x._value for x in tensors]
 
 
 def _plain(attribute: Any) -> Any:

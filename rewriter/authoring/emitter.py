@@ -12,15 +12,32 @@ from .. import limits
 from ..errors import InputError, Unsupported, first_line
 from ..graph.attributes import attribute_types, frozen
 from ..graph.draft import mapped
-from ..graph.nodes import RANDOM, Array, Dim, DType, Graph, Node, Shape, Value, constant_value, onnx_type, stored_value
+from ..graph.nodes import (
+    RANDOM,
+    Array,
+    Dim,
+    DType,
+    Graph,
+    Node,
+    Shape,
+    Value,
+    constant_value,
+    describe,
+    onnx_type,
+    stored_value,
+)
 from ..graph.target import Target, Use
-from ..opsets.respell import Misfit, spell
-from ..opsets.versions import NEWEST_OPSET, OLDEST_WITH_INTEGER_MATH, rule_schema, schema_at
+from ..opsets.changes import Misfit
+from ..opsets.respell import is_default, spell, without_defaults
+from ..opsets.versions import NEWEST_OPSET, rule_schema, schema_at, type_variables
 from ..reasons import Illegal, NeedsOpset
 from ..runtimes import kernels
-from ..shapes.inference import Inference
+from ..shapes.inference import Inference, Invalid
 
 _FOLD_UP_TO = 2**16
+_EXACT_UP_TO = 2**24  # in float32
+# Where a constant too large for int32, such as the end of a slice, may become int32's largest.
+_SATURATING = "Clip Concat Equal Gather Greater GreaterOrEqual Less LessOrEqual Max Min Reshape Slice Squeeze Where"
 
 
 class Emitter:
@@ -123,7 +140,42 @@ class Emitter:
         return self._shared.get(("sizes", *dims), [None])[0]
 
     def cast(self, value: Value, dtype: DType) -> Value:
-        return value if value.dtype == dtype else self.emit("Cast", [value], {"to": int(onnx_type(dtype))})[0]
+        if value.dtype == dtype:
+            return value
+        source = _before_widening(value) if self.target.without_types else None
+        if source and source.dtype == dtype:
+            return source
+        return self.emit("Cast", [value], {"to": int(onnx_type(dtype))})[0]
+
+    def copy(self, value: Value) -> Value:
+        """The same elements under a new name, for a target without Identity."""
+        forms: list[tuple[str, dict[str, Any]]] = [("Cast", {"to": int(onnx_type(value.dtype))})] if value.dtype else []
+        forms += (
+            [("Concat", {"axis": 0}), ("Transpose", {"perm": list(range(len(value.shape)))})] if value.shape else []
+        )
+        for op_type, attributes in forms:
+            if not self.refusal(op_type, [value], attributes, 1):
+                self.add(op_type, [value], attributes, [output := Value(value.dtype, value.shape)])
+                return output
+        raise Illegal("Identity", "an output needs it, or a Cast, a Concat or a Transpose, to get its name")
+
+    def without_kernel(self, schema: onnx.defs.OpSchema) -> Unsupported | None:
+        if self.opset > NEWEST_OPSET or kernels.is_runnable(schema, self.opset):
+            return None
+        if older := kernels.newest_runnable(schema.name, self.opset):
+            return NeedsOpset(f"ONNX Runtime's {schema.name}", older)
+        return Unsupported(f"ONNX Runtime has no {schema.name}")
+
+    def stand_ins(
+        self, schema: onnx.defs.OpSchema, inputs: Sequence[Value | None], attributes: dict[str, Any]
+    ) -> dict[str, tuple[DType, DType | None]]:
+        """The types that there is no kernel for, or that the target avoids, with those to compute in."""
+        return kernels.stand_ins(schema, inputs, attributes, self.target.without_types, self._is_small)
+
+    def _is_small(self, value: Value) -> bool:
+        """Whether float32 holds these integers: they are sizes, or constants no larger."""
+        array = value.constant(_FOLD_UP_TO)
+        return value in self.from_sizes if array is None else bool((abs(array.astype(float)) <= _EXACT_UP_TO).all())
 
     def refusal(
         self, op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], count: int
@@ -167,8 +219,8 @@ class Emitter:
         if why := self.refusal(op_type, inputs, attributes, len(outputs)):
             raise why
         schema = schema_at(op_type, self.opset)
-        if schema and self.opset <= NEWEST_OPSET and not kernels.is_runnable(schema):
-            raise Unsupported(f"ONNX Runtime has no {op_type} at opset {self.opset}")
+        if schema and (missing := self.without_kernel(schema)):
+            raise missing
         self._emitted += 1
         if self._emitted > limits.NODES_PER_REWRITE:
             raise Unsupported(f"its replacement passes the limit of {limits.NODES_PER_REWRITE} nodes")
@@ -187,7 +239,7 @@ class Emitter:
             return []
         if not all(value is None or value.is_constant for value in inputs) and op_type not in ("Shape", "Size"):
             return []
-        if kernels.stand_ins(schema, inputs, attributes) and op_type != "Cast":
+        if kernels.disallowed(schema, inputs) or (op_type != "Cast" and _has_a_narrow_float(inputs)):
             return []
         outputs = self.inference.outputs(schema, inputs, attributes, count, _FOLD_UP_TO)
         return outputs if outputs[0].array is not None else []
@@ -195,50 +247,93 @@ class Emitter:
     def _append(self, op_type: str, inputs: list[Value | None], attributes: dict[str, Any], count: int) -> list[Value]:
         """Respells the node, and puts casts around it if there is no kernel for its types."""
         try:
-            schema, spelled, spelled_attributes = spell(op_type, inputs, attributes, self.opset)
+            schema, spelled, spelled_attributes = spell(op_type, inputs, attributes, count, self.opset)
         except Misfit as misfit:
-            raise self._newer_opset(op_type, inputs, attributes, str(misfit)) from None
-        detours = kernels.stand_ins(schema, spelled, spelled_attributes)
-        for position, variable in enumerate(kernels.type_variables(schema, len(spelled))):
+            raise self._newer_opset(op_type, inputs, attributes, count, str(misfit)) from None
+        detours = self.stand_ins(schema, spelled, spelled_attributes)
+        if missing := next((dtype for dtype, stand_in in detours.values() if stand_in is None), None):
+            raise self._without_type(op_type, inputs, attributes, count, missing)
+        for position, variable in enumerate(type_variables(schema, len(spelled))):
             if variable in detours and (value := spelled[position]):
-                spelled[position] = self.cast(value, self._stand_in(schema, *detours[variable]))
-        outputs = self.inference.outputs(schema, spelled, spelled_attributes, count, _FOLD_UP_TO)
+                spelled[position] = self._standing_in(schema.name, value, np.dtype(detours[variable][1]))
+        if self.refusal(schema.name, spelled, spelled_attributes, count):
+            spelled_attributes = self._leaner(schema, spelled, spelled_attributes, count)
+        try:
+            outputs = self.inference.outputs(schema, spelled, spelled_attributes, count, _FOLD_UP_TO)
+        except Invalid:  # as for a result of a type that this opset lacks
+            results = self.inference.outputs(rule_schema(op_type) or schema, inputs, attributes, count, 0)
+            raise self._newer_opset(
+                op_type, inputs, attributes, count, f"{op_type} to {describe(results[0])}"
+            ) from None
         if any(output.array is None for output in outputs):
             self.add(schema.name, spelled, spelled_attributes, outputs)
         if not detours:
             return outputs
-        variables = kernels.type_variables(schema, count, True)
+        variables = type_variables(schema, count, True)
         return [
             self.cast(output, detours[variable][0]) if variable in detours else output
             for output, variable in zip(outputs, variables)
         ]
 
-    def _stand_in(self, schema: onnx.defs.OpSchema, dtype: DType, stand_in: DType | None) -> DType:
-        """The type to compute in. Integers are never squeezed into float32 while a newer opset would avoid it."""
-        lossy = stand_in == np.float32 and dtype.itemsize >= 4
-        if (stand_in is None or (lossy and dtype.kind in "iu")) and self.opset < OLDEST_WITH_INTEGER_MATH:
-            for opset in range(self.opset + 1, OLDEST_WITH_INTEGER_MATH + 1):
-                newer = onnx.defs.get_schema(schema.name, opset)
-                if kernels.type_string(dtype) in kernels.allowed_types(newer, newer.inputs[0].type_str):
-                    raise NeedsOpset(f"{schema.name} on {dtype.name}", opset)
-        if stand_in is None or schema.name == "Cast":
-            raise Unsupported(f"ONNX Runtime has no {schema.name} on {dtype.name}")
-        if lossy:
+    def _leaner(
+        self, schema: onnx.defs.OpSchema, inputs: list[Value | None], attributes: dict[str, Any], count: int
+    ) -> dict[str, Any]:
+        """The attributes without those that have no effect, if the target takes the node then."""
+        leaner = without_defaults(schema, attributes)
+        last = len((inputs and inputs[0] and inputs[0].shape) or ()) - 1
+        if leaner.get("axis") == last and is_default(schema, "axis", -1) and schema.name != "OneHot":
+            del leaner["axis"]
+        return attributes if self.refusal(schema.name, inputs, leaner, count) else leaner
+
+    def _standing_in(self, op_type: str, value: Value, dtype: DType) -> Value:
+        """`value` in the type that the node computes in. Only a float64, or a type to be avoided, loses anything."""
+        own = np.dtype(value.dtype)
+        if own.itemsize > dtype.itemsize and own.name in ("float64", *self.target.without_types):
+            why = "the target avoids it" if own.name in self.target.without_types else "ONNX Runtime has no such kernel"
             self.narrowed = True
-            self.notes.append(f"{schema.name} on {dtype.name} is computed in float32: ONNX Runtime has no such kernel")
-        return stand_in
+            self.notes.append(f"{op_type} on {own.name} is computed in {dtype.name}: {why}")
+        array = value.constant() if own.kind in "iu" and dtype == np.int32 and own.itemsize >= 4 else None
+        if array is not None and (array != array.astype(dtype)).any():
+            if op_type not in _SATURATING.split():
+                raise Unsupported(f"{op_type} has a constant that needs {own.name}")
+            value = self.constant(array.clip(max(np.iinfo(own).min, -(2**31)), 2**31 - 1))
+        return self.cast(value, dtype)
+
+    def _without_type(
+        self, op_type: str, inputs: list[Value | None], attributes: dict[str, Any], count: int, dtype: DType
+    ) -> Unsupported:
+        if dtype.name in self.target.without_types:
+            return Illegal(op_type, f"it would compute in {dtype.name}, which is forbidden")
+        return self._newer_opset(op_type, inputs, attributes, count, f"{op_type} on {dtype.name}")
 
     def _newer_opset(
-        self, op_type: str, inputs: list[Value | None], attributes: dict[str, Any], what: str
-    ) -> Exception:
+        self, op_type: str, inputs: list[Value | None], attributes: dict[str, Any], count: int, what: str
+    ) -> Unsupported:
         for opset in range(self.opset + 1, NEWEST_OPSET + 1):
             try:
-                schema, spelled, spelled_attributes = spell(op_type, inputs, attributes, opset)
-            except Misfit:
+                schema, spelled, spelled_attributes = spell(op_type, inputs, attributes, count, opset)
+                detours = self.stand_ins(schema, spelled, spelled_attributes)
+                if not detours:
+                    self.inference.outputs(schema, spelled, spelled_attributes, count, 0)
+            except (Misfit, Invalid):
                 continue
-            why = self.target.refusal(Use(schema.name, spelled_attributes, 1, opset, spelled))
-            return Illegal(op_type, why) if why else NeedsOpset(what, opset)
-        return Unsupported(f"no opset from {self.opset} on has {what}")
+            if all(stand_in for _, stand_in in detours.values()) and kernels.is_runnable(schema, opset):
+                why = self.target.refusal(Use(schema.name, spelled_attributes, count, opset, spelled))
+                return Illegal(op_type, why) if why else NeedsOpset(what, opset)
+        return Unsupported(f"ONNX Runtime has no {what} at any opset from {self.opset} on")
+
+
+def _has_a_narrow_float(inputs: Sequence[Value | None]) -> bool:
+    """NumPy does not round the types that it borrows, such as bfloat16, as a runtime would."""
+    return any(value and value.dtype is not None and value.dtype.isbuiltin == 2 for value in inputs)
+
+
+def _before_widening(value: Value) -> Value | None:
+    """What a Cast made `value` from, if that lost nothing."""
+    node = value.producer
+    source = node.inputs[0] if node and node.op_type == "Cast" else None
+    is_safe = source and source.dtype and value.dtype and source.dtype.kind == value.dtype.kind
+    return source if source and is_safe and np.can_cast(np.dtype(source.dtype), np.dtype(value.dtype)) else None
 
 
 def _undone(total: Value | None, term: Value | None) -> Value | None:

@@ -11,12 +11,8 @@ import onnx_ir as ir
 
 from ..errors import Unsupported
 from ..graph.attributes import attributes_of, constant_of
-from ..graph.nodes import Value
 from ..opsets.definitions import default_attributes, definition
 from ..opsets.respell import in_rule_spelling
-from ..opsets.versions import schema_at
-from ..runtimes.kernels import stand_ins
-from .emitter import Emitter
 from .tensor import Builder, Tensor
 
 
@@ -43,31 +39,6 @@ def replay(
             attributes = in_rule_spelling(node.op_type, attributes, opset)
             results = op.several(len(node.outputs), node.op_type, *inputs, **attributes)
         values.update(zip(node.outputs, results))
-
-
-def replay_spelled(
-    op: Builder, emitter: Emitter, graph: ir.Graph, inputs: Sequence[Value | None]
-) -> tuple[Tensor, ...]:
-    """The outputs of a graph that is already spelled in the model's opset, and whose input `x{i}` is `inputs[i]`."""
-    tensors = {value: op.tensor(value.const_value) for value in graph.initializers.values()}
-    for value in graph.inputs:
-        if (name := value.name or "")[0] == "x":
-            tensors[value] = Tensor(op, inputs[int(name[1:])] or Value())
-    for node in graph:
-        given = [tensors[value]._value if value else None for value in node.inputs]
-        attributes, schema = attributes_of(node), schema_at(node.op_type, op.opset)
-        if (
-            node.op_type == "Constant"
-            or not schema
-            or emitter.target.limits_on(node.op_type)
-            or stand_ins(schema, given, attributes)
-        ):
-            replay(op, [node], tensors, op.opset)
-            continue
-        outputs = emitter.inference.outputs(schema, given, attributes, len(node.outputs), 0)
-        emitter.add(node.op_type, given, attributes, outputs)
-        tensors.update(zip(node.outputs, (Tensor(op, it) for it in outputs)))
-    return tuple(tensors[value] for value in graph.outputs)
 
 
 def expand(

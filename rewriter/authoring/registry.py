@@ -1,7 +1,6 @@
 """Finds the rules, patterns and targets of a run: the user's first, then installed plugins, the built-in ones last."""
 
 import copy
-import difflib
 import functools
 import importlib
 import importlib.metadata
@@ -10,21 +9,19 @@ import os
 import pkgutil
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import onnx
-
 from ..errors import InputError, first_line
-from ..graph.target import Limit, Target
+from ..graph.target import Target
 from .pattern import Pattern
+from .restrictions import suggestion
 from .rule import DECLARED, Rule
 
 ENTRY_POINT, BUILT_IN = "rewriter.rules", "rewriter_rules"
-_CLASSICAL = "ai.onnx.ml"
 _loaded_files = itertools.count()
 
 
@@ -46,7 +43,7 @@ class Registry:
             else:
                 self.skipped.add(rule.operator)
         if unknown := [name for name in skip if name not in names]:
-            raise InputError(f"--skip: no rule is named {unknown[0]}{_suggestion(unknown[0], names)}; see --list-rules")
+            raise InputError(f"--skip: no rule is named {unknown[0]}{suggestion(unknown[0], names)}; see --list-rules")
 
     def __contains__(self, operator: object) -> bool:
         return operator in self.rules or operator in self.skipped
@@ -63,23 +60,17 @@ class Registry:
         """Whether the user passed it for this run. Such a rule also applies to nodes that could stay."""
         return id(item) in self._given
 
-    def target(self, wanted: str | Target, forbid: Sequence[str] = ()) -> Target:
-        """The target with the limits of its bases, and of `--forbid`, merged in."""
+    def target(self, wanted: str | Target) -> Target:
+        """The target with the limits of its bases merged in."""
         chain = [wanted if isinstance(wanted, Target) else self._named(wanted)]
         while (base := chain[-1].base) is not None:
             if len(chain) > len(self.targets):
                 raise InputError(f"the target {chain[0].name} is based on itself")
             chain.append(self._named(base))
-        if _CLASSICAL in forbid:
-            classical = [it.name for it in onnx.defs.get_all_schemas() if it.domain == _CLASSICAL]
-            forbid = [*(it for it in forbid if it != _CLASSICAL), *classical]
-        for op_type in forbid:
-            if not onnx.defs.has(op_type) and not onnx.defs.has(op_type, _CLASSICAL):
-                known = {schema.name for schema in onnx.defs.get_all_schemas()}
-                raise InputError(f"--forbid: ONNX has no operator {op_type}{_suggestion(op_type, known)}")
         return replace(
             chain[0],
-            limits=[Limit(" ".join(forbid), "it is forbidden"), *(it for target in chain for it in target.limits)],
+            limits=[it for target in chain for it in target.limits],
+            without_types=[name for target in chain for name in target.without_types],
             keeps=[kept for target in chain for kept in target.keeps],
             functions=all(target.functions for target in chain),
             caveat=next((target.caveat for target in chain if target.caveat), ""),
@@ -90,10 +81,6 @@ class Registry:
         if name not in self.targets:
             raise InputError(f"there is no target {name}; choose from {', '.join(sorted(self.targets))}")
         return self.targets[name]
-
-
-def _suggestion(name: str, known: Iterable[str]) -> str:
-    return "".join(f" (did you mean {close}?)" for close in difflib.get_close_matches(name, known, 1))
 
 
 def failure_in(error: BaseException, filename: str) -> str:

@@ -25,6 +25,8 @@ class RuleOptions(TypedDict, total=False):
     requantizes: bool
     random: bool
     until: int | None
+    plainer: bool
+    repairs: bool
     name: str
     limits: str
 
@@ -46,6 +48,9 @@ class Rule:
     random: bool = False
     until: int | None = None
     limits: str = ""
+    plainer: bool = False
+    repairs: bool = False
+    chains: bool = True  # whether other plainer rules may go on from what this one emits
 
 
 def declare(operators: list[str], options: RuleOptions, depth: int = 2) -> Callable[[Function], Function]:

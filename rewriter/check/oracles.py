@@ -44,7 +44,8 @@ def oracles(
         return lambda value: _floats(fetch(value), transform)
 
     # For an old spelling, the runtime may load what it then fails on or reads the modern way.
-    if not is_from_pytorch(rewrite.call) and not (rewrite.rule.until and rewrite.rule.reference):
+    misleads = rewrite.misleads_runtime or (rewrite.rule.until and rewrite.rule.reference)
+    if not is_from_pytorch(rewrite.call) and not misleads:
         nodes, saturate = rewrite.members or [node], any(it.op_type in SATURATING for it in rewrite.nodes)
         yield "ONNX Runtime", lambda transform: placed(original.as_meant(nodes, changed(transform), outputs, saturate))
     if use_torch and "::" in rewrite.call.operator:

@@ -66,7 +66,7 @@ def export_checked(request: Request, output: Location | None, options: Options) 
                 names = [value.name for value in model.graph.inputs]
                 inputs = [dict(zip(names, arrays)) for arrays, _ in samples] or None
                 expected = [outputs for _, outputs in samples] or None
-                settled = replace(options, inputs=inputs, expected=expected, may_lower=True, notes=notes)
+                settled = replace(options, inputs=inputs, expected=expected, notes=notes)
                 return run(model, output, settled, kind="proto")
             except RewriterError as error:
                 first_failure = first_failure or error

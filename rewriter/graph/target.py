@@ -47,6 +47,7 @@ class Limit:
     op_types: str
     why: str
     when: Callable[[Use], object] | None = None
+    faulty: bool = False  # ONNX Runtime itself fails on this form or gets it wrong, so the check does not ask it
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Target:
     functions: bool = True  # whether the model's own functions may stay
     caveat: str = ""  # for the report of each run
     runtime: str | None = None  # where the check also runs the result
+    without_types: Sequence[str] = ()  # element types, by NumPy's names, that no node may compute in
 
     @cached_property
     def _by_operator(self) -> dict[str, list[Limit]]:
@@ -77,3 +79,6 @@ class Target:
     def refusal(self, use: Use) -> str | None:
         """Why the node may not stay, if so."""
         return next((it.why for it in self.limits_on(use.op_type) if it.when is None or it.when(use)), None)
+
+    def is_faulty(self, use: Use) -> bool:
+        return any(it.faulty and (it.when is None or it.when(use)) for it in self.limits_on(use.op_type))

@@ -2,7 +2,9 @@
 
 versions     the ranges, an operator's schema at an opset, and the IR version that goes with it
 respell      a rule's call, spelled for the model's opset
-upgrade      a model's own node, spelled for a newer opset
+changes      the differences that only the specification's text shows
+upgrade      a node from before opset 7, spelled for that one
+mending      a node that is spelled as in another opset than the model's
 definitions  the nodes that ONNX defines an operator by
 detection    the opset of a file that declares none
 """

@@ -1,5 +1,6 @@
 """ONNX defines many operators as functions of simpler ones. This file fetches that body for one call."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,6 +34,7 @@ def definition(
     return (ir.serde.deserialize_function(onnx.FunctionProto.FromString(body)), opset) if body else None
 
 
+@functools.cache
 def default_attributes(schema: onnx.defs.OpSchema) -> dict[str, Any]:
     return {
         name: ir.serde.deserialize_attribute(formal.default_value).value

@@ -1,6 +1,7 @@
 """Takes a call as rules spell it, and gives the schema, inputs and attributes that it has at the model's opset.
 
-For instance `ReduceMean(x, [1])` becomes `ReduceMean<axes=[1]>(x)` below opset 18.
+For instance `ReduceMean(x, [1])` becomes `ReduceMean<axes=[1]>(x)` below opset 18. This file does what the schemas
+show; `changes` holds what only the text of the specification says.
 """
 
 import functools
@@ -12,23 +13,23 @@ import onnx
 import onnx_ir as ir
 
 from ..graph.attributes import attribute_types
-from ..graph.nodes import Value, constant_value
-from .versions import RULE_OPSET, rule_schema, schema_at
+from ..graph.nodes import Value
+from .changes import Form, Misfit, respell_by_hand
+from .definitions import default_attributes
+from .versions import NEWEST_SCHEMAS, rule_schema, schema_at, type_variables
 
 _ATTRIBUTE_OF_INPUT = {"constant_value": "value", "K": "k"}
-_OLD_NAMES = {"ScatterElements": "Scatter"}
-_OLD_GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
-_OLD_DEFAULTS: dict[str, tuple[int, dict[str, Any]]] = {  # before this opset, these were implied
-    "DFT": (20, {"axis": 1}),
-    "Hardmax": (13, {"axis": 1}),
-    "LogSoftmax": (13, {"axis": 1}),
-    "RoiAlign": (16, {"coordinate_transformation_mode": "output_half_pixel"}),
-    "Softmax": (13, {"axis": 1}),
+_NEUTRAL_ITEMS = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
+_IMPLIED: dict[str, tuple[range, dict[str, Any]]] = {  # defaults that are not those of rules, and their opsets
+    "DFT": (range(20), {"axis": 1}),
+    "HammingWindow": (range(29, NEWEST_SCHEMAS + 1), {"alpha": 0.54, "beta": 0.46}),
+    "Hardmax": (range(13), {"axis": 1}),
+    "LogSoftmax": (range(13), {"axis": 1}),
+    "RoiAlign": (range(16), {"coordinate_transformation_mode": "output_half_pixel"}),
+    "Softmax": (range(13), {"axis": 1}),
 }
 
-
-class Misfit(Exception):
-    """The call cannot be spelled at this opset."""
+Spelled = tuple[onnx.defs.OpSchema, list[Value | None], dict[str, Any]]
 
 
 @functools.cache
@@ -36,86 +37,101 @@ def input_names(schema: onnx.defs.OpSchema) -> list[str]:
     return [formal.name for formal in schema.inputs]
 
 
+def attributes_as_inputs(schema: onnx.defs.OpSchema, inputs: Sequence[Any], attributes: dict[str, Any]) -> list[Any]:
+    """`inputs`, and those that an older opset had as attributes. The latter leave `attributes`."""
+    given = list(inputs)
+    for position, formal in enumerate(input_names(schema)):
+        for name in attributes.keys() & {formal, _ATTRIBUTE_OF_INPUT.get(formal)}:
+            given += [None] * (position + 1 - len(given))
+            value = attributes.pop(name)
+            given[position] = [value] if formal == "K" and isinstance(value, int) else value
+    while given and given[-1] is None:
+        given.pop()
+    return given
+
+
 def in_rule_spelling(op_type: str, attributes: dict[str, Any], opset: int) -> dict[str, Any]:
     """The attributes of a model's own node, as a rule expects them."""
-    until, defaults = _OLD_DEFAULTS.get(op_type, (0, {}))
-    attributes = {**defaults, **attributes} if opset < until else dict(attributes)
+    opsets, defaults = _IMPLIED.get(op_type, ((), {}))
+    attributes = {**defaults, **attributes} if opset in opsets else dict(attributes)
     if op_type == "GridSample" and "mode" in attributes:
         attributes["mode"] = attributes["mode"].removeprefix("bi")
+    if op_type == "BatchNormalization" and attributes.get("spatial") == 1:
+        del attributes["spatial"]
     return attributes
 
 
 def spell(
-    op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], opset: int
-) -> tuple[onnx.defs.OpSchema, list[Value | None], dict[str, Any]]:
+    op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], outputs: int, opset: int
+) -> Spelled:
     """Constant inputs that were attributes in that opset become attributes. Raises Misfit."""
-    written, schema = (
-        rule_schema(op_type),
-        schema_at(op_type, opset) or schema_at(_OLD_NAMES.get(op_type, op_type), opset),
-    )
+    written, form = rule_schema(op_type), Form(op_type, list(inputs), dict(attributes), outputs, opset)
+    respell_by_hand(form)
+    schema, spelled, attributes = schema_at(form.op_type, opset), form.inputs, form.attributes
     if written is None or schema is None:
         raise Misfit(op_type)
-    spelled, attributes = list(inputs), dict(attributes)
-    if opset < RULE_OPSET:
-        _respell_by_hand(op_type, spelled, attributes, opset)
+    if outputs > schema.max_output:
+        raise Misfit(f"{op_type} with {outputs} outputs")
     while len(spelled) > schema.max_input:
         name, value = input_names(written)[len(spelled) - 1], spelled.pop()
-        name = _ATTRIBUTE_OF_INPUT.get(name, name)
-        if value is None:
-            continue
-        array, kind = value.constant(), attribute_types(schema).get(name)
-        if array is None or kind is None:
-            raise Misfit(f"{op_type} with {name} as an input")
-        attributes[name] = array.ravel().tolist() if kind == ir.AttributeType.INTS else array.item()
+        if value is not None:
+            name = _ATTRIBUTE_OF_INPUT.get(name, name)
+            attributes[name] = _as_attribute(schema, name, value)
     for name in sorted(attributes.keys() - attribute_types(schema).keys()):
-        if not _is_default(written, name, attributes.pop(name)):
+        if not is_default(written, name, attributes.pop(name)):
             raise Misfit(f"{op_type} with {name}")
     while spelled and spelled[-1] is None:
         spelled.pop()
+    if schema is not written and _has_two_types(schema, spelled) and not _has_two_types(written, spelled):
+        raise Misfit(f"{op_type} on two types")
     return schema, spelled, attributes
 
 
-def _is_default(schema: onnx.defs.OpSchema, name: str, value: Any) -> bool:
-    if name == "dilations":
-        return set(value) == {1}
-    if name not in schema.attributes or not schema.attributes[name].default_value.name:
+def _as_attribute(schema: onnx.defs.OpSchema, name: str, value: Value) -> Any:
+    array, kind = value.constant(), attribute_types(schema).get(name)
+    if array is None or kind is None:
+        raise Misfit(f"{schema.name} with {name} as an input")
+    if kind == ir.AttributeType.INTS:
+        return array.ravel().tolist()
+    with np.errstate(over="ignore"):
+        if kind == ir.AttributeType.FLOAT and float(np.float32(array.item())) != array.item() == array.item():
+            raise Misfit(f"{schema.name} with a {name} that float32 cannot hold")
+    return array.item()
+
+
+def _has_two_types(schema: onnx.defs.OpSchema, inputs: Sequence[Value | None]) -> bool:
+    """Whether inputs that must be of one type are not."""
+    pairs = {(variable, it.dtype) for variable, it in zip(type_variables(schema, len(inputs)), inputs) if it}
+    return len(pairs) > len({variable for variable, _ in pairs})
+
+
+def is_default(schema: onnx.defs.OpSchema, name: str, value: Any) -> bool:
+    """Whether the attribute has no effect."""
+    if name in _NEUTRAL_ITEMS and "auto_pad" in schema.attributes:
+        return set(value) <= {_NEUTRAL_ITEMS[name]}
+    if name == "auto_pad":
+        return value in ("NOTSET", "VALID")
+    default = default_attributes(schema).get(name)
+    if isinstance(default, float):
+        return bool(np.float32(default) == np.float32(value))
+    return default is not None and bool((list(default) if isinstance(default, tuple) else default) == value)
+
+
+def without_defaults(schema: onnx.defs.OpSchema, attributes: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if not is_default(schema, name, value)}
+
+
+def is_spelled_alike(
+    op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], outputs: int, old: int, new: int
+) -> bool:
+    """Whether a node of opset `old` can be copied into opset `new`."""
+    given = attributes_as_inputs(rule_schema(op_type) or onnx.defs.get_schema(op_type), inputs, {})
+    try:
+        schema, *spelled = spell(op_type, given, in_rule_spelling(op_type, attributes, old), outputs, new)
+    except Misfit:
         return False
-    default = onnx.helper.get_attribute_value(schema.attributes[name].default_value)
-    return bool((default.decode() if isinstance(default, bytes) else default) == value)
+    return schema.name == op_type and spelled[0] == given and _same(spelled[1], attributes)
 
 
-def _respell_by_hand(op_type: str, inputs: list[Value | None], attributes: dict[str, Any], opset: int) -> None:
-    """The changes that the schemas do not show."""
-    shape = inputs[0].shape if inputs and inputs[0] else None
-    rank = None if shape is None else len(shape)
-    if op_type == "GridSample":
-        if rank != 4:
-            raise Misfit("GridSample on volumes")
-        mode = attributes.get("mode", "linear")
-        attributes["mode"] = _OLD_GRID_MODES.get(mode, mode)
-    elif op_type in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13:
-        if rank is None or attributes.get("axis", -1) not in (-1, rank - 1):
-            raise Misfit(f"{op_type} along an inner axis")
-        attributes["axis"] = rank - 1
-    elif op_type == "Resize" and opset < 13:
-        if opset < 11:
-            raise Misfit(op_type)
-        inputs[1:3] = [value or constant_value(np.empty(0, np.float32)) for value in [*inputs, None, None][1:3]]
-    elif op_type == "Slice" and opset < 10 and len(inputs) == 5 and inputs[4]:
-        if (steps := inputs[4].constant()) is not None and (steps == 1).all():
-            inputs.pop()
-    elif op_type == "Clip" and opset < 11 and len(inputs) < 3:
-        inputs.append(None)
-    elif op_type == "Pad" and attributes.get("mode") == "wrap" and opset < 19:
-        raise Misfit("Pad that wraps")
-    elif op_type == "Split" and opset < 18:
-        attributes.pop("num_outputs", None)
-    elif op_type == "DFT" and len(inputs) < 3 and rank:
-        attributes["axis"] = rank - 2
-    elif op_type == "Gemm" and opset < 11 and len(inputs) < 3:
-        raise Misfit("Gemm without a bias")
-    elif op_type == "RoiAlign" and opset < 16:
-        if attributes.pop("coordinate_transformation_mode", "half_pixel") != "output_half_pixel":
-            raise Misfit("RoiAlign with half pixels")
-    elif op_type.startswith("Scatter") and attributes.get("reduction") in ("max", "min") and opset < 18:
-        raise Misfit(f"{op_type} that reduces by max or min")
+def _same(a: Any, b: dict[str, Any]) -> bool:
+    return a.keys() == b.keys() and all(a[name] is b[name] or repr(a[name]) == repr(b[name]) for name in b)

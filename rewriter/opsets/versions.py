@@ -7,9 +7,9 @@ import onnx
 
 from ..errors import InputError
 
-RULE_OPSET = 20  # the one whose spelling rules use
+RULE_OPSET = 20  # the one whose spelling rules use, with all that later ones added
+NEWEST_SCHEMAS = onnx.defs.onnx_opset_version()
 OLDEST_OPSET, NEWEST_OPSET = 7, 28  # what ONNX Runtime runs in full
-OLDEST_WITH_INTEGER_MATH = 13  # below it, many operators take only floats
 OLDEST_IR_VERSION = 4  # below it, weights had to be listed as inputs
 NEWEST_IR_VERSION = 14  # that ONNX Runtime loads
 PIECE_IR_VERSION = 13  # of the small models that the check makes
@@ -25,8 +25,14 @@ def schema_at(op_type: str, opset: int, domain: str = "") -> onnx.defs.OpSchema 
 
 @functools.cache
 def rule_schema(op_type: str) -> onnx.defs.OpSchema | None:
-    """The schema that rules write to: that of RULE_OPSET, or the first of a newer operator."""
-    return next(filter(None, (schema_at(op_type, n) for n in range(RULE_OPSET, NEWEST_OPSET + 1))), None)
+    """The schema that rules write to: the newest, which takes all that RULE_OPSET does."""
+    return schema_at(op_type, NEWEST_SCHEMAS)
+
+
+@functools.cache
+def type_variables(schema: onnx.defs.OpSchema, count: int, outputs: bool = False) -> list[str]:
+    formals = schema.outputs if outputs else schema.inputs
+    return [formals[min(i, len(formals) - 1)].type_str for i in range(count)] if formals else []
 
 
 def inferring_schema(schema: onnx.defs.OpSchema) -> onnx.defs.OpSchema:
@@ -43,23 +49,22 @@ def has_negative_indices(opset: int) -> bool:
     return opset >= 11
 
 
-def starting_opset(own: int, wanted: int | None, keep: bool, may_lower: bool) -> int:
+def starting_opset(own: int, wanted: int | None, keep: bool) -> int:
     """The opset of the first attempt at a model whose own is `own`."""
-    if wanted is not None:
-        if wanted < own and not may_lower:
-            raise InputError(f"--opset {wanted} is below the model's own opset, {own}; an opset is never lowered")
-        if wanted != own and not OLDEST_OPSET <= wanted <= NEWEST_OPSET:
-            raise InputError(f"--opset takes {OLDEST_OPSET} to {NEWEST_OPSET}, the opsets that ONNX Runtime runs")
     if own < OLDEST_OPSET and (keep or wanted == own):
         raise InputError(f"ONNX Runtime does not run opset {own}, so it cannot be kept; pass --opset 7 or above")
-    return max(wanted or own, OLDEST_OPSET)
+    if wanted is not None and not OLDEST_OPSET <= wanted <= NEWEST_SCHEMAS:
+        raise InputError(f"--opset takes {OLDEST_OPSET} to {NEWEST_SCHEMAS}")
+    return wanted or (own if keep else min(max(own, OLDEST_OPSET), NEWEST_OPSET))
 
 
 def oldest_ir_version(imports: Iterable[onnx.OperatorSetIdProto]) -> int:
     return max(OLDEST_IR_VERSION, onnx.helper.find_min_ir_version_for(list(imports), ignore_unknown=True))
 
 
-def saved_ir_version(own: int, imports: Iterable[onnx.OperatorSetIdProto], opset_changed: bool) -> int:
-    """The model's own, unless its new opset needs a newer one or ONNX Runtime an older one."""
+def saved_ir_version(own: int, imports: Iterable[onnx.OperatorSetIdProto], opset_changed: bool, oldest: bool) -> int:
+    """The model's own, unless its new opset needs a newer one, or ONNX Runtime or the user an older one."""
     least = oldest_ir_version(imports)
+    if oldest:
+        return least
     return min(max(own, least if opset_changed else OLDEST_IR_VERSION), max(least, NEWEST_IR_VERSION))

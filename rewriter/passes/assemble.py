@@ -20,14 +20,14 @@ from .records import Assembled, Legalized
 _EXPORTERS_NAME = re.compile(r".*_dim_\d+|unk__\d+")
 
 
-def assemble(legalized: Legalized, shell: onnx.ModelProto) -> Assembled:
+def assemble(legalized: Legalized, shell: onnx.ModelProto, oldest_ir: bool) -> Assembled:
     """`shell` holds what carries over unread, such as metadata."""
-    assembly = _Assembly(legalized, shell)
+    assembly = _Assembly(legalized, shell, oldest_ir)
     return Assembled(legalized, assembly.draft, assembly.nodes, assembly.names, assembly.notes)
 
 
 class _Assembly:
-    def __init__(self, legalized: Legalized, shell: onnx.ModelProto) -> None:
+    def __init__(self, legalized: Legalized, shell: onnx.ModelProto, oldest_ir: bool) -> None:
         self._legalized, source = legalized, legalized.model.graph
         self._taken = {value.name for graph in all_graphs(source) for value in defined_in(graph)}
         self._taken |= {node.name for node in all_nodes(source)}
@@ -40,7 +40,7 @@ class _Assembly:
         self.draft = Draft(onnx.ModelProto(), {})
         self.draft.skeleton.CopyFrom(shell)
         self._write_graph(self.draft.skeleton.graph)
-        self._write_imports(self.draft.skeleton)
+        self._write_imports(self.draft.skeleton, oldest_ir)
 
     def name(self, value: Value) -> str:
         """The name that a value had in the original, or a new one. Naming a constant also makes it a weight."""
@@ -132,7 +132,7 @@ class _Assembly:
         )
         return declared if inferred is None and (untouched or self._legalized.blocked) else inferred
 
-    def _write_imports(self, proto: onnx.ModelProto) -> None:
+    def _write_imports(self, proto: onnx.ModelProto, oldest_ir: bool) -> None:
         """Only the domains and functions that are still in use."""
         model = self._legalized.model
         pending, used = [new_node.source for new_node in self.nodes if new_node.kept and new_node.source.domain], set()
@@ -154,7 +154,7 @@ class _Assembly:
         for domain in sorted(domains):
             proto.opset_import.add(domain=domain, version=max(1, versions.get(domain, 1)))
         opset_changed = self._legalized.opset != model.opset_imports[""]
-        proto.ir_version = saved_ir_version(model.ir_version, proto.opset_import, opset_changed)
+        proto.ir_version = saved_ir_version(model.ir_version, proto.opset_import, opset_changed, oldest_ir)
 
 
 def _retain(repeated: Any, keep: Callable[[Any], bool]) -> None:

@@ -10,12 +10,14 @@ from ..authoring.dialects import is_list, literal_of
 from ..errors import InputError, first_line
 from ..graph.traversal import all_nodes
 from ..opsets.versions import schema_at
+from ..runtimes.kernels import is_runnable
 from .plan import Plan
 
 
 def inline(model: ir.Model, plan: Plan) -> bool:
     """Inlines each function that holds, at any depth, a node that might be rewritten. Says whether there was one."""
-    everything = plan.opset != model.opset_imports[""] or not plan.target.functions
+    keeps_functions = plan.target.functions and not plan.target.without_types and not plan.oldest_ir
+    everything = plan.opset != model.opset_imports[""] or not keeps_functions
 
     def has_given_rule(operator: str) -> bool:
         return any(map(plan.registry.was_given, plan.registry.rules_for(operator)))
@@ -23,6 +25,8 @@ def inline(model: ir.Model, plan: Plan) -> bool:
     def might_change(node: ir.Node) -> bool:
         schema = schema_at(node.op_type, model.opset_imports.get(node.domain, 1), node.domain)
         if everything or schema is None or literal_of(node) or (is_list(node) and not all(node.inputs)):
+            return True
+        if not node.domain and not is_runnable(schema, plan.opset):
             return True
         return bool(plan.target.limits_on(node.op_type)) or has_given_rule(node.op_type)
 

@@ -39,4 +39,6 @@ def fuse(so_far: Transformed, plan: Plan) -> Assembled | None:
     if not matches and not plan.optimize:
         return None
     legalized = sweep(model, replace(plan, keep_opset=True), matches, first=False)
-    return assemble(legalized, shell_of(draft.skeleton)) if legalized.rewrites or plan.optimize else None
+    return (
+        assemble(legalized, shell_of(draft.skeleton), plan.oldest_ir) if legalized.rewrites or plan.optimize else None
+    )

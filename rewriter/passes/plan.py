@@ -7,10 +7,11 @@ import onnx_ir as ir
 from ..authoring.registry import Registry
 from ..authoring.rule import Rule
 from ..graph.target import Target
-from ..graph.traversal import label
-from ..opsets.versions import OLDEST_OPSET, starting_opset
+from ..graph.traversal import all_nodes, label
+from ..opsets.versions import starting_opset
 from ..options import Options, Progress
 from ..reasons import NeedsOpset
+from ..runtimes.kernels import newest_runnable
 
 
 class NeedsDefaults(Exception):
@@ -29,19 +30,25 @@ class Plan:
     optimize: bool
     progress: Progress
     first_opset: int
-    is_opset_free: bool  # the user named none, so a rule may ask for a newer one just to write a better form
+    oldest_ir: bool = False  # the IR version is to be the oldest that the opset allows
     raised_for: str = ""
     decisions: tuple[str, ...] = ()
 
     @staticmethod
-    def first(own_opset: int, registry: Registry, target: Target, options: Options) -> "Plan":
-        opset = starting_opset(own_opset, options.opset, options.keep_opset, options.may_lower)
-        first = options.opset or own_opset
-        free = options.opset is None
-        plan = Plan(registry, target, opset, options.keep_opset, options.optimize, options.progress, first, free)
-        if own_opset < OLDEST_OPSET and options.opset is None:
-            return plan.noting(f"ONNX Runtime does not run opset {own_opset}, so the opset was raised")
-        return plan
+    def first(model: ir.Model, registry: Registry, target: Target, options: Options) -> "Plan":
+        own, is_given = model.opset_imports[""], options.opset is not None
+        opset = starting_opset(own, options.opset, options.keep_opset)
+        if opset < own and not is_given:  # while at it, to one where no operator lacks its kernel
+            op_types = {node.op_type for node in all_nodes(model.graph) if not node.domain}
+            opset = min([opset, *(newest_runnable(op_type, opset) or opset for op_type in op_types)])
+        keep = options.keep_opset or is_given
+        plan = Plan(
+            registry, target, opset, keep, options.optimize, options.progress, min(own, opset), is_given or opset < own
+        )
+        if is_given or opset == own:
+            return plan
+        change = "raised" if opset > own else f"lowered to {opset}"
+        return plan.noting(f"ONNX Runtime does not run opset {own}, so the opset was {change}")
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -52,8 +59,12 @@ class Plan:
     def noting(self, *decisions: str) -> "Plan":
         return replace(self, decisions=(*self.decisions, *decisions))
 
-    def raised(self, need: NeedsOpset) -> "Plan":
-        return replace(self, opset=need.opset, raised_for=need.what)
+    def at_opset(self, need: NeedsOpset) -> "Plan":
+        """An opset that was lowered for a kernel is kept, so that the attempts cannot go in a circle."""
+        if need.opset > self.opset:
+            return replace(self, opset=need.opset, raised_for=need.what)
+        lowered = replace(self, opset=need.opset, keep_opset=True, oldest_ir=True, raised_for="")
+        return lowered.noting(f"the opset became {need.opset}, which {need.what} needs")
 
     def with_defaults(self, need: NeedsDefaults) -> "Plan":
         why = "became a constant, because a rule needs its value"

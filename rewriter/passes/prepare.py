@@ -16,6 +16,7 @@ from ..errors import InputError
 from ..graph.attributes import attributes_of, constant_of
 from ..graph.traversal import all_graphs, all_nodes, defined_in, is_read, label, reads, subgraphs
 from ..opsets.detection import detected_opset
+from ..opsets.mending import mend
 from ..opsets.versions import OLDEST_IR_VERSION, schema_at
 from .functions import check_functions
 
@@ -30,6 +31,7 @@ def prepare(model: ir.Model) -> tuple[str, ...]:
     notes = _settle_opset(model)
     check_functions(model)
     _order(model.graph, set(), 0)
+    notes += mend(model)
     if dropped := _drop_unread(model.graph):
         notes.append(f"{dropped} nodes that no output depends on were left out")
     if model.ir_version < OLDEST_IR_VERSION:

@@ -28,6 +28,7 @@ class Rewrite:
     notes: Sequence[str] = ()
     declined: Sequence[str] = ()  # why earlier candidates did not take it
     members: Sequence[ir.Node] = ()  # of a pattern, `node` last
+    misleads_runtime: bool = False  # ONNX Runtime cannot be asked what the original node gives
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ import numpy as np
 
 from rewriter import Op, Size, Tensor, Unsupported, aten
 
-from ..standard.scatter import neutral, scatter_along
+from ..kernels.ordering import neutral
+from ..standard.scatter import scatter_along
 from .references import indexing as reference
 from .searching import rank_in
 

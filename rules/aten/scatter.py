@@ -7,9 +7,10 @@ import numpy as np
 
 from rewriter import Op, Size, Tensor, Unsupported, aten
 
+from ..kernels.ordering import neutral
 from ..kernels.windows import product
 from ..standard.layout import from_front, positions_along
-from ..standard.scatter import neutral, scatter_along
+from ..standard.scatter import scatter_along
 from .indexing import Subscript, is_mask, true_positions, within_bounds
 from .references import indexing as reference
 from .searching import rank_in

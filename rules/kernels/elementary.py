@@ -106,6 +106,14 @@ def cosh(x: Tensor) -> Tensor:
     return root * 0.5 * root + 0.5 / root**2
 
 
+def tanh(x: Tensor) -> Tensor:
+    """Near zero the difference would cancel, and Lambert's continued fraction takes over."""
+    op, square = x.op, x * x
+    small = op.Exp(abs(x) * -2)
+    near = x / (1 + square / (3 + square / (5 + square / (7 + square / 9))))
+    return op.Where(abs(x) < 0.125, near, op.Sign(x) * (1 - small) / (1 + small))
+
+
 def _unless_huge(x: Tensor, near: Tensor) -> Tensor:
     """Far out, asinh and acosh are log(2x), and their squares would overflow."""
     return x.op.Where(x > 1e9, x.op.Log(x) + math.log(2), near)

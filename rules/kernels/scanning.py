@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rewriter import Op, Tensor
+from rewriter import Op, Size, Tensor
 
 Combine = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
 _MOST_STEPS = 32
+_LONGEST_UNROLLED = 32  # steps of a recurrence, where a Loop may stand
 
 
 def scan(op: Op, combine: Combine, state: Sequence[Tensor], dim: int) -> Sequence[Tensor]:
@@ -38,3 +39,13 @@ def scan(op: Op, combine: Combine, state: Sequence[Tensor], dim: int) -> Sequenc
 def running(op: Op, combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, dim: int) -> Tensor:
     """`scan` for one tensor."""
     return scan(op, lambda earlier, later: [combine(*earlier, *later)], [x], dim)[0]
+
+
+def steps_over(
+    op: Op, count: Size, step: Callable[..., Sequence[Tensor]], state: Sequence[Tensor], rows: Sequence[Sequence[Size]]
+) -> list[Tensor]:
+    """A recurrence. `step(t, *state)` gives the next state and then a row of each result, of the sizes in `rows`."""
+    if count == 0:
+        return [*state, *(op.full([0, *sizes], 0, state[0].dtype) for sizes in rows)]
+    found = op.loop(count, step, *state, unroll=_LONGEST_UNROLLED)
+    return [*found[: len(state)], *(x.reshape([count, *sizes]) for x, sizes in zip(found[len(state) :], rows))]

@@ -148,3 +148,20 @@ def best_in_windows(op: Op, x: Tensor, positions: Sequence[Tensor]) -> tuple[Ten
     candidates, counts = x.flatten(2).take(2, windows), [along.size(0) for along in positions]
     starts = (op.arange(product(counts)) * windows.size(-1)).reshape(counts)
     return candidates.max(-1), windows.flatten().take(0, op.ArgMax(candidates, axis=-1, keepdims=0) + starts)
+
+
+def same_pads(
+    x: Tensor, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int], auto_pad: str
+) -> tuple[list[Size], list[Size]]:
+    """What `auto_pad` adds before and after each axis, so that it has one window for each stride begun."""
+    smaller, larger = [], []
+    for axis, (k, stride, d) in enumerate(zip(kernel, strides, dilations), 2):
+        total = x.op.maximum(d * (k - 1) - ((x.size(axis) + (stride - 1)) % stride if stride > 1 else 0), 0)
+        smaller.append(total // 2)
+        larger.append(total - total // 2)
+    return (smaller, larger) if auto_pad == "SAME_UPPER" else (larger, smaller)
+
+
+def tap(x: Tensor, axis: int, offset: int, kernel: int, stride: int, dilation: int) -> Tensor:
+    """The element at `offset` of each window along one axis, which is padded already."""
+    return x.slice(axis, offset * dilation, (offset + 1 - kernel) * dilation or None, stride)

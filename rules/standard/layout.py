@@ -1,10 +1,14 @@
 """Operators that pick or place elements, for opsets and targets that lack them. Most become a Gather."""
 
+from functools import partial
+
 import numpy as np
 
 from rewriter import Op, Size, Tensor, Unsupported, node
 
 from ..kernels.windows import product
+
+_MOST_SLICES = 256
 
 
 def from_front(op: Op, index: Tensor, size: Size) -> Tensor:
@@ -34,6 +38,42 @@ def flat_rows(op: Op, sizes: list[Size], index: Tensor) -> Tensor:
     return rows
 
 
+def _from_front_only(
+    op_type: str, op: Op, x: Tensor, index: Tensor, *rest: Tensor, axis: int = 0, **attributes: str
+) -> Tensor:
+    """An index may be negative only from opset 11 on."""
+    if index.constant is not None and (index.constant >= 0).all():
+        raise Unsupported
+    size = x.size(axis)
+    if op.allows("Where") or index.constant is not None:
+        return op.several(1, op_type, x, from_front(op, index, size), *rest, axis=axis, **attributes)[0]
+    shifted = index.cast(np.int64) + size
+    return op.several(1, op_type, x, shifted - op.Div(shifted, size) * size, *rest, axis=axis, **attributes)[0]
+
+
+for _op_type in ("Gather", "GatherElements", "ScatterElements"):
+    node(_op_type, name=f"{_op_type}.from_front", plainer=True)(partial(_from_front_only, _op_type))
+
+
+@node("Gather", name="Gather.vector", plainer=True)
+def gather_by_vector(op: Op, x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
+    if index.rank == 1:
+        raise Unsupported
+    return x.take(axis, index.reshape([index.numel])).unflatten(axis, index.sizes)
+
+
+@node("Gather", limits="constant indices, in few runs")
+def gather_by_slices(op: Op, x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
+    if (known := index.constant) is None:
+        raise Unsupported("only constant indices have another form")
+    places = known.ravel().astype(np.int64)
+    runs = np.split(places, np.flatnonzero((np.diff(places) != 1) | (places[1:] == 0)) + 1)
+    if len(runs) > _MOST_SLICES:
+        raise Unsupported(f"its indices would take more than {_MOST_SLICES} slices")
+    parts = [x.slice(axis, int(run[0]), int(run[-1]) + 1 or None) if run.size else x.slice(axis, 0, 0) for run in runs]
+    return op.concat(parts, axis).unflatten(axis, index.sizes)
+
+
 @node("GatherElements")
 def gather_elements(op: Op, x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
     return x.flatten().take(0, flat_positions(op, x, index, axis))
@@ -41,6 +81,8 @@ def gather_elements(op: Op, x: Tensor, index: Tensor, *, axis: int = 0) -> Tenso
 
 @node("GatherND", limits="a static number of coordinates")
 def gather_nd(op: Op, x: Tensor, index: Tensor, *, batch_dims: int = 0) -> Tensor:
+    if not index.static(-1):
+        raise Unsupported("its indices have no coordinates")
     end = batch_dims + index.static(-1)
     rows = flat_rows(op, x.sizes[batch_dims:], index)
     for dim in range(batch_dims):
@@ -55,9 +97,26 @@ def triangle(op: Op, x: Tensor, k: Tensor | None = None, *, upper: bool = True) 
 
 
 @node("OneHot")
-def one_hot(op: Op, index: Tensor, depth: Size, values: Tensor, *, axis: int = -1) -> Tensor:
+def one_hot(op: Op, index: Tensor, length: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    depth = op.maximum(length.cast(np.int64).reshape([]), 0)
     hot = op.Equal(from_front(op, index, depth).unsqueeze(axis), positions_along(op, depth, axis, index.rank + 1))
     return op.Where(hot, values[1], values[0])
+
+
+@node("Slice", name="Slice.from_front", plainer=True, limits="constant bounds on static sizes")
+def slice_from_front(
+    op: Op, x: Tensor, starts: list[int], ends: list[int], axes: list[int] | None = None, steps: list[int] | None = None
+) -> Tensor:
+    """One axis at a time, with bounds that lie within it."""
+    dims, strides = axes or list(range(len(starts))), steps or [1] * len(starts)
+    if min(strides, default=0) < 1 or not all(isinstance(x.shape[dim], int) for dim in dims):
+        raise Unsupported
+    bounds = [slice(*given).indices(x.static(dim)) for dim, *given in zip(dims, starts, ends, strides)]
+    if axes == [x.axis(dims[0])] and bounds == [(*starts, *ends, *strides)]:
+        raise Unsupported
+    for dim, given in zip(dims, bounds):
+        x = x.slice(dim, *given)
+    return x
 
 
 @node("Slice", limits="constant axes and steps")
@@ -88,19 +147,33 @@ def _clamped(op: Op, bound: Size, size: Size, low: Size, high: Size) -> Size:
     return op.minimum(op.maximum(bound + size if bound < 0 else bound, low), high)
 
 
-@node("TopK", limits="the smallest elements, by way of the largest")
-def top_k(
-    op: Op, x: Tensor, k: Tensor, *, axis: int = -1, largest: bool = True, sorted: bool = True
-) -> tuple[Tensor, Tensor]:
-    if largest and sorted:
-        raise Unsupported("")
-    top = 0 if x.is_float else np.iinfo(x.dtype).max if x.dtype.kind == "u" else -1  # no integer overflows
+@node("ReverseSequence")
+def reverse_sequence(op: Op, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    times = positions_along(op, x.size(time_axis), time_axis, 2)
+    lengths = lengths.unsqueeze(time_axis)
+    sources = op.Where(times < lengths, lengths - 1 - times, times)
+    samples = positions_along(op, x.size(batch_axis), batch_axis, 2)
+    rows, columns = (samples, sources) if time_axis else (sources, samples)
+    return x.flatten(0, 1).take(0, rows * x.size(1) + columns)
 
-    def mirrored(values: Tensor) -> Tensor:
-        return values if largest else -values if x.is_float else top - values
 
-    values, indices = op.several(2, "TopK", mirrored(x), k, axis=axis)
-    return mirrored(values), indices
+@node("CenterCropPad")
+def centred(op: Op, x: Tensor, shape: list[Size], *, axes: list[int] | None = None) -> Tensor:
+    for dim, size in zip(axes or range(x.rank), shape):
+        missing = op.maximum(size - x.size(dim), 0)
+        start = op.maximum(x.size(dim) - size, 0) // 2
+        x = x.slice(dim, start, start + size).pad({dim: (missing // 2, missing - missing // 2)})
+    return x
+
+
+@node("Pad", name="Pad.every_axis", plainer=True, limits="constant axes")
+def padded_on_every_axis(
+    op: Op, x: Tensor, pads: list[Size], value: Tensor | None = None, axes: list[int] | None = None, **attributes: str
+) -> Tensor:
+    if axes is None:
+        raise Unsupported
+    sides = [dict(zip(map(x.axis, axes), side)) for side in (pads, pads[len(axes) :])]
+    return op.Pad(x, [side.get(dim, 0) for side in sides for dim in range(x.rank)], value, **attributes)
 
 
 @node("Pad", limits="constant axes")

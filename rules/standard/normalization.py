@@ -1,8 +1,12 @@
 """Normalisation layers, spelled out in the way that runtimes fuse again."""
 
 from collections.abc import Sequence
+from functools import reduce
 
-from rewriter import Op, Tensor, node
+from rewriter import Op, Tensor, Unsupported, node
+
+from ..kernels.elementary import widened
+from ..kernels.windows import product, tap
 
 
 def standardize(op: Op, x: Tensor, dims: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -31,8 +35,7 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    wide = x.cast("float32") if x.dtype.itemsize < 4 else x
-    y, mean, deviation = standardize(op, wide, range(x.axis(axis), x.rank), epsilon)
+    y, mean, deviation = standardize(op, widened(x), range(x.axis(axis), x.rank), epsilon)
     return affine(y, scale, bias).cast(x.dtype), mean.cast("float32"), (1 / deviation).cast("float32")
 
 
@@ -46,8 +49,68 @@ def group_normalization(
     op: Op, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
     """Below opset 21, which ONNX has withdrawn, `scale` and `bias` held one value for each group."""
-    groups = x.reshape([x.size(0), num_groups, -1])
-    y = standardize(op, groups, [2], epsilon)[0]
+    groups = x.reshape([x.size(0), num_groups, x.size(1) // num_groups * product(x.sizes[2:])])
+    if x.dtype == "float32":
+        ones, zeros = (op.tensor([value] * num_groups) for value in (1.0, 0.0))
+        y = op.InstanceNormalization(groups, ones, zeros, epsilon=epsilon)
+    else:
+        y = standardize(op, groups, [2], epsilon)[0]
     if scale.shape == (num_groups,):
         return affine(y, scale, bias, 1).reshape(x.sizes)
     return affine(y.reshape(x.sizes), scale, bias, x.rank - 2)
+
+
+@node("RMSNormalization")
+def rms_normalization(
+    op: Op, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    wide = widened(x)
+    root = op.Sqrt(op.Pow(wide, 2.0).mean(range(x.axis(axis), x.rank), keepdim=True) + epsilon)
+    return (wide / root).cast(scale.dtype) * scale
+
+
+@node("BatchNormalization")
+def batch_normalization(
+    op: Op,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: bool = False,
+) -> tuple[Tensor, ...]:
+    if op.outputs > 1 and not training_mode:
+        raise Unsupported("before opset 14, ONNX does not define what its training form gives")
+    wide, trailing, others = widened(x), max(x.rank - 2, 0), [dim for dim in range(x.rank) if dim != 1]
+    centre, spread = stored = mean.cast(wide.dtype), variance.cast(wide.dtype)
+    centre = wide.mean(others) if training_mode else centre
+    centred = affine(wide, None, -centre, trailing)
+    spread = (centred**2).mean(others) if training_mode else spread
+    y = affine(centred, scale.cast(wide.dtype) / op.Sqrt(spread + epsilon), bias, trailing).cast(x.dtype)
+    running = (old * momentum + new * (1 - momentum) for old, new in zip(stored, (centre, spread)) if training_mode)
+    return y, *(it.cast(mean.dtype) for it in running)
+
+
+@node("MeanVarianceNormalization", widen=True)
+def mean_variance_normalization(op: Op, x: Tensor, *, axes: list[int] | None = None, epsilon: float = 1e-9) -> Tensor:
+    dims = [0, 2, 3] if axes is None else axes or None
+    centred = x - x.mean(dims, keepdim=True)
+    return centred / (op.Sqrt((centred**2).mean(dims, keepdim=True)) + epsilon)
+
+
+@node("LpNormalization", widen=True)
+def lp_normalization(op: Op, x: Tensor, axis: int = -1, p: int = 2) -> Tensor:
+    norm = x.reduce(f"ReduceL{p}", axis, keepdim=True)
+    return x / op.Where(norm > 0, norm, 1)
+
+
+@node("LRN", widen=True)
+def local_response(
+    op: Op, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    squares = (x * x).pad({1: ((size - 1) // 2, size // 2)})
+    total = reduce(op.Add, (tap(squares, 1, offset, size, 1, 1) for offset in range(size)))
+    return x / (total * (alpha / size) + bias) ** beta

@@ -1,42 +1,41 @@
-"""Scatters that combine what lands on one place, for opsets and targets whose scatters only overwrite."""
+"""Scatters: those that combine what lands on one place as ones that overwrite, and those as a Gather."""
 
 import numpy as np
 
-from rewriter import DType, Op, Tensor, Unsupported, node
+from rewriter import Op, Tensor, node
 
+from ..kernels.elementary import widened
+from ..kernels.ordering import count_up_to, neutral
 from ..kernels.windows import product
 from .layout import flat_positions, flat_rows, from_front
 
 _COMBINE = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 _REDUCE = {"add": "ReduceSum", "mul": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
-_SINCE = {"add": 16, "mul": 16, "max": 18, "min": 18}
+_SINCE = {"none": 9, "add": 16, "mul": 16, "max": 18, "min": 18}
 _DENSE_UP_TO = 2**16  # pairs of a place and an update
-
-
-def neutral(reduction: str, dtype: DType) -> float:
-    """The value that leaves another unchanged."""
-    if reduction in ("add", "mul") or dtype.kind == "b":
-        return int(reduction in ("mul", "min"))
-    low, high = (np.iinfo(dtype.name).min, np.iinfo(dtype.name).max) if dtype.kind in "iu" else (-np.inf, np.inf)
-    return low if reduction == "max" else high
 
 
 @node("ScatterElements")
 def scatter_elements(
     op: Op, x: Tensor, index: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
-    if reduction == "none" and not op.allows("ScatterND"):
-        raise Unsupported("")
-    rows = flat_positions(op, x, index, axis).flatten()
-    if reduction == "none":
+    rows = flat_positions(op, x, index, axis).expand(updates.sizes).flatten()
+    if reduction == "mean":
+        return _averaged(op, x.flatten(), rows, updates.flatten()).reshape(x.sizes)
+    if reduction == "none" and op.allows("ScatterND"):
         return op.ScatterND(x.flatten(), rows[:, None], updates.flatten()).reshape(x.sizes)
     return _combined(op, x.flatten(), rows, updates.flatten(), reduction).reshape(x.sizes)
 
 
 @node("ScatterND", limits="a static number of coordinates")
 def scatter_nd(op: Op, x: Tensor, index: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    depth, rows = index.static(-1), flat_rows(op, x.sizes, index).flatten()
+    if not (depth := index.static(-1)):  # each update is for the whole tensor
+        first = op.full([*index.sizes[:-1], 1], 0, np.int64)
+        return op.ScatterND(x.unsqueeze(0), first, updates, reduction=reduction).squeeze(0)
+    rows = flat_rows(op, x.sizes, index).flatten()
     updates = updates.reshape([rows.size(0), *x.sizes[depth:]])
+    if reduction == "mean":
+        return _averaged(op, x.flatten(0, depth - 1), rows, updates).reshape(x.sizes)
     return scatter_along(op, x.flatten(0, depth - 1), 0, rows, updates, reduction).reshape(x.sizes)
 
 
@@ -49,7 +48,7 @@ def scatter_along(
     """
     if 0 in updates.shape:
         return x
-    is_native = reduction == "none" or (op.opset >= _SINCE[reduction] and op.allows("ScatterElements"))
+    is_native = op.opset >= _SINCE[reduction] and op.allows("ScatterElements")
     if not is_sorted and (op.opset < 11 or not is_native):
         index = from_front(op, index, x.size(dim))
     if is_native:
@@ -62,12 +61,40 @@ def _per_row(vector: Tensor, like: Tensor) -> Tensor:
     return vector.unsqueeze(*range(vector.rank, vector.rank + like.rank - 1))
 
 
+def _averaged(op: Op, x: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
+    """The mean of each row and its updates. For integers it is rounded down."""
+    dtype = widened(x).dtype if x.is_float else np.dtype(np.int64)
+    totals = scatter_along(op, x.cast(dtype), 0, rows, updates.cast(dtype), "add")
+    counts = scatter_along(op, op.full([x.size(0)], 1, dtype), 0, rows, op.full(rows.sizes, 1, dtype), "add")
+    return (totals / _per_row(counts, x) if x.is_float else totals // _per_row(counts, x)).cast(x.dtype)
+
+
+def _overwritten(op: Op, x: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
+    """Without any scatter: each row of `x` looks for the last update that is meant for it, or else keeps itself."""
+    size, count = x.size(0), rows.size(0)
+    if isinstance(size, int) and rows.constant is not None:
+        table = np.arange(size)
+        table[rows.constant] = size + np.arange(rows.static(0))
+        return op.concat([x, updates]).take(0, table)
+    places, pairs = op.arange(size), product([size, count])
+    if isinstance(pairs, int) and pairs <= _DENSE_UP_TO:
+        sources = op.Where(op.Equal(places[:, None], rows), op.arange(count) + size, places[:, None]).max(1)
+    else:
+        ordered, order = op.several(2, "TopK", rows, [count], largest=0)
+        last = count_up_to(op, ordered, places)
+        is_meant = op.Equal(ordered.pad({0: (1, 0)}, -1).take(0, last), places)
+        sources = op.Where(is_meant, order.pad({0: (1, 0)}).take(0, last) + size, places)
+    return op.concat([x, updates]).take(0, sources)
+
+
 def _combined(op: Op, x: Tensor, rows: Tensor, updates: Tensor, reduction: str, is_sorted: bool = False) -> Tensor:
     """`x[rows[i]]` is combined with `updates[i]`, for each i."""
     if x.dtype.kind == "b":
         return _combined(op, x.cast(np.int32), rows, updates.cast(np.int32), reduction).cast(bool)
     if 0 in updates.shape:
         return x
+    if reduction == "none":
+        return _overwritten(op, x, rows, updates)
     combine, pairs = getattr(op, _COMBINE[reduction]), product([x.size(0), updates.numel])
     # The runtime's reductions round large integers.
     if isinstance(pairs, int) and pairs <= _DENSE_UP_TO and x.is_float:
@@ -87,7 +114,7 @@ def _combined(op: Op, x: Tensor, rows: Tensor, updates: Tensor, reduction: str, 
         return op.concat([values[:distance], later]), distance * 2
 
     totals, _ = op.loop(
-        (count - 1).bit_length() if isinstance(count, int) else count,
+        (count - 1).bit_length() if isinstance(count, int) else count if op.allows("Loop") else 32,
         scan,
         updates,
         op.tensor(1),

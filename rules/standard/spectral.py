@@ -2,11 +2,12 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 import onnx
 
-from rewriter import Complex, Op, Size, Tensor, node
+from rewriter import Complex, Op, Size, Tensor, Unsupported, node
 
 from ..aten.complex import view_as_complex, view_as_real
 from ..kernels.fourier import Transform, short_time, transform
@@ -26,6 +27,13 @@ def dft(
     how = Transform(n, inverse, inverse, "input" if to_real else "output" if onesided else None)
     y = transform(op, _signal(op, x), dim, how, operator=False)
     return view_as_real(op, y) if isinstance(y, Complex) else y.unsqueeze(-1)
+
+
+@node("STFT", name="STFT.three_axes", repairs=True, limits="repairs a signal of two axes, which ONNX Runtime accepts")
+def stft_of_two_axes(op: Op, signal: Tensor, *inputs: Tensor | None, **attributes: int) -> Tensor:
+    if signal.rank != 2:
+        raise Unsupported
+    return op.STFT(signal.unsqueeze(2), *inputs, **attributes)
 
 
 @node("STFT", widen=True)
@@ -55,5 +63,23 @@ def cosine_window(
 
 
 node("HannWindow")(partial(cosine_window, (0.5, -0.5)))
-node("HammingWindow")(partial(cosine_window, (25 / 46, -21 / 46)))
 node("BlackmanWindow")(partial(cosine_window, (0.42, -0.5, 0.08)))
+
+
+@node("HammingWindow")
+def hamming_window(op: Op, size: Size, *, alpha: float = 25 / 46, beta: float = 21 / 46, **attributes: Any) -> Tensor:
+    return cosine_window((alpha, -beta), op, size, **attributes)
+
+
+@node("MelWeightMatrix")
+def mel_weights(
+    op: Op, bands: Size, dft_length: Size, sample_rate: Tensor, low: Tensor, high: Tensor, *, output_datatype: int = 1
+) -> Tensor:
+    """Triangles between whole bins that lie evenly on the mel scale, which is a multiple of log(1 + f / 700)."""
+    first, last = (op.Log(1 + edge.cast(np.float64) / 700) for edge in (low, high))
+    mels = first + op.arange(bands + 2, np.float64) * (last - first) / op.tensor(bands + 2, np.float64)
+    hertz = op.concat([low.cast(np.float64).reshape([1]), 700 * (op.Exp(mels[1:]) - 1)])
+    edges = op.Floor(op.tensor(dft_length + 1, np.float64) * hertz / sample_rate.cast(np.float64))
+    left, centre, right, bins = edges[:-2], edges[1:-1], edges[2:], op.arange(dft_length // 2 + 1, np.float64)[:, None]
+    rising, falling = 1 - (centre - bins) / op.Max(centre - left, 1), 1 - (bins - centre) / op.Max(right - centre, 1)
+    return op.Relu(op.Min(rising, falling)).cast(onnx.helper.tensor_dtype_to_np_dtype(output_datatype))

@@ -148,3 +148,28 @@ def changes_its_state(use: Use) -> bool:
 
 def scans_a_dynamic_length(use: Use) -> bool:
     return use.outputs > len(use.attributes["body"].inputs) - 2 and use.constant(0) is None
+
+
+def dilates_its_edge(use: Use) -> bool:
+    """Whether a dilated pool computes its own padding, or counts it under `ceil_mode`."""
+    counts_overhang = use.attributes.get("ceil_mode") and use.attributes.get("count_include_pad")
+    return is_dilated(use) and bool(counts_overhang or use.attributes.get("auto_pad", "").startswith("SAME"))
+
+
+def shows_masked_scores(use: Use) -> bool:
+    hides = use.attributes.get("is_causal") or use.dtype(3) == "bool" or use.has(6)
+    return use.outputs > 3 and use.attributes.get("qk_matmul_output_mode") == 2 and bool(hides)
+
+
+def has_a_short_mask(use: Use) -> bool:
+    mask, keys = use.shape(3), [use.shape(position) for position in (1, 4) if use.has(position)]
+    lengths = [shape[-2] for shape in keys if shape and isinstance(shape[-2], int)]
+    return bool(mask and isinstance(mask[-1], int) and mask[-1] < sum(map(int, lengths)))
+
+
+def has_no_truth_values(use: Use) -> bool:
+    return use.dtype() == "bool" and 0 in (use.shape() or ())
+
+
+def has_zero_points_by_filter(use: Use) -> bool:
+    return use.shape(3) not in (None, (), (1,))

@@ -5,14 +5,15 @@ import pytest
 from cases import table
 
 from rewriter.graph.nodes import Value, constant_value
-from rewriter.opsets.respell import Misfit, in_rule_spelling, spell
+from rewriter.opsets.changes import Misfit
+from rewriter.opsets.respell import in_rule_spelling, spell
 
 X, COMPUTED = Value(np.dtype(np.float32), (2, 3, 4, 5)), Value(np.dtype(np.int64), (1,))
 
 
 def spelled(op_type, opset, inputs, attributes):
     values = [it if isinstance(it, Value) else constant_value(np.array(it)) for it in inputs]
-    schema, values, attributes = spell(op_type, [X, *values], attributes, opset)
+    schema, values, attributes = spell(op_type, [X, *values], attributes, 1, opset)
     return schema.name, len(values), attributes
 
 

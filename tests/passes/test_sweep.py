@@ -112,20 +112,20 @@ def test_only_functions_that_need_it_are_inlined():
     assert op_types(rewriter.rewrite(parse(FUNCTIONS), opset=18).model) == ["Neg", "Relu"]
 
 
-@node("acme::Unique", reference=lambda x: np.unique(x))
+@node("acme::Distinct", reference=lambda x: np.unique(x))
 def unique(op: Op, x: Tensor):
     return op.Unique(x)
 
 
-OLD = """g (float[2, 3, 4] x) => (y) { s = Softmax<axis = 1>(x)  m = ReduceSum<axes = [2]>(s)  y = acme.Unique(m) }"""
+OLD = """g (float[2, 3, 4] x) => (y) { s = Softmax<axis = 1>(x)  m = ReduceSum<axes = [2]>(s)  y = acme.Distinct(m) }"""
 
 
 def test_the_opset_is_raised_only_as_far_as_needed_and_says_so():
-    result = rewriter.rewrite(parse(OLD, 9), rules=[unique])
+    result = rewriter.rewrite(parse(OLD, 9), rules=[unique], skip=["Unique"])
     assert result.report.after.opset == 11
     assert "raised from 9 to 11" in result.report.notes[0]
     with pytest.raises(rewriter.UnsupportedError, match="--opset 11"):
-        rewriter.rewrite(parse(OLD, 9), rules=[unique], keep_opset=True)
+        rewriter.rewrite(parse(OLD, 9), rules=[unique], skip=["Unique"], keep_opset=True)
 
 
 @pytest.mark.parametrize("opset", [13, 18, 23])

@@ -66,7 +66,7 @@ def test_concat_of_two_types(other):
     check_rule("Concat", X, other, attributes={"axis": 1}, expected=lambda *parts, axis: np.concatenate(parts, axis))
 
 
-@pytest.mark.parametrize(("op_type", "inputs"), [("Add", [X, X]), ("MatMul", [X, X[0].T]), ("Neg", [X])])
+@pytest.mark.parametrize(("op_type", "inputs"), [("Add", [X, X]), ("MatMul", [X, X.mT]), ("Exp", [X])])
 def test_a_valid_node_is_not_rewritten_to_itself(op_type, inputs):
     with pytest.raises(UnsupportedError, match="forbidden"):
         check_rule(op_type, *inputs, forbid=[op_type])

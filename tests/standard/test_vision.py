@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from cases import rand, randn
 
-from rewriter import UnsupportedError
 from rewriter.testing import check_rule
 
 
@@ -62,7 +61,7 @@ def test_resize(attributes):
     lowers("Resize", x, None, [np.float32(it) for it in (1, 1, 0.6, 1.7)], **attributes)
 
 
-def test_a_cropping_resize_is_refused():
-    roi, crop = [np.float32(it) for it in (0, 0, 1, 1)], "tf_crop_and_resize"
-    with pytest.raises(UnsupportedError, match=crop):
-        lowers("Resize", randn(4, 5), roi, None, [3, 3], coordinate_transformation_mode=crop)
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_a_cropping_resize(mode):
+    roi, crop = [np.float32(it) for it in (0.1, -0.2, 0.9, 1.1)], "tf_crop_and_resize"
+    lowers("Resize", randn(4, 5), roi, None, [3, 6], coordinate_transformation_mode=crop, mode=mode)

@@ -5,10 +5,11 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ...authoring.binding import apply, bind, each
+from ...authoring.binding import apply, bind, each, values_of
 from ...authoring.builder import Op
 from ...authoring.complex import Complex
 from ...authoring.dialects import Call
+from ...authoring.lowering import form_of
 from ...authoring.registry import failure_in
 from ...authoring.rule import Rule
 from ...authoring.tensor import Tensor
@@ -26,9 +27,9 @@ class Declined(Exception):
         self.reason, self.declined = reason, declined
 
 
-def engine_rule(name: str, function: Callable[[Op], Any]) -> Rule:
+def engine_rule(name: str, function: Callable[[Op], Any], random: bool = False) -> Rule:
     """A rewrite that needs no operator's rule. It reads no arguments, and the node itself is its reference."""
-    return Rule("", lambda op, *inputs, **attributes: function(op), __name__, name)
+    return Rule("", lambda op, *inputs, **attributes: function(op), __name__, name, random=random)
 
 
 def first_that_works(op: Op, node: ir.Node, call: Call, given: Call, rules: Sequence[Rule]) -> Rewrite:
@@ -37,12 +38,14 @@ def first_that_works(op: Op, node: ir.Node, call: Call, given: Call, rules: Sequ
     op._wanted = [is_read(value) for value in node.outputs]
     op._list_length = len(node.outputs) if call.spreads else None
     refusals: list[Unsupported] = []
+    form = form_of(call.operator, values_of(given.arguments), call.attributes, len(node.outputs))
     for rule in rules:
         emitter.begin(node)
+        op._search.restart()
         try:
-            results, promoted = apply(
-                op, rule, bind(op, rule, given.arguments if rule.operator else [], given.attributes)
-            )
+            with op._search.step(call.operator, form if rule.operator else None, rule):
+                bound = bind(op, rule, given.arguments if rule.operator else [], given.attributes)
+                results, promoted = apply(op, rule, bound)
             results = _fitted(op, node, call, results, keep_unread=rule.align is not None)
         except Exception as error:  # a rule's own code, which may be the user's
             emitter.undo()
@@ -55,12 +58,20 @@ def first_that_works(op: Op, node: ir.Node, call: Call, given: Call, rules: Sequ
             node, call, rule, results, emitter.new_nodes, promoted, emitter.narrowed, emitter.notes, declined
         )
     newer = [refusal for refusal in refusals if isinstance(refusal, NeedsOpset)]
-    telling = [refusal for refusal in refusals if not isinstance(refusal, Mismatch)] or refusals
+    whole = [refusal for rule, refusal in zip(rules, refusals) if not rule.plainer]
+    telling = [refusal for rule, refusal in zip(rules, refusals) if _tells(rule, refusal)]
+    if not any(it.args for rule, it in zip(rules, refusals) if rule.operator and _tells(rule, it)):
+        telling = whole
     raise Declined(min(newer, key=lambda need: need.opset) if newer else Several(telling), _reasons(rules, refusals))
 
 
+def _tells(rule: Rule, refusal: Unsupported) -> bool:
+    """That the arguments fit another overload, or that a plainer form is refused too, is worth saying only last."""
+    return not rule.plainer and not isinstance(refusal, Mismatch)
+
+
 def _reasons(rules: Sequence[Rule], refusals: list[Unsupported]) -> list[str]:
-    return [f"{rule.name}: {refusal}" for rule, refusal in zip(rules, refusals)]
+    return [f"{rule.name}: {refusal}" for rule, refusal in zip(rules, refusals) if rule.chains and any(refusal.args)]
 
 
 def _fault(rule: Rule, error: Exception) -> RuleRaised:

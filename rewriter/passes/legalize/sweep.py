@@ -7,7 +7,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -15,27 +14,27 @@ from ...authoring.binding import each, values_of
 from ...authoring.builder import Op
 from ...authoring.dialects import Call, is_list, literal_of, lost_write, read_call
 from ...authoring.emitter import Emitter
-from ...authoring.function_bodies import replay_spelled
+from ...authoring.lowering import in_order
 from ...authoring.rule import Rule
 from ...authoring.tensor import Tensor
 from ...errors import InputError, Unsupported
 from ...graph.attributes import attributes_of, constant_of
-from ...graph.nodes import RANDOM, Graph, Node, Value, is_stored_tensor, sharper, stored_value
+from ...graph.nodes import Graph, Node, Value, sharper, stored_value
 from ...graph.traversal import all_nodes, label, subgraphs
-from ...opsets.respell import in_rule_spelling
-from ...opsets.upgrade import upgraded
-from ...opsets.versions import NEWEST_OPSET, schema_at
-from ...reasons import FollowsBlocked, NeedsOpset, NoRule, RuleRaised, RuleSkipped, Several
+from ...opsets.changes import Misfit
+from ...opsets.respell import spell
+from ...opsets.versions import schema_at
+from ...reasons import FollowsBlocked, NeedsOpset, NoOtherForm, NoRule, RuleRaised, RuleSkipped, Several
 from ...runtimes import kernels
 from ...shapes.inference import Invalid
 from ..plan import NeedsDefaults, Plan
 from ..records import Blocked, Legalized, Rewrite
-from .apply_rule import Declined, engine_rule, first_that_works
+from .apply_rule import Declined, first_that_works
 from .matches import Match
 from .materialize import as_argument, as_declared, materialize
+from .standard_nodes import Standard
 from .subgraphs import Subgraphs
 
-_FOLD_UP_TO = 1024
 _SMALL_DEFAULT = 64  # elements of an optional input that may become a rule's constant argument
 _MEND_YOUR_RULE = "mend your rule. A parameter with neither an annotation nor a default takes a tensor"
 
@@ -60,8 +59,9 @@ class _Sweep:
         self.model, self.registry, self.target, self.opset = model, plan.registry, plan.target, plan.opset
         self.plan, self.matches, self.first = plan, matches, first
         self.emitter = Emitter(self.opset, self.target)
-        self.emitter.may_raise_opset = plan.is_opset_free and not plan.keep_opset
+        self.emitter.may_raise_opset = not plan.keep_opset
         self.inference, self.op = self.emitter.inference, Op(self.emitter, self.registry.rules_for)
+        self.op._source_opset = model.opset_imports[""]
         self.values: dict[ir.Value, Any] = {}
         self.rewrites: dict[ir.Node, Rewrite] = {}
         self.blocked: dict[ir.Node, Blocked] = {}
@@ -87,7 +87,19 @@ class _Sweep:
         producer = value.producer() or ir.node("Identity", [], name=value.name)
         result = self._materialized(value, producer)
         self.emitter.begin(producer)
-        return as_declared(self.op, value, result, bool(self.rewrites)) if of_the_model else result
+        result = as_declared(self.op, value, result, bool(self.rewrites)) if of_the_model else result
+        if self.op.allows("Identity") or self._gets_its_name(value, result):
+            return result
+        try:
+            return self.emitter.copy(result)
+        except Unsupported as reason:
+            self.blocked.setdefault(producer, Blocked(read_call(producer, self.registry, self.model), reason))
+            return result
+
+    def _gets_its_name(self, output: ir.Value, result: Value) -> bool:
+        """Whether the result can stand as this output without a copy."""
+        is_own = result.origin is output and (result.producer is not None or output.graph is self.model.graph)
+        return is_own and (not result.is_constant or result.producer is not None or output.is_initializer())
 
     def _materialized(self, value: ir.Value, reader: ir.Node) -> Value:
         """A value for a node that stays. One that ONNX cannot hold blocks that node."""
@@ -129,22 +141,23 @@ class _Sweep:
             self.values[node.outputs[0]] = [Tensor(self.op, it) if isinstance(it, Value) else it for it in inputs]
             return
         operator = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
-        rules = self.registry.rules_for(operator)
+        old = self.model.opset_imports[""]
+        rules = [rule for rule in self.registry.rules_for(operator) if not rule.until or old <= rule.until]
         if rules and self.first and (schema or self._may_stay(node)):
             # The user's own rules, and those for an old spelling, also take a node that could stay.
-            old = self.model.opset_imports[""]
-            first = [rule for rule in rules if (old <= rule.until if rule.until else self.registry.was_given(rule))]
+            first = [rule for rule in rules if rule.until or self.registry.was_given(rule)]
+            self.op._may_stay = any(rule.until for rule in first) and self._needs_no_change(node, schema, inputs)
             if first and self._rewritten(node, first, quietly=True):
                 return
         if schema is not None and not plain:  # a standard node that reads a rule's list or complex pair
-            if self._rewritten(node, self._lowerings(node), quietly=True):
+            if self._rewritten(node, in_order(rules, is_allowed=False), quietly=True):
                 return
             inputs = [self._materialized(value, node) if value else None for value in node.inputs]
         if schema is not None:
             try:
-                self._standard(node, schema, inputs)
+                self._standard(node, schema, inputs, rules)
             except Invalid as invalid:
-                self._repair(node, invalid)
+                self._repair(node, self._as_standard(node, schema, inputs), rules, invalid)
         elif plain and self._may_stay(node):
             self._append(node, inputs, attributes_of(node), self._foreign_outputs(node, inputs))
         else:
@@ -161,30 +174,46 @@ class _Sweep:
 
     # Nodes that stay
 
-    def _standard(self, node: ir.Node, schema: onnx.defs.OpSchema, inputs: list[Value | None]) -> None:
-        attributes, count = attributes_of(node), len(node.outputs)
-        if node.op_type == "Constant" and count == 1:
-            tensor = constant_of(attributes)
-            self._append(node, inputs, attributes, [Value() if tensor is None else stored_value(tensor)])
+    def _as_standard(self, node: ir.Node, schema: onnx.defs.OpSchema, inputs: list[Value | None]) -> Standard:
+        return Standard(self.op, node, schema, inputs, self.model.opset_imports[""])
+
+    def _needs_no_change(self, node: ir.Node, schema: onnx.defs.OpSchema | None, inputs: list[Any]) -> bool:
+        if schema is None or not all(new is None or isinstance(new, Value) for new in inputs):
+            return False
+        standard = self._as_standard(node, schema, inputs)
+        return not standard.is_of_another_version and not standard.refusal()
+
+    def _standard(
+        self, node: ir.Node, schema: onnx.defs.OpSchema, inputs: list[Value | None], rules: Sequence[Rule]
+    ) -> None:
+        if node.op_type == "Constant" and len(node.outputs) == 1:
+            self._constant(node)
             return
         if subgraphs(node):
-            self._nest(node, inputs, attributes)
+            self._nest(node, inputs, attributes_of(node))
             return
-        if not node.domain and self.opset != self.model.opset_imports[""]:
-            if self._upgraded(node, schema, inputs):
-                return
-            schema = schema_at(node.op_type, self.opset) or schema
-        attributes = {name: _small_array(value) for name, value in attributes.items()}
-        named = max((i + 1 for i, value in enumerate(node.outputs) if value.name), default=count)
-        if why := self.emitter.refusal(node.op_type, inputs, attributes, named):
-            definition = [] if node.domain else [self._emitted_anew(node, inputs, "definition")]
-            self._rewritten(node, [*self._lowerings(node), *definition], why=why)
+        standard = self._as_standard(node, schema, inputs)
+        outputs = standard.outputs()
+        if (why := standard.objection()) is None:
+            self._append(node, inputs, standard.attributes, outputs)
             return
-        outputs = self.inference.outputs(schema, inputs, attributes, count, _FOLD_UP_TO)
-        detours = kernels.stand_ins(schema, inputs, attributes) if self.opset <= NEWEST_OPSET else {}
-        detours = {} if node.op_type in RANDOM else detours
-        if node.domain or not detours or not self._rewritten(node, [self._emitted_anew(node, inputs, "cast")], True):
-            self._append(node, inputs, attributes, outputs)
+        self._rewritten(node, standard.alternatives(rules), why=why, inferred=outputs)
+        if (rewrite := self.rewrites.get(node)) and standard.misleads_the_runtime:
+            self.rewrites[node] = replace(rewrite, misleads_runtime=True)
+
+    def _constant(self, node: ir.Node) -> None:
+        """A Constant that the opset or the target does not allow becomes an initializer."""
+        attributes = attributes_of(node)
+        tensor, schema = constant_of(attributes), schema_at("Constant", self.opset)
+        new = Value() if tensor is None else stored_value(tensor)
+        why = self.emitter.refusal("Constant", [], attributes, 1)
+        if tensor is not None and (why or self.opset < self.model.opset_imports[""]):
+            new.origin, self.values[node.outputs[0]] = node.outputs[0], new
+            return
+        self._append(node, [], attributes, [new])
+        if why or (schema and not attributes.keys() <= schema.attributes.keys()):
+            reason = why or NeedsOpset(f"Constant with {min(attributes)}", self.model.opset_imports[""])
+            self.blocked[node] = Blocked(read_call(node, self.registry, self.model), reason)
 
     def _nest(self, node: ir.Node, inputs: list[Value | None], attributes: dict[str, Any]) -> None:
         why = self.emitter.refusal(node.op_type, inputs, attributes, len(node.outputs))
@@ -200,8 +229,23 @@ class _Sweep:
             return
         outputs = self._subgraphs.outputs(node, inputs, attributes)
         self.nested[node] = self._append(node, inputs, attributes, outputs)
-        if why := self.emitter.refusal(node.op_type, inputs, attributes, len(node.outputs)):
-            self.blocked[node] = Blocked(read_call(node, self.registry, self.model), why)
+        refusal = self.emitter.refusal(node.op_type, inputs, attributes, len(node.outputs))
+        if reason := refusal or self._too_new(node, inputs, outputs):
+            self.blocked[node] = Blocked(read_call(node, self.registry, self.model), reason)
+
+    def _too_new(self, node: ir.Node, inputs: list[Value | None], outputs: list[Value]) -> NeedsOpset | None:
+        """What a node with subgraphs needs that a lowered opset lacks."""
+        own = self.model.opset_imports[""]
+        if node.domain or self.opset >= own:
+            return None
+        try:
+            schema = spell(node.op_type, inputs, attributes_of(node), len(outputs), self.opset)[0]
+        except Misfit as misfit:
+            return NeedsOpset(str(misfit), own)
+        allowed = kernels.allowed_types(schema, "V")
+        if any(it.other_type is not None for it in outputs) and all(name.startswith("tensor") for name in allowed):
+            return NeedsOpset(f"{node.op_type} with sequences", own)
+        return None
 
     def _append(
         self, node: ir.Node, inputs: list[Value | None], attributes: dict[str, Any], outputs: list[Value]
@@ -240,36 +284,10 @@ class _Sweep:
 
     # Nodes that go
 
-    def _upgraded(self, node: ir.Node, schema: onnx.defs.OpSchema, inputs: list[Value | None]) -> bool:
-        """Whether the node needed more than the newer opset's number."""
-        newer = schema_at(node.op_type, self.opset)
-        if newer is not None and newer.since_version == schema.since_version:
-            return False
-        if self.opset < self.model.opset_imports[""]:
-            return self._rewritten(node, [self._emitted_anew(node, inputs, "respell")])
-        try:
-            graph = upgraded(node, inputs, self.model.opset_imports[""], self.opset)
-        except Unsupported as refusal:
-            self._rewritten(node, self._lowerings(node), why=refusal)
-            return True
-        if graph is not None:
-            self._rewritten(node, [engine_rule("upgrade", lambda op: replay_spelled(op, self.emitter, graph, inputs))])
-        return graph is not None
-
-    def _lowerings(self, node: ir.Node) -> list[Rule]:
-        operator = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
-        return [rule for rule in self.registry.rules_for(operator) if rule.until is None]
-
-    def _emitted_anew(self, node: ir.Node, inputs: list[Value | None], name: str) -> Rule:
-        """The builder casts around a missing kernel, and expands ONNX's definition of a refused operator."""
-        attributes = in_rule_spelling(node.op_type, attributes_of(node), self.model.opset_imports[""])
-        tensors = [value and Tensor(self.op, value) for value in inputs]
-        return engine_rule(name, lambda op: tuple(op.several(len(node.outputs), node.op_type, *tensors, **attributes)))
-
-    def _repair(self, node: ir.Node, invalid: Invalid) -> None:
+    def _repair(self, node: ir.Node, standard: Standard, rules: Sequence[Rule], invalid: Invalid) -> None:
         """Exporters write standard nodes that break the schema, such as an Add of two types. A rule may know them."""
-        rules = [rule for rule in self._lowerings(node) if rule.reference]
-        if not self._rewritten(node, rules, quietly=True):
+        known = [rule for rule in rules if rule.repairs or (rule.reference and not rule.until)]
+        if not self._rewritten(node, [*known, *standard.repairs()], quietly=True):
             raise InputError(f"the node {label(node)} is not valid ONNX: {invalid}")
 
     def _try(self, node: ir.Node, call: Call, rules: Sequence[Rule], frozen: Collection[ir.Value] = ()) -> Rewrite:
@@ -310,20 +328,34 @@ class _Sweep:
         return needed
 
     def _rewritten(
-        self, node: ir.Node, rules: Sequence[Rule] | None, quietly: bool = False, why: Unsupported | None = None
+        self,
+        node: ir.Node,
+        rules: Sequence[Rule] | None,
+        quietly: bool = False,
+        why: Unsupported | None = None,
+        inferred: Sequence[Value] = (),
     ) -> bool:
-        """Replaces the node by the first rule that works. If none does it is blocked, unless `quietly`."""
+        """Replaces the node by the first rule that works. If none does it is blocked, unless `quietly`.
+
+        For a standard node, `why` says why it may not stay, and `inferred` what ONNX knows of its outputs.
+        """
         call = read_call(node, self.registry, self.model)
-        rules = self.registry.rules_for(call.operator) if rules is None else rules
+        if rules is None:
+            own, self.op._may_stay = self.model.opset_imports[""], False
+            rules = [rule for rule in self.registry.rules_for(call.operator) if own <= (rule.until or own)]
         try:
-            self._accept(self._try(node, call, rules))
+            rewrite = self._try(node, call, rules)
+            for result, known in zip(rewrite.results, inferred):
+                if isinstance(result, Tensor):
+                    self.op._adopt(result._value, known, values_of([self.values[it] for it in call.values()]))
+            self._accept(rewrite)
         except Declined as declined:
             if isinstance(declined.reason, NeedsOpset) and not self.plan.keep_opset:
                 raise NeedsOpset(f"{call.operator} ({declined.reason.what})", declined.reason.opset) from None
             if quietly and not isinstance(declined.reason, RuleRaised):
                 return False
             self.defaults.update(dict.fromkeys(self._needed_defaults(node, call, rules)))
-            self._block(node, call, declined, rules, why)
+            self._block(node, call, declined, rules, why, inferred)
         return True
 
     def _fused(self, node: ir.Node, match: Match) -> bool:
@@ -353,23 +385,25 @@ class _Sweep:
                 result._value.origin = value
 
     def _block(
-        self, node: ir.Node, call: Call, declined: Declined, rules: Sequence[Rule], why: Unsupported | None
+        self,
+        node: ir.Node,
+        call: Call,
+        declined: Declined,
+        rules: Sequence[Rule],
+        why: Unsupported | None,
+        inferred: Sequence[Value] = (),
     ) -> None:
         """Records why, and keeps the node, so that the sweep can go on and list all that blocks."""
         reason = declined.reason
         if rules and not self._unknown.isdisjoint(values_of([self.values[it] for it in call.values()])):
             reason = FollowsBlocked()
         elif not isinstance(reason, NeedsOpset):
-            reason = Several([why, reason] if why else [reason])
+            has_rules = any(rule.operator for rule in rules)
+            reason = NoOtherForm(node.op_type, [why, reason], has_rules) if why else Several([reason])
             if not rules and not reason.parts:
                 reason = RuleSkipped() if call.operator in self.registry.skipped else NoRule()
             elif any(map(self.registry.was_given, self.registry.rules_for(call.operator))):
                 reason.way_out = _MEND_YOUR_RULE
         self.blocked[node] = Blocked(call, reason, declined.declined)
         inputs = [self._materialized(value, node) if value else None for value in node.inputs]
-        self._append(node, inputs, attributes_of(node), [Value() for _ in node.outputs])
-
-
-def _small_array(attribute: Any) -> Any:
-    is_numeric = is_stored_tensor(attribute) and attribute.dtype != ir.DataType.STRING
-    return np.asarray(attribute.numpy()) if is_numeric else attribute
+        self._append(node, inputs, attributes_of(node), list(inferred) or [Value() for _ in node.outputs])
