@@ -57,6 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--opset", metavar="N", type=int, help="raise or lower the model to this opset")
     add("--keep-opset", action="store_true", help="refuse rather than change the opset")
     add("--optimize", action="store_true", help="also fold constants and fuse nodes in the whole graph")
+    add("--no-zipmap", action="store_true", help="give a classifier's probabilities as a tensor, not as dicts")
     add("--rules", metavar="FILE_OR_MODULE", action="append", help="your own rules, patterns and targets")
     add("--skip", metavar="RULE", type=_names, action="extend", help="turn a rule off")
     add("--partial", action="store_true", help="write what could be done, even if nodes remain")

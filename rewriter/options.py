@@ -22,6 +22,7 @@ class Keywords(TypedDict, total=False):
     rules: Sequence[Any]
     skip: Sequence[str]
     optimize: bool
+    no_zipmap: bool
     partial: bool
     no_check: bool
     inputs: Location | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
@@ -58,6 +59,7 @@ class Options:
     rules: Sequence[Any] = ()
     skip: Sequence[str] = ()
     optimize: bool = False
+    no_zipmap: bool = False
     partial: bool = False
     no_check: bool = False
     inputs: Any = None

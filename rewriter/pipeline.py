@@ -26,6 +26,7 @@ from .passes.plan import NeedsDefaults, Plan
 from .passes.prepare import freeze, prepare
 from .passes.records import Transformed
 from .passes.validate import validate
+from .passes.zipmap import drop_zipmaps
 from .reasons import NeedsOpset
 from .record import Report, Summary
 from .report import build
@@ -77,6 +78,7 @@ def _start(model: Any, destination: Path | None, options: Options, report: Repor
     saving.spare_the_weights(source, destination)
     nodes = sum(1 for _ in all_nodes(source.model.graph))
     report.target = target.name
+    report.note(*(drop_zipmaps(source.model) if options.no_zipmap else ()))
     report.note(target.caveat, unknown_names, *prepare(source.model))
     opset = source.model.opset_imports[""]
     report.before = Summary(report.before.path, opset, nodes, source.size)

@@ -90,6 +90,13 @@ class Tensor:
         """Unlike `constant`, this reads no weight."""
         return self._value.is_constant
 
+    @property
+    def stored(self) -> Tensor | None:
+        """The weight that this is, or is only a Reshape of."""
+        producer = self._value.producer
+        value = producer.inputs[0] if producer and producer.op_type == "Reshape" else self._value
+        return Tensor(self.op, value) if value and value.is_constant else None
+
     def repacked(
         self, shape: Sequence[Dim], dtype: DTypeLike, function: Callable[..., Array], *how: Hashable
     ) -> Tensor:

@@ -11,6 +11,7 @@ from .. import limits
 from ..errors import InputError
 from ..graph.nodes import Array, Dim, Value, is_float, shown
 from ..passes.records import Legalized
+from .decoder_inputs import STEPS, Decoder
 
 Draw = Callable[[np.random.Generator, tuple[int, ...]], Any]
 
@@ -71,6 +72,7 @@ class Generator:
         }
         self._shapes = {value: tuple(shapes[str(value.name)]) for value in self._inputs if value.name in shapes}
         self._pinned: dict[Dim, int] = {}
+        self._decoder = Decoder.among({str(it.name): new.shape or () for it, new in self._inputs.items()})
         for name in sorted(shapes.keys() - {value.name for value in self._inputs}):
             raise InputError(
                 f"--shape: the model has no input {name}; it has {', '.join(str(it.name) for it in self._inputs)}"
@@ -89,9 +91,7 @@ class Generator:
     def candidates(self) -> Iterator[Iterator[dict[str, Any]]]:
         """For each set of sizes, inputs of several kinds, to be tried until the model accepts one."""
         seen: list[dict[ir.Value, tuple[int, ...]]] = []
-        for batch, others in _SIZES:
-            sizes = self._sizes(batch, others)
-            shapes = {value: self._shape(value, new, sizes) for value, new in self._inputs.items()}
+        for shapes, sizes in self._all_shapes():
             elements = sum(map(math.prod, shapes.values()))
             if elements > limits.GENERATED_ELEMENTS and not seen:
                 raise CannotGenerate(f"its inputs have more than {limits.GENERATED_ELEMENTS} elements, the limit")
@@ -101,9 +101,21 @@ class Generator:
         if len(seen) == 1:
             yield self._kinds(seen[0], self._sizes(*_SIZES[0]))
 
+    def _all_shapes(self) -> Iterator[tuple[dict[ir.Value, tuple[int, ...]], dict[Dim, int]]]:
+        for step in STEPS if self._decoder else ():
+            sizes = self._sizes(step.batch, _SIZES[0][1])
+            usual = {str(value.name): self._shape(value, new, sizes) for value, new in self._inputs.items()}
+            named = self._decoder.shapes(step, usual, self._pinned) if self._decoder else usual
+            yield {value: named[str(value.name)] for value in self._inputs}, sizes
+        for batch, others in _SIZES:
+            sizes = self._sizes(batch, others)
+            yield {value: self._shape(value, new, sizes) for value, new in self._inputs.items()}, sizes
+
     def _kinds(self, shapes: dict[ir.Value, tuple[int, ...]], sizes: dict[Dim, int]) -> Iterator[dict[str, Any]]:
+        fixed = self._decoder.arrays({str(it.name): shape for it, shape in shapes.items()}) if self._decoder else {}
         for kind in range(len(PROBES)):
-            yield {str(value.name): self._array(value, shape, kind, sizes) for value, shape in shapes.items()}
+            drawn = {str(value.name): self._array(value, shape, kind, sizes) for value, shape in shapes.items()}
+            yield {name: fixed.get(name, array).astype(array.dtype, copy=False) for name, array in drawn.items()}
 
     def _sizes(self, batch: int, others: Sequence[int]) -> dict[Dim, int]:
         """Axes that count the same things often have different names, so a size goes by its axis, not by its name."""
@@ -130,6 +142,11 @@ class Generator:
                 found[1] = shape[1] * (user.attributes.get_int("group") or 1)
             elif user.op_type == "MatMul" and len(shape) > 1:
                 found[-1] = shape[-2]
+            elif user.op_type == "GroupQueryAttention" and position in (3, 4) and len(user.outputs) == 3:
+                # Builders leave the depth of a cache open. It is that of the heads.
+                result = self._legalized.values.get(user.outputs[0])
+                if isinstance(result, Value) and result.shape and isinstance(width := result.shape[-1], int):
+                    found[-1] = width // (user.attributes.get_int("num_heads") or 1)
         return found
 
     def _shape(self, value: ir.Value, new: Value, sizes: dict[Dim, int]) -> tuple[int, ...]:

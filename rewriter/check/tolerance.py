@@ -51,7 +51,8 @@ def coarsest(dtypes: Sequence[DType | None]) -> str:
 
 
 def is_inexact(array: Any) -> bool:
-    return isinstance(array, np.ndarray) and (is_float(array.dtype) or array.dtype.kind == "c")
+    """A float8 is a code, which must keep its type."""
+    return isinstance(array, np.ndarray) and (is_float(array.dtype) or array.dtype.kind == "c") and array.itemsize > 1
 
 
 def typical(magnitude: Array) -> float:

@@ -6,6 +6,18 @@ from ..errors import InputError, first_line
 from ..graph.draft import Draft, inline_proto
 
 _READ_BY_INFERENCE = 1024
+_APART = "rewriter.kept"
+
+
+def _set_apart_foreign(graph: onnx.GraphProto, opset: int) -> bool:
+    """A target may keep a runtime's own node in the default domain, where the checker takes only ONNX's."""
+    found = False
+    for node in graph.node:
+        if not node.domain and not onnx.defs.has(node.op_type, opset):
+            node.domain, found = _APART, True
+        for attribute in node.attribute:
+            found |= attribute.HasField("g") and _set_apart_foreign(attribute.g, opset)
+    return found
 
 
 def validate(draft: Draft) -> None:
@@ -13,6 +25,8 @@ def validate(draft: Draft) -> None:
     proto.CopyFrom(draft.skeleton)
     graph = proto.graph
     del graph.sparse_initializer[:]
+    if _set_apart_foreign(graph, draft.opset):
+        proto.opset_import.add(domain=_APART, version=1)
     listed = {info.name for info in graph.input}
     for name, tensor in draft.weights.items():
         if tensor.size <= _READ_BY_INFERENCE:

@@ -18,11 +18,13 @@ from ..passes.plan import Plan
 from ..passes.records import Blocked, Legalized, Rewrite, Transformed
 from ..reasons import NoRule
 from ..record import Blocker, Comparison, Drawn, Report, Rewritten
+from ..runtimes.kernels import is_runtimes_own
 from .starter import described, starter_rule
 from .text import blocker_lines, printable
 
 _DRAWN_NODES = 14
 _USUAL_WAY_OUT = "change that in the model, or pass a rule of your own with --rules"
+_KEEP_IT = "ONNX Runtime runs this node, so pass --target onnxruntime if you deploy there"
 _VERDICTS = {
     "equivalent": "shown equivalent",
     "partly checked": "valid, but only partly checked",
@@ -140,5 +142,7 @@ def _drawing(legalized: Legalized, rewrite: Rewrite, nodes: list[Node]) -> list[
 def _blocker(legalized: Legalized, node: ir.Node, blocked: Blocked) -> Blocker:
     reason, call = blocked.reason, blocked.call
     way_out = _USUAL_WAY_OUT if reason.way_out is None else reason.way_out
+    if is_runtimes_own(node.domain, node.op_type) and legalized.target.name != "onnxruntime":
+        way_out = "; otherwise ".join(filter(None, (_KEEP_IT, way_out)))
     starter = starter_rule(node, call, legalized.values) if isinstance(reason, NoRule) else ""
     return Blocker(label(node), call.operator, str(reason), way_out, origin_of(node), list(blocked.declined), starter)

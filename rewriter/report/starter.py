@@ -12,6 +12,8 @@ from ..authoring.dialects import Call
 from ..authoring.tensor import Tensor
 from ..graph.nodes import Value, describe
 
+_SETTINGS, _WORD = 6, 40  # the longest list and string that are shown
+
 
 def described(known: Any) -> str:
     """A rule's argument or result in a few characters: a short constant in full, anything else by its type."""
@@ -37,11 +39,11 @@ def starter_rule(node: ir.Node, call: Call, values: Mapping[ir.Value, Any]) -> s
         known = values[argument] if isinstance(argument, ir.Value) else argument
         name = "x" if not position else f"input_{position}"
         parameters[name] = _hint(known, constants=is_aten)
-        notes.append(f"{name} is {ascii(described(known))[1:-1]}")
+        notes.append(f"{name} is {_without_weights(known)}")
     for name, value in call.attributes.items():
         if name.isascii() and name.isidentifier() and not keyword.iskeyword(name) and name not in (*parameters, "op"):
             parameters[name] = _hint(value, constants=True)
-            notes.append(f"{name} is {'a tensor' if parameters[name] == 'Tensor' else ascii(value)[:60]}")
+            notes.append(f"{name} is {_without_weights(value)}")
         else:
             parameters["**others"] = "object"
     names = sorted(parameters, key=lambda name: name.startswith("*"))
@@ -63,6 +65,19 @@ def starter_rule(node: ir.Node, call: Call, values: Mapping[ir.Value, Any]) -> s
             f"    ...  # return {results}, built with op.Add(x, 1) and the like",
         ]
     )
+
+
+def _without_weights(known: Any) -> str:
+    """Only what reads like a setting is shown in full: a number, a word, a few integers."""
+    if isinstance(known, Value):
+        is_weight = known.dtype is not None and known.shape != () and known.dtype.name not in ("bool", "int64")
+        return ascii(describe(known) if is_weight else described(known))[1:-1]
+    if isinstance(known, list):
+        is_setting = len(known) <= _SETTINGS and all(isinstance(it, int | float) for it in known)
+        return str(known) if is_setting else f"a list of {len(known)}"
+    if isinstance(known, str | bytes):
+        return ascii(known) if len(known) <= _WORD else f"a string of {len(known)}"
+    return str(known) if known is None or isinstance(known, int | float) else "a tensor"
 
 
 def _hint(known: Any, constants: bool) -> str:

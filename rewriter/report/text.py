@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ..record import Blocker, Comparison, Report, Rewritten, Summary
 
-_LISTED = 5
+_LISTED, _BLOCKED_LISTED = 5, 3
 Item = TypeVar("Item")
 
 
@@ -91,18 +91,25 @@ def _lines(report: Report, verbose: bool) -> Iterator[str]:
 
 
 def blocker_lines(blockers: Sequence[Blocker], verbose: bool = False) -> Iterator[str]:
+    """Each operator once, with its commonest reasons and a few nodes for each. `verbose` lists them all."""
+    most = None if verbose else _BLOCKED_LISTED
     for same_operator in grouped(blockers, lambda it: it.operator):
         yield ""
         yield f"blocked: {same_operator[0].operator}, {len(same_operator)} node{'s' * (len(same_operator) > 1)}"
-        for group in grouped(same_operator, lambda it: it.reason):
+        groups = sorted(grouped(same_operator, lambda it: it.reason), key=len, reverse=True)
+        for group in groups[:most]:
             yield f"  why: {group[0].reason}"
-            for blocker in group:
+            for blocker in group[:most]:
                 yield f"    {blocker.node}" + (f"  ({blocker.where})" if blocker.where else "")
                 yield from (f"      declined by {reason}" for reason in blocker.declined if verbose)
+            if more := len(group) - len(group[:most]):
+                yield f"    and {more} more"
             if group[0].way_out:
                 yield f"  way out: {group[0].way_out}" + ". A start:" * bool(group[0].starter_rule)
             if group[0].starter_rule:
                 yield from ("", *textwrap.indent(group[0].starter_rule, "    ").splitlines())
+        if more := len(groups) - len(groups[:most]):
+            yield f"  and {more} more reason{'s' * (more > 1)}, which --verbose lists"
 
 
 def _listed(names: Sequence[str], every: bool) -> str:

@@ -55,6 +55,11 @@ def kernels_for(domain: str, op_type: str, version: int) -> list[dict[str, list[
     ]
 
 
+def is_runtimes_own(domain: str, op_type: str) -> bool:
+    """Whether ONNX Runtime has a kernel for this operator of a vendor's domain."""
+    return bool(domain) and (domain, op_type) in _all_kernels() and not onnx.defs.has(op_type, domain)
+
+
 @functools.cache
 def allowed_types(schema: onnx.defs.OpSchema, variable: str) -> Sequence[str]:
     constraints = {constraint.type_param_str: constraint.allowed_type_strs for constraint in schema.type_constraints}

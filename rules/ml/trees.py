@@ -85,6 +85,15 @@ def _scores(op: Op, leaves: Tensor, forest: Forest, aggregate: str, dtype: Any) 
     return op.Where(abs(scores) < np.inf, scores, 0) if neutral else scores
 
 
+def _where_scored(op: Op, scores: Tensor, leaves: Tensor, forest: Forest, otherwise: float) -> Tensor:
+    """ONNX Runtime sets apart a target for which none of a row's leaves has a weight."""
+    is_leaf = forest.children[:, 0] == np.arange(len(forest.children))
+    if not np.isnan(forest.weights[is_leaf]).any():
+        return scores
+    votes = op.tensor(~np.isnan(forest.weights), np.float32).take(0, leaves).sum(1)
+    return op.Where(votes > 0, scores, otherwise)
+
+
 def _numbers(attributes: dict[str, Any], name: str) -> Array:
     """An attribute that is a list of floats or, for float64, a tensor."""
     tensor = attributes.get(f"{name}_as_tensor")
@@ -123,8 +132,11 @@ def regressor(
     op: Op, x: Tensor, *, n_targets: int, aggregate_function: str = "SUM", post_transform: str = "NONE", **trees: Any
 ) -> Tensor:
     forest, base = _listed_forest(trees, "target", n_targets), _numbers(trees, "base_values")
-    scores = _scores(op, _leaves(op, x, forest), forest, aggregate_function, _precision(x))
-    return transformed(op, (scores + base if base.size else scores).cast(np.float32), post_transform)
+    leaves = _leaves(op, x, forest)
+    scores = _scores(op, leaves, forest, aggregate_function, _precision(x))
+    if base.size:
+        scores = scores + base if n_targets == 1 else _where_scored(op, scores + base, leaves, forest, 0)
+    return transformed(op, scores.cast(np.float32), post_transform)
 
 
 @node("ai.onnx.ml::TreeEnsembleClassifier", noise=TRANSFORM_NOISE, limits="with two classes, weights for one of them")
@@ -142,11 +154,8 @@ def classifier(
     leaves = _leaves(op, x, forest)
     scores = _scores(op, leaves, forest, "SUM", _precision(x))
     if count > 2:
-        ranked = scores = scores + base if base.size else scores
-        is_leaf = forest.children[:, 0] == np.arange(len(forest.children))
-        if not base.size and np.isnan(forest.weights[is_leaf]).any():  # a class that no leaf voted for cannot win
-            votes = op.tensor(~np.isnan(forest.weights), np.float32).take(0, leaves).sum(1)
-            ranked = op.Where(votes > 0, scores, -np.inf)
+        scores = scores + base if base.size else scores
+        ranked = scores if base.size else _where_scored(op, scores, leaves, forest, -np.inf)
         best, scores = op.ArgMax(ranked, axis=1, keepdims=0), transformed(op, scores.cast(np.float32), post_transform)
     elif count == 2 and set(trees["class_ids"]) == {0}:
         # The one score is that of the second class: a probability, or with any negative weight a margin.

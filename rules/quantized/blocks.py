@@ -1,8 +1,10 @@
 """Weights of 2, 4 or 8 bits with a scale for each block, as language models have them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from rewriter import Array, Op, Tensor, Unsupported, node
+from rewriter import Array, Op, Size, Tensor, Unsupported, node
 
 from .linear import dequantize, repeated
 from .packing import (
@@ -42,6 +44,38 @@ def _transposed(scales: Array, rows: int) -> Array:
     return scales.reshape(rows, -1).T
 
 
+def _for_dequantize_linear(
+    op: Op,
+    packed: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None,
+    shape: tuple[int, int],
+    bits: int,
+    block_size: int,
+) -> tuple[Tensor, Tensor, Tensor | None] | None:
+    """The three weights as a blocked DequantizeLinear takes them, if there can be one.
+
+    In this very layout, runtimes fuse it with the MatMul that follows.
+    """
+    if bits not in _BLOCKS_SINCE:
+        raise Unsupported(f"codes of {bits} bits are not handled")
+    is_stored = all(it is None or it.is_constant for it in (packed, scales, zero_points))
+    if not is_stored or not op.allows("DequantizeLinear") or (zero_points is not None and zero_points.is_float):
+        return None
+    op.prefer_opset(_BLOCKS_SINCE[bits], f"{bits}-bit weights in blocks")
+    if op.opset < _BLOCKS_SINCE[bits]:
+        return None
+    (length, width), blocks, signed = shape, -(-shape[0] // block_size), zero_points is None
+    dtype = integer_type(bits, signed)
+    return (
+        packed.repacked(shape, dtype, _columns, width, bits, length, signed),
+        scales.repacked([blocks, width], scales.dtype, _transposed, width),
+        None
+        if zero_points is None
+        else zero_points.repacked([blocks, width], dtype, _columns, width, bits, blocks, False),
+    )
+
+
 def weight_matrix(
     op: Op,
     packed: Tensor,
@@ -56,34 +90,25 @@ def weight_matrix(
 
     Without zero points the zero is the middle code. `groups` names the block of each row, where they are shuffled.
     """
-    if bits not in (2, 4, 8):
-        raise Unsupported(f"codes of {bits} bits are not handled")
-    (length, width), blocks = shape, -(-shape[0] // block_size)
-    is_packed = zero_points is None or zero_points.dtype == np.uint8
-    is_stored = all(it is None or it.is_constant for it in (packed, scales, zero_points))
-    has_node = is_packed and is_stored and groups is None and op.allows("DequantizeLinear")
-    if has_node:
-        op.prefer_opset(_BLOCKS_SINCE[bits], f"{bits}-bit weights in blocks")
-    if has_node and op.opset >= _BLOCKS_SINCE[bits]:
-        # In this very layout, runtimes fuse DequantizeLinear with the MatMul that follows.
-        dtype = integer_type(bits, signed=zero_points is None)
+    if groups is None and (weights := _for_dequantize_linear(op, packed, scales, zero_points, shape, bits, block_size)):
         op.note(_FUSION)
-        codes = packed.repacked(shape, dtype, _columns, width, bits, length, zero_points is None)
-        scales = scales.repacked([blocks, width], scales.dtype, _transposed, width)
-        if zero_points is not None:
-            zero_points = zero_points.repacked([blocks, width], dtype, _columns, width, bits, blocks, False)
-        return op.DequantizeLinear(codes, scales, zero_points, axis=0, block_size=block_size)
+        return op.DequantizeLinear(*weights, axis=0, block_size=block_size)
+    (length, width), blocks = shape, -(-shape[0] // block_size)
 
     def each(per_block: Tensor) -> Tensor:
         per_block = per_block.cast(np.float32).reshape([width, blocks])
-        return repeated(per_block, 1, block_size, length) if groups is None else per_block.take(1, groups[:length])
+        if groups is None:
+            return per_block.unsqueeze(2)
+        return per_block.take(
+            1, groups.pad({0: (0, blocks * block_size - groups.size(0))}).reshape([blocks, block_size])
+        )
 
     note_unpacking(op, bits)
-    if zero_points is not None and is_packed:
+    if zero_points is not None and not zero_points.is_float:
         zero_points = unpacked(zero_points.reshape([width, -1]), bits, blocks)
-    zero = 2 ** (bits - 1) if zero_points is None else each(zero_points)
-    levels = unpacked(packed.reshape([width, -1]), bits, length) - zero
-    return (levels * each(scales)).transpose().cast(scales.dtype)
+    codes = unpacked(packed.reshape([width, blocks, -1]), bits, block_size)
+    weights = (codes - (2 ** (bits - 1) if zero_points is None else each(zero_points))) * each(scales)
+    return weights.flatten(1)[:, :length].transpose().cast(scales.dtype)
 
 
 @node("com.microsoft::MatMulNBits", limits="2, 4 or 8 bits; not prepacked for a GPU")
@@ -137,6 +162,48 @@ def bitsandbytes_matmul(
     return a @ (weights.transpose() if transB else weights)
 
 
+def _looked_up(op: Op, indices: Tensor, size: Size, axis: int, rows_at: Callable[[Tensor], Tensor]) -> Tensor:
+    """Unlike in Gather, an index that is out of range gives zeros."""
+    flat = indices.reshape([indices.numel])
+    inside = (flat >= -size) & (flat < size)
+    y = rows_at(op.Where(inside, flat, 0))
+    return op.Where(inside.unsqueeze(*range(1, y.rank - axis)), y, 0).unflatten(axis, indices.sizes)
+
+
+@node("com.microsoft::GatherBlockQuantized", name="GatherBlockQuantized.tied", limits="the weight of a MatMulNBits")
+def gather_tied(
+    op: Op,
+    data: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Tensor:
+    """Embeddings that are the last layer's weight, reshaped. They read that layer's new one, to keep one copy."""
+    table = data.stored
+    is_tied = table is not None and (table.rank, data.rank, table.dtype) == (3, 2, np.uint8)
+    if table is None or not is_tied or (data.axis(gather_axis), data.axis(quantize_axis)) != (0, 1):
+        raise Unsupported
+    shape = data.static(1) * 8 // bits, data.static(0)
+    if not (weights := _for_dequantize_linear(op, table, scales, zero_points, shape, bits, block_size)):
+        raise Unsupported
+
+    def rows_at(rows: Tensor) -> Tensor:
+        # Gather takes no 4-bit type. A runtime folds the Cast and the Transpose once, when it loads the model.
+        whole = np.int8 if zero_points is None else np.uint8
+        codes, steps, zeros = (
+            None if it is None else (it if it is weights[1] else it.cast(whole)).transpose().take(0, rows)
+            for it in weights
+        )
+        return dequantize(op, op.tensor(codes), op.tensor(steps), zeros, axis=1, block_size=block_size)
+
+    return _looked_up(op, indices, shape[1], 0, rows_at)
+
+
 @node("com.microsoft::GatherBlockQuantized")
 def gather(
     op: Op,
@@ -152,27 +219,26 @@ def gather(
 ) -> Tensor:
     """Gathers bytes and unpacks only those, so that a step does not dequantise the whole vocabulary."""
     axis, along, last = data.axis(gather_axis), data.axis(quantize_axis), data.rank - 1
-    inside = (indices >= -data.size(axis)) & (indices < data.size(axis))  # any other index gives zeros
-    rows = op.Where(inside, indices, 0).reshape([indices.numel])
     is_early = axis not in (along, last)  # otherwise a row is no whole number of bytes and blocks
-
-    def chosen(table: Tensor) -> Tensor:
-        return table.take(axis, rows) if is_early else table
-
-    def levels(table: Tensor, length: int) -> Tensor:
-        if table.dtype == np.uint8:
-            return unpacked(chosen(table), bits, length)
-        if is_narrow(table.dtype) and table.is_constant:
-            return from_bytes(chosen(as_bytes(table)), table.dtype, length)
-        return chosen(as_float(table))
-
     is_bytes = data.dtype == np.uint8
-    codes = levels(data, data.static(last) * (8 // bits if is_bytes else 1))
-    zeros = None if zero_points is None else levels(zero_points, scales.static(last))
-    if is_bytes and zeros is None:
-        codes -= 2 ** (bits - 1)
-    steps = scales if scales.shape[axis] == 1 else chosen(scales)
-    y = dequantize(op, codes, steps, zeros, axis=along, block_size=block_size or codes.static(along))
-    y = y if is_early else y.take(axis, rows)
-    y = op.Where(inside.reshape([indices.numel, *[1] * (last - axis)]), y, 0)
-    return y.unflatten(axis, indices.sizes)
+
+    def rows_at(rows: Tensor) -> Tensor:
+        def chosen(table: Tensor) -> Tensor:
+            return table.take(axis, rows) if is_early else table
+
+        def levels(table: Tensor, length: int) -> Tensor:
+            if is_bytes:
+                return unpacked(chosen(table), bits, length)
+            if is_narrow(table.dtype) and table.is_constant:
+                return from_bytes(chosen(as_bytes(table)), table.dtype, length)
+            return chosen(as_float(table))
+
+        codes = levels(data, data.static(last) * (8 // bits if is_bytes else 1))
+        zeros = None if zero_points is None else levels(zero_points, scales.static(last))
+        if is_bytes and zeros is None:
+            codes -= 2 ** (bits - 1)
+        steps = scales if scales.shape[axis] == 1 else chosen(scales)
+        y = dequantize(op, codes, steps, zeros, axis=along, block_size=block_size or codes.static(along))
+        return y if is_early else y.take(axis, rows)
+
+    return _looked_up(op, indices, data.size(axis), axis, rows_at)

@@ -79,7 +79,12 @@ def _signed(codes: Array) -> Array:
     return as_codes(codes.astype(np.uint8), bits_of(codes.dtype), signed=True)
 
 
-@node("DequantizeLinear", name="DequantizeLinear.symmetric", limits="a zero point in the middle of the range")
+@node(
+    "DequantizeLinear",
+    name="DequantizeLinear.symmetric",
+    plainer=True,
+    limits="a zero point in the middle of the range",
+)
 def dequantize_symmetric(op: Op, x: Tensor, scale: Tensor, zero_point: Tensor | None = None, **form: int) -> Tensor:
     """Signed codes without a zero point are the form that most accelerators take."""
     is_unsigned = x.dtype.name.startswith("u")

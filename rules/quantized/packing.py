@@ -7,6 +7,8 @@ import numpy as np
 
 from rewriter import Array, DType, Op, Tensor
 
+_FEW = 64  # values, which are not worth the nodes that would unpack them
+
 
 def integer_type(bits: int, signed: bool) -> DType:
     name = f"{'' if signed else 'u'}int{bits}"
@@ -89,7 +91,9 @@ def as_codes(codes: Array, bits: int, signed: bool) -> Array:
 
 def as_float(x: Tensor) -> Tensor:
     """Quantised values in float32. A narrow weight stays packed in the file, and the graph unpacks it."""
-    if is_narrow(x.dtype) and x.is_constant and math.prod(map(x.static, range(x.rank))) > 64:
-        note_unpacking(x.op, bits_of(x.dtype))
-        return from_bytes(as_bytes(x), x.dtype, x.static(-1))
-    return x.cast(np.float32)
+    if not is_narrow(x.dtype) or not x.is_constant:
+        return x.cast(np.float32)
+    if math.prod(map(x.static, range(x.rank))) <= _FEW:
+        return x.op.tensor(x.constant, np.float32)
+    note_unpacking(x.op, bits_of(x.dtype))
+    return from_bytes(as_bytes(x), x.dtype, x.static(-1))

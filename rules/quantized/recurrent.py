@@ -4,6 +4,7 @@ import numpy as np
 
 from rewriter import Op, Size, Tensor, Unsupported, node
 
+from ..kernels.scanning import steps_over
 from .integer import dynamic_matmul
 from .linear import dequantized
 
@@ -32,7 +33,7 @@ def _one_direction(
         running = (lengths > t).unsqueeze(1)
         return [op.Where(running, state, h), op.Where(running, cell, c), op.Where(running, state, 0)]
 
-    return op.loop(x.size(0), step, h, c)
+    return steps_over(op, x.size(0), step, [h, c], [h.sizes])
 
 
 def _as_lstm(op: Op, x: Tensor, w: Weights, r: Weights, *rest: Tensor | None, **attributes: object) -> list[Tensor]:

@@ -8,6 +8,7 @@ from . import conditions as when
 
 _SEQUENCES = """ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert
     SequenceLength SequenceMap SplitToSequence"""
+_CLASSICAL = " ".join(schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == "ai.onnx.ml")
 _REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
     ReduceSumSquare"""
 
@@ -34,12 +35,16 @@ ONNX = Target(
     version="ONNX Runtime 1.32",
     source="measured",
 )
-ONNXRUNTIME = Target("onnxruntime", version="ONNX Runtime 1.32", keeps=["com.microsoft"])
+ONNXRUNTIME = Target(
+    "onnxruntime",
+    version="ONNX Runtime 1.32",
+    keeps=["com.microsoft", "com.microsoft.nchwc", "::LayerNormalization", "::SimplifiedLayerNormalization"],
+)
 
 OPENVINO = Target(
     "openvino",
     [
-        Limit("Det", "OpenVINO lacks it"),
+        Limit(f"Det {_CLASSICAL}", "OpenVINO lacks it"),
         Limit("IsInf IsNaN", "on AVX2 processors, OpenVINO spoils its input for the other nodes that read it"),
         Limit("AveragePool MaxPool", "OpenVINO gets the last window of `ceil_mode` wrong", when.sets("ceil_mode")),
         Limit("LpNormalization", "OpenVINO adds an epsilon, which spoils small vectors"),
@@ -59,7 +64,7 @@ OPENVINO = Target(
 OPENCV = Target(
     "opencv",
     [
-        Limit(f"Col2Im DeformConv STFT {_SEQUENCES}", "OpenCV lacks it"),
+        Limit(f"Col2Im DeformConv STFT {_SEQUENCES} {_CLASSICAL}", "OpenCV lacks it"),
         Limit("Loop", "OpenCV fails on most loop bodies, and computes some wrongly"),
         Limit("MaxUnpool", "OpenCV unpools only one plane"),
         Limit(
@@ -96,7 +101,7 @@ _NOT_IN_TENSORRT = f"""AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot Bitwi
     Compress ConvInteger DFT Det DynamicQuantizeLinear ImageDecoder MatMulInteger MaxRoiPool MaxUnpool MelWeightMatrix
     Multinomial NegativeLogLikelihoodLoss Optional OptionalGetElement OptionalHasElement QLinearConv QLinearMatMul
     RegexFullMatch SoftmaxCrossEntropyLoss StringConcat StringNormalizer StringSplit TfIdfVectorizer Unique
-    {_SEQUENCES}"""
+    {_SEQUENCES} {_CLASSICAL}"""
 _COMPUTING = " ".join(
     {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
     - {"Cast", "CastLike", "DequantizeLinear", "Identity", "Shape", "Size"}

@@ -195,6 +195,10 @@ class _Sweep:
         standard = self._as_standard(node, schema, inputs)
         outputs = standard.outputs()
         if (why := standard.objection()) is None:
+            if node.domain and any(it.shape is None and it.other_type is None for it in outputs):  # such as Scaler
+                outputs = [
+                    b if b.shape is not None else a for a, b in zip(outputs, self._foreign_outputs(node, inputs))
+                ]
             self._append(node, inputs, standard.attributes, outputs)
             return
         self._rewritten(node, standard.alternatives(rules), why=why, inferred=outputs)
