@@ -50,8 +50,9 @@ def saved_by_a_session(source, path, level="ORT_ENABLE_ALL"):
 
 
 def run_exactly(model, feeds):
-    """Without the optimiser, whose integer kernels round otherwise."""
+    """Without the optimiser, whose integer kernels round otherwise, or threads, each of which rounds by itself."""
     options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 

@@ -211,6 +211,9 @@ class Op:
     def _cast(self, x: Tensor, dtype: DType) -> Tensor:
         return Tensor(self, self._emitter.cast(x._value, dtype))
 
+    def _repacked(self, weight: Tensor, *recipe: Any) -> Tensor:
+        return Tensor(self, self._emitter.repacked(weight._value, *recipe))
+
     def full(self, sizes: Sequence[Size], value: Operand, dtype: DTypeLike) -> Tensor:
         return self.tensor(value, dtype).expand(sizes)
 

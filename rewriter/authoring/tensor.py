@@ -103,7 +103,7 @@ class Tensor:
         """The weight `function(self.constant, *how)`. It is computed only while the file is written or checked."""
         if not self.is_constant:
             raise Unsupported("it needs a weight that is stored in the file")
-        return Tensor(self.op, self.op._emitter.repacked(self._value, tuple(shape), np.dtype(dtype), function, *how))
+        return self.op._repacked(self, tuple(shape), np.dtype(dtype), function, *how)
 
     def axis(self, dim: int) -> int:
         """`dim` counted from the front. As in PyTorch, a scalar accepts 0 and -1."""

@@ -2,7 +2,7 @@
 
 run         the check as a whole; it returns a `Checked`
 findings    that record, and what goes into it
-inputs      makes inputs for a model
+inputs      makes inputs for a model; `decoder_inputs` keeps those of a language model consistent
 lockstep    walks the original, and runs each replacement in its node's place
 node_check  judges one replacement
 oracles     what a node should give; `original` and `pytorch` are two sources of that

@@ -5,5 +5,6 @@ attributes a node's attributes as plain values, and back
 traversal  walks over the original, which is an onnx-ir graph
 target     which nodes may stay
 draft      a finished model with its weights held aside
+maps       map types, which onnx-ir lacks
 serialize  nodes under construction as ONNX protos
 """

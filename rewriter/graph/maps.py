@@ -17,7 +17,7 @@ def _holds_a_map(proto: onnx.TypeProto) -> bool:
     kind = proto.WhichOneof("value")
     if kind in ("sequence_type", "optional_type"):
         return _holds_a_map(getattr(proto, kind).elem_type)
-    return kind == "map_type"
+    return proto.HasField("map_type")
 
 
 def has_maps(graph: onnx.GraphProto) -> bool:

@@ -118,7 +118,7 @@ def _listed_forest(given: dict[str, Any], prefix: str, targets: int) -> Forest:
     weights, cells = np.full((len(modes), targets), np.nan), (owners, given[f"{prefix}_ids"])
     weights[cells] = 0
     np.add.at(weights, cells, _numbers(given, f"{prefix}_weights"))
-    children = _children(modes, *branches, given.get("nodes_missing_value_tracks_true"))
+    children = _children(modes, branches[0], branches[1], given.get("nodes_missing_value_tracks_true"))
     features = np.where(np.array(modes) == "LEAF", 0, given["nodes_featureids"])
     return Forest(np.unique(trees, return_index=True)[1], features, _numbers(given, "nodes_values"), children, weights)
 

@@ -90,9 +90,9 @@ def weight_matrix(
 
     Without zero points the zero is the middle code. `groups` names the block of each row, where they are shuffled.
     """
-    if groups is None and (weights := _for_dequantize_linear(op, packed, scales, zero_points, shape, bits, block_size)):
+    if groups is None and (stored := _for_dequantize_linear(op, packed, scales, zero_points, shape, bits, block_size)):
         op.note(_FUSION)
-        return op.DequantizeLinear(*weights, axis=0, block_size=block_size)
+        return op.DequantizeLinear(*stored, axis=0, block_size=block_size)
     (length, width), blocks = shape, -(-shape[0] // block_size)
 
     def each(per_block: Tensor) -> Tensor:
@@ -103,7 +103,7 @@ def weight_matrix(
             1, groups.pad({0: (0, blocks * block_size - groups.size(0))}).reshape([blocks, block_size])
         )
 
-    note_unpacking(op, bits)
+    note_unpacking(packed, bits)
     if zero_points is not None and not zero_points.is_float:
         zero_points = unpacked(zero_points.reshape([width, -1]), bits, blocks)
     codes = unpacked(packed.reshape([width, blocks, -1]), bits, block_size)
@@ -155,7 +155,7 @@ def bitsandbytes_matmul(
     """These codes are not evenly spaced, so the graph looks them up. Here the high half of a byte comes first."""
     if quant_type not in (0, 1):
         raise Unsupported(f"the quant_type {quant_type} is not known")
-    note_unpacking(op, 4)
+    note_unpacking(b, 4)
     pairs = decoded(b.reshape([-1, 1]), (_FP4, _NF4)[quant_type], 2)[:, ::-1]
     weights = pairs.flatten()[: N * K] * repeated(absmax.cast(np.float32).flatten(), 0, block_size, N * K)
     weights = weights.reshape([N, K]).cast(a.dtype)
@@ -185,7 +185,7 @@ def gather_tied(
 ) -> Tensor:
     """Embeddings that are the last layer's weight, reshaped. They read that layer's new one, to keep one copy."""
     table = data.stored
-    is_tied = table is not None and (table.rank, data.rank, table.dtype) == (3, 2, np.uint8)
+    is_tied = table is not None and (table.rank, data.rank, table.dtype.name) == (3, 2, "uint8")
     if table is None or not is_tied or (data.axis(gather_axis), data.axis(quantize_axis)) != (0, 1):
         raise Unsupported
     shape = data.static(1) * 8 // bits, data.static(0)

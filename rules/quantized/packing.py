@@ -5,7 +5,7 @@ import math
 import ml_dtypes
 import numpy as np
 
-from rewriter import Array, DType, Op, Tensor
+from rewriter import Array, DType, Tensor
 
 _FEW = 64  # values, which are not worth the nodes that would unpack them
 
@@ -51,7 +51,8 @@ def as_bytes(weight: Tensor) -> Tensor:
 def decoded(packed: Tensor, table: Array, length: int) -> Tensor:
     """The first `length` values of each row, where the code `i` stands for `table[i]`."""
     codes = codes_in(np.arange(256, dtype=np.uint8)[:, None], len(table).bit_length() - 1)
-    return packed.op.tensor(table[codes], np.float32).take(0, packed.cast(np.int32)).flatten(-2)[..., :length]
+    values: Tensor = packed.op.tensor(table[codes], np.float32)
+    return values.take(0, packed.cast(np.int32)).flatten(-2)[..., :length]
 
 
 def unpacked(packed: Tensor, bits: int, length: int) -> Tensor:
@@ -77,8 +78,8 @@ def is_narrow(dtype: DType) -> bool:
     return dtype.itemsize == 1 and dtype not in (np.int8, np.uint8)
 
 
-def note_unpacking(op: Op, bits: int) -> None:
-    op.note(
+def note_unpacking(x: Tensor, bits: int) -> None:
+    x.op.note(
         f"the {bits}-bit weights keep their size in the file, and the graph unpacks them. A runtime that folds "
         f"constants holds them in float32, {32 // bits} times as large"
     )
@@ -95,5 +96,5 @@ def as_float(x: Tensor) -> Tensor:
         return x.cast(np.float32)
     if math.prod(map(x.static, range(x.rank))) <= _FEW:
         return x.op.tensor(x.constant, np.float32)
-    note_unpacking(x.op, bits_of(x.dtype))
+    note_unpacking(x, bits_of(x.dtype))
     return from_bytes(as_bytes(x), x.dtype, x.static(-1))

@@ -36,7 +36,7 @@ def _one_direction(
     return steps_over(op, x.size(0), step, [h, c], [h.sizes])
 
 
-def _as_lstm(op: Op, x: Tensor, w: Weights, r: Weights, *rest: Tensor | None, **attributes: object) -> list[Tensor]:
+def _as_lstm(op: Op, x: Tensor, w: Weights, r: Weights, /, *rest: Tensor | None, **attributes: object) -> list[Tensor]:
     def floats(codes: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
         directions = range(codes.static(0))
         return op.stack([dequantized(op, codes[i], scale[i], zero_point[i]).transpose() for i in directions])
