@@ -17,6 +17,7 @@ from .graph.draft import Draft
 from .graph.traversal import all_nodes
 from .options import Location, Options
 from .passes.assemble import assemble
+from .passes.declared_sizes import with_confirmed_sizes
 from .passes.functions import inline
 from .passes.fuse import fuse
 from .passes.legalize.matches import before_legalizing
@@ -36,7 +37,7 @@ def run_pipeline(
     model: Any, output: Location | None, options: Options, report: Report, plan_only: bool
 ) -> tuple[Draft, Path | None]:
     """Fills `report`. Returns the result, and its file if its weights must be read from there."""
-    destination = None if output is None else Path(os.path.realpath(output))
+    destination = None if output is None else saving.destination_of(output, model)
     on_disk = destination is not None or not (options.no_check or plan_only)
     with saving.staging(destination) if on_disk else nullcontext() as folder:
         source, samples, plan = _start(model, destination, options, report)
@@ -55,7 +56,7 @@ def run_pipeline(
                 options.progress("saving", 0, 1)
                 files = saving.stage(transformed.draft, folder, destination, external=bool(source.data_files))
             if files and not (options.no_check or transformed.is_blocked):
-                checked = check(transformed, files[-1], samples, options)
+                checked = check(source, transformed, files[-1], samples, options)
             fusion = checked.difference and checked.difference.rewrite
             if not (fusion and plan.is_optional(fusion.rule)):
                 break
@@ -65,7 +66,7 @@ def run_pipeline(
         if destination and files and not checked.difference and (options.partial or not report.blockers):
             saving.publish(files, destination, source)
             report.after.path = os.fspath(output or "")
-    build.conclude(report, not options.no_check, plan_only, destination is not None)
+    build.conclude(report, None if options.no_check else checked, plan_only, destination is not None)
     return transformed.draft, destination if len(files) > 1 else None
 
 
@@ -90,7 +91,7 @@ def _transform(source: Source, plan: Plan) -> Transformed:
     if inline(source.model, plan):
         prepare(source.model)
     legalized = sweep(source.model, plan, before_legalizing(source.model, plan.registry))
-    result = Transformed(assemble(legalized, source.shell, plan.oldest_ir))
+    result = Transformed(with_confirmed_sizes(assemble(legalized, source.shell, plan.oldest_ir), plan))
     if result.is_blocked:
         return result
     if plan.optimize:

@@ -191,6 +191,11 @@ def _operands(rule: Rule, bound: inspect.BoundArguments) -> list[str]:
     return [name for name in bound.arguments if holds_data(hints[name])]
 
 
+def takes_a_type(rule: Rule) -> bool:
+    """Whether an argument can choose the type of the result."""
+    return any(DType in (hint, *typing.get_args(hint)) for hint in _signature(rule.function)[1].values())
+
+
 def update(rule: Rule, bound: inspect.BoundArguments, function: Callable[[Any], Any]) -> inspect.BoundArguments:
     """The arguments, with `function` applied to each that holds data."""
     changed = {name: each(bound.arguments[name], function) for name in _operands(rule, bound)}

@@ -232,6 +232,9 @@ class Op:
 
     def minimum(self, a: Size, b: Size) -> Size:
         """The smaller of two sizes."""
+        are_names = all(isinstance(it, Tensor) and it.dtype == np.int64 and it.shape == () for it in (a, b))
+        if are_names and self._emitter.inference.symbols.is_at_most(*self._shape_of([a, b])):
+            return a
         return min(a, b) if isinstance(a, int) and isinstance(b, int) else self._as_size(self.Min(a, b))
 
     def maximum(self, a: Size, b: Size) -> Size:

@@ -1,7 +1,8 @@
-"""Runs the saved file as a user would: in ONNX Runtime with its optimiser on, and in the target's own runtime."""
+"""Runs the saved file as a user would, with ONNX Runtime's optimiser on, and compares it with the original."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,122 +10,136 @@ import numpy as np
 import onnx
 
 from ..files.samples import Sample
-from ..record import Blocker, Comparison
-from ..runtimes.adapters import RUNTIMES
+from ..graph.draft import Draft
+from ..record import Comparison
 from ..runtimes.failures import CannotLoad, Rejected
-from ..runtimes.onnxruntime import open_session, run_session
-from ..runtimes.worker import is_installed, run_elsewhere
 from .findings import Different
-from .tolerance import Tolerance, coarsest, compare
+from .outputs import OutputJudge, Spread, is_decided_by_rounding
+from .whole_model import Outputs, WholeModel, with_draws_fed
 
 _NEAR_TIES = 0.01  # the share of an output that the runtime's optimiser may tip over a threshold
 
 
-@dataclass
+@dataclass(frozen=True)
 class Run:
+    """One set of inputs, and what the original gives for it."""
+
     sample: Sample
-    outputs: dict[str, Any]  # of the original
+    is_given: bool
+    outputs: Outputs
+    draws: Mapping[str, Any] = field(default_factory=dict)  # what its random nodes gave
+    original: WholeModel | None = None  # None if the outputs come from the walk
+
+    @property
+    def feeds(self) -> dict[str, Any]:
+        return {**self.sample.inputs, **self.draws}
+
+    @property
+    def against(self) -> str:
+        return "the original" if self.original else "the original, walked node by node"
+
+
+class OutputDiffers(Different):
+    def __init__(self, comparison: Comparison, run: Run) -> None:
+        super().__init__(comparison)
+        self.run = run
+
+
+def comparable_file(file: Path, draws: Mapping[str, Any]) -> Path:
+    """The file, or a copy beside it that takes the draws of its random nodes as inputs."""
+    if not draws:
+        return file
+    copy = file.with_name(f"{file.name}.fed.onnx")
+    copy.write_bytes(with_draws_fed(onnx.load(file, "protobuf", load_external_data=False), draws).SerializeToString())
+    return copy
 
 
 @dataclass
-class Saved:
+class FileCheck:
     file: Path
-    graph: onnx.GraphProto
-    runs: Sequence[Run]
-    tolerance: Tolerance
-    random: Collection[str]  # outputs that can never be compared
+    draft: Draft
+    judge: OutputJudge
+    random: Collection[str]  # outputs that draws flow into which could not be fed
     chosen: Collection[str]  # outputs that hang on a choice, which other rounding may make otherwise
     comparisons: list[Comparison] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    blockers: list[Blocker] = field(default_factory=list)
 
-    def in_onnx_runtime(self) -> list[dict[str, Any]]:
-        """The outputs of each run. Raises CannotLoad or Different."""
-        results = self._results(optimise=True)
-        for got in results:
-            self._as_declared(got)
-        try:
-            for run, got in zip(self.runs, results):
-                self._compare(got, run.outputs, "the original")
-        except Different:
-            self._with_the_optimiser_set_apart(results)
-        for run, got in zip(self.runs, results):
-            self._compare(got, run.sample.expected, "the expected outputs", cast=False)
-        return results
-
-    def in_runtime(self, runtime: str, results: list[dict[str, Any]]) -> None:
-        shown, names = RUNTIMES[runtime][0], [info.name for info in self.graph.output]
-        if not results or not is_installed(runtime):
-            why = f"it is not installed; install the `{runtime}` extra" if results else "no inputs were found"
-            self.notes.append(f"the result was not run in {shown}: {why}")
-            return
-        try:
-            theirs = run_elsewhere(runtime, self.file, [run.sample.inputs for run in self.runs], names)
-        except CannotLoad as error:
-            reason = f"{shown} cannot run it: {error}"
-            self.blockers.append(
-                Blocker("the model", shown, reason, "find the operator in its message, and --forbid it")
-            )
-            return
-        against = f"ONNX Runtime, when run in {shown}"
-        precision = coarsest([np.dtype(np.float32), np.dtype(self.tolerance.coarsest)])  # both compute in float32
-        self.tolerance = replace(self.tolerance, coarsest=precision)
-        for arrays, want in zip(theirs, results):
-            got = {}
-            for name, array in zip(names, arrays):
-                if array.dtype != want[name].dtype:
-                    problem = f"its type is {array.dtype}, not {want[name].dtype}"
-                    raise Different(Comparison(f"output {name}", against, problem=problem))
-                is_flat = want[name].ndim < 2 and array.size == want[name].size  # some runtimes have no vectors
-                got[name] = array.reshape(want[name].shape) if is_flat else array
-            self._compare(got, self._determined(want), against)
-
-    def _results(self, optimise: bool) -> list[dict[str, Any]]:
-        session, results = open_session(self.file, optimise), []
-        for run in self.runs:
+    def run(self, runs: Sequence[Run], by_chance: Collection[str]) -> None:
+        """Raises CannotLoad or Different. No framework's outputs can equal ours where they come `by_chance`."""
+        draws = runs[0].draws if runs else {}
+        if draws:
+            self._result(WholeModel(self.file, {}), runs[0], optimise=True, feeds=runs[0].sample.inputs)
+        saved = WholeModel(comparable_file(self.file, draws), self.draft.weights)
+        saved.load(optimise=True)
+        results = [self._result(saved, run, optimise=True) for run in runs]
+        undecided = []
+        for run, got in zip(runs, results):
+            spread = functools.cache(functools.partial((run.original or saved).spread, run.feeds))
             try:
-                results.append(
-                    dict(zip((it.name for it in self.graph.output), run_session(session, run.sample.inputs)))
-                )
-            except Rejected as error:
-                problem = f"on {run.sample.name} it fails: {error}"
-                raise Different(Comparison("the saved model", "the original", problem=problem)) from None
-        return results
+                self._against_the_original(saved, run, got, spread)
+            except OutputDiffers as difference:
+                if not is_decided_by_rounding(difference.comparison, spread):
+                    raise
+                difference.advice = "One rounding moves this output as far in the original itself"
+                undecided.append(difference)
+                if run.is_given or len(undecided) == len(runs):
+                    raise
+                self.notes.append(f"on {run.sample.name}, rounding decides the outputs, so they were not compared")
+            expected = {name: it for name, it in run.sample.expected.items() if name not in by_chance}
+            self._compare(got, expected, "the expected outputs", run, spread)
 
-    def _with_the_optimiser_set_apart(self, results: list[dict[str, Any]]) -> None:
-        """The file itself has to agree. What the runtime makes of it may differ at near-ties."""
-        for run, plain in zip(self.runs, self._results(optimise=False)):
-            self._compare(plain, run.outputs, "the original")
-        if any("Quantize" in node.op_type or "Dequantize" in node.op_type for node in self.graph.node):
-            self.notes.append("ONNX Runtime's integer kernels round otherwise, so outputs were compared without them")
-            return
-        for run, got in zip(self.runs, results):
-            self._compare(
-                got, self._determined(run.outputs), "the original, once ONNX Runtime optimises it", _NEAR_TIES
-            )
-
-    def _determined(self, outputs: dict[str, Any]) -> dict[str, Any]:
-        return {name: array for name, array in outputs.items() if name not in self.chosen}
-
-    def _as_declared(self, got: dict[str, Any]) -> None:
-        for info in self.graph.output:
+    def _result(self, model: WholeModel, run: Run, optimise: bool, feeds: Mapping[str, Any] | None = None) -> Outputs:
+        try:
+            got = model.run(run.feeds if feeds is None else feeds, optimise)
+        except Rejected as error:
+            problem = f"on {run.sample.name} it fails: {error}"
+            raise Different(Comparison("the saved model", "the original", problem=problem)) from None
+        for info in self.draft.skeleton.graph.output:
             dims = info.type.tensor_type.shape.dim
             shape = got[info.name].shape if dims else ()
             if any(dim.HasField("dim_value") and 0 <= dim.dim_value != size for dim, size in zip(dims, shape)):
                 problem = f"its shape is {list(shape)}"
                 raise Different(Comparison(f"output {info.name}", "its declaration", problem=problem))
+        return got
+
+    def _against_the_original(self, saved: WholeModel, run: Run, got: Outputs, spread: Spread) -> None:
+        """The file itself has to agree. What the runtime's optimiser makes of it may differ where the original does."""
+        want = {name: _typed_as(it, got.get(name)) for name, it in run.outputs.items() if name not in self.random}
+        determined = {name: it for name, it in want.items() if name not in self.chosen or not run.original}
+        first = self.judge(got, determined, run.against, lambda: dict.fromkeys(got, 0.0))
+        if not any(it.problem for it in first):
+            self.comparisons += first
+            return
+        self._compare(self._result(saved, run, optimise=False), determined, run.against, run, spread)
+        determined = {name: it for name, it in want.items() if name not in self.chosen}
+        against = "the original, once ONNX Runtime optimises it"
+        if not any(it.problem for it in self.judge(got, determined, against, spread, _NEAR_TIES)):
+            return
+        if self.judge.is_quantised:
+            self.notes.append("ONNX Runtime's integer kernels round otherwise, so outputs were compared without them")
+        elif run.original and self._optimiser_changes(run.original, run, spread):
+            self.notes.append("ONNX Runtime's optimiser changes the original's outputs too, so it was left off")
+        else:
+            self._compare(got, determined, against, run, spread, _NEAR_TIES)
+
+    def _optimiser_changes(self, original: WholeModel, run: Run, spread: Spread) -> bool:
+        try:
+            optimised = original.run(run.feeds, optimise=True)
+        except (CannotLoad, Rejected):
+            return False
+        finally:
+            original.close()
+        return any(it.problem for it in self.judge(optimised, run.outputs, "", spread, _NEAR_TIES))
 
     def _compare(
-        self, got: dict[str, Any], want: dict[str, Any], against: str, outliers: float = 0, cast: bool = True
+        self, got: Outputs, want: Outputs, against: str, run: Run, spread: Spread, outliers: float = 0
     ) -> None:
-        for name, array in got.items():
-            is_comparable = isinstance(array, np.ndarray) or (isinstance(array, list) and dict not in map(type, array))
-            if name in want and name not in self.random and is_comparable:
-                # An output keeps its declared type, which the original's nodes need not give.
-                expected = want[name].astype(array.dtype) if cast and isinstance(array, np.ndarray) else want[name]
-                found = compare(
-                    Comparison(f"output {name}", against), [array], [expected], self.tolerance, (), outliers
-                )
-                if found.problem:
-                    raise Different(found)
-                self.comparisons.append(found)
+        for found in self.judge(got, want, against, spread, outliers):
+            if found.problem:
+                raise OutputDiffers(found, run) if against == run.against else Different(found)
+            self.comparisons.append(found)
+
+
+def _typed_as(want: Any, got: Any) -> Any:
+    """An output keeps its declared type, which the original's nodes need not give."""
+    return want.astype(got.dtype, copy=False) if isinstance(want, np.ndarray) and isinstance(got, np.ndarray) else want

@@ -13,11 +13,11 @@ _PASS_OUTPUTS = "pass --inputs and --expected with the framework's own results"
 
 
 class Different(Exception):
-    """The rewritten model does not do what the original does. `rewrite` is the one at fault, if one is."""
+    """The rewritten model does not do what the original does. `rewrite` is the one at fault, if that is known."""
 
-    def __init__(self, comparison: Comparison, rewrite: Rewrite | None = None) -> None:
+    def __init__(self, comparison: Comparison, rewrite: Rewrite | None = None, advice: str = "") -> None:
         super().__init__(comparison.problem)
-        self.comparison, self.rewrite = comparison, rewrite
+        self.comparison, self.rewrite, self.advice = comparison, rewrite, advice
 
 
 class Remedy(enum.Enum):
@@ -59,6 +59,7 @@ class Findings:
     agreed: dict[ir.Node, Comparison] = field(default_factory=dict)
     doubts: dict[ir.Node, Doubt] = field(default_factory=dict)
     choices: set[str] = field(default_factory=set)  # rules whose results differ from the reference's, yet are right
+    notes: dict[str, None] = field(default_factory=dict)
 
     def record(self, node: ir.Node, comparison: Comparison) -> None:
         if node not in self.agreed or comparison.share > self.agreed[node].share:
@@ -74,3 +75,4 @@ class Checked:
     notes: Sequence[str] = ()
     blockers: Sequence[Blocker] = ()  # the target's runtime refuses the file
     difference: Different | None = None
+    at_one_size: bool = False  # though the model has dynamic axes, and others were tried

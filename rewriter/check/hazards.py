@@ -1,5 +1,7 @@
 """What can be seen, before a model is run, to make running it pointless."""
 
+from collections.abc import Collection
+
 import onnx_ir as ir
 
 from .. import limits
@@ -35,22 +37,21 @@ def _is_true(value: Value | None) -> bool:
     return value is not None and value.array is not None and bool(value.array.all())
 
 
-def downstream_of_chance(legalized: Legalized) -> set[str]:
-    """The outputs that random numbers flow into."""
+def draws(legalized: Legalized, node: ir.Node) -> bool:
+    """Whether the node itself, or what it became, draws random numbers."""
+    if node in legalized.rewrites:
+        rewrite = legalized.rewrites[node]
+        if rewrite.rule.random or any(new.op_type in RANDOM for new in rewrite.nodes):
+            return True
+    training = node.inputs[2] if node.op_type == "Dropout" and len(node.inputs) > 2 else None
+    mode = legalized.values.get(training) if training else None
+    return node.op_type in RANDOM or (mode is not None and (mode.array is None or bool(mode.array.any())))
 
-    def draws(node: ir.Node) -> bool:
-        if node in legalized.rewrites:
-            rewrite = legalized.rewrites[node]
-            return rewrite.rule.random or any(new_node.op_type in RANDOM for new_node in rewrite.nodes)
-        mode = (
-            legalized.values.get(node.inputs[2])
-            if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2]
-            else None
-        )
-        return node.op_type in RANDOM or (mode is not None and (mode.array is None or bool(mode.array.any())))
 
+def downstream_of_chance(legalized: Legalized, fed: Collection[str] = ()) -> set[str]:
+    """The outputs that random numbers flow into, other than those that are `fed` by name."""
     tainted: set[ir.Value] = set()
     for node in legalized.model.graph:
-        if any(map(draws, all_nodes([node]))) or (tainted and not tainted.isdisjoint(reads(node))):
-            tainted.update(node.outputs)
+        if any(draws(legalized, it) for it in all_nodes([node])) or (tainted and not tainted.isdisjoint(reads(node))):
+            tainted.update(value for value in node.outputs if value.name not in fed)
     return {str(value.name) for value in legalized.model.graph.outputs if value in tainted}

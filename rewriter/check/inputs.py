@@ -88,6 +88,11 @@ class Generator:
                     f"--shape: {list(shape)} does not fit the input {value.name}, declared as {value.shape}"
                 )
 
+    @property
+    def has_sizes_to_choose(self) -> bool:
+        dims = (dim for value, new in self._inputs.items() if value not in self._shapes for dim in new.shape or ())
+        return any(isinstance(dim, str) and dim not in self._pinned for dim in dims)
+
     def candidates(self) -> Iterator[Iterator[dict[str, Any]]]:
         """For each set of sizes, inputs of several kinds, to be tried until the model accepts one."""
         seen: list[dict[ir.Value, tuple[int, ...]]] = []

@@ -4,35 +4,34 @@ Nodes that stayed run in ONNX Runtime, a piece at a time. At each rewritten node
 the walk goes on with its results, so errors neither pile up nor hide. A value is dropped after its last use.
 """
 
-import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from .. import limits
-from ..authoring.binding import each, values_of
+from ..authoring.binding import values_of
 from ..authoring.builder import Op
 from ..authoring.complex import Complex
 from ..authoring.dialects import is_list, literal_of
 from ..authoring.emitter import Emitter
-from ..authoring.tensor import Tensor
 from ..graph.attributes import attributes_of, constant_of
 from ..graph.draft import array_of
-from ..graph.nodes import Graph, Node, Value
-from ..graph.serialize import Writer, needed
+from ..graph.nodes import Graph, Value
 from ..graph.traversal import all_nodes, label, reads, subgraphs
 from ..options import Options
 from ..passes.records import Legalized
 from ..record import Comparison
-from ..runtimes.failures import CannotLoad, Rejected
+from ..runtimes.failures import Rejected
 from ..runtimes.onnxruntime import Pieces
 from .findings import Different, Findings
+from .hard_inputs import HardInputs, arrays_of, kind_of
+from .hazards import draws
 from .node_check import NodeCheck
-from .oracles import complex_array
 from .original import Original
+from .replacements import Piece
 from .tolerance import Tolerance, compare
 
 _NODES_PER_PIECE, _WEIGHTS_PER_PIECE = 500, 2**27
@@ -46,14 +45,30 @@ class Lockstep:
         self.original = Original(legalized.model, pieces)
         self._values: dict[ir.Value, Any] = {}  # of the original
         self._held: dict[Value, Any] = {}  # the same arrays, as the replacements know them
-        self._given = self._follow_reference = False
+        self._sizes: dict[str, int] = {}  # the number behind each named size, in this run
+        self._given = False
+        self._as_referenced: Collection[ir.Node] = ()
+        self._hardened: set[object] = set()  # the kinds of rewrite that have met hard inputs
+        self._random = {value for node in legalized.model.graph if draws(legalized, node) for value in node.outputs}
+        self.draws: dict[str, Any] = {}  # what each random node of the main graph gave in the last run
         self._crossing: set[Value] = set()  # made for one node and read by another
         self._arguments: set[ir.Value] = set()  # of any rewrite
         self._expiring = self._lifetimes()
 
-    def run(self, feeds: Mapping[str, Any], given: bool, follow_reference: bool = False) -> list[Any]:
-        """The original's outputs. `given` says that the inputs are the user's own."""
-        graph, self._given, self._follow_reference = self.legalized.model.graph, given, follow_reference
+    def run(
+        self,
+        feeds: Mapping[str, Any],
+        given: bool,
+        as_referenced: Collection[ir.Node] = (),
+        draws: Mapping[str, Any] | None = None,
+    ) -> list[Any]:
+        """The outputs. `given` says that the inputs are the user's own.
+
+        After the nodes in `as_referenced`, the walk goes on with the reference's results instead of the replacement's.
+        `draws` repeats those of an earlier run.
+        """
+        graph, self._given, self._as_referenced = self.legalized.model.graph, given, as_referenced
+        self._sizes, self.draws = {}, dict(draws or {})
         try:
             self._walk(graph, [feeds.get(str(value.name)) for value in graph.inputs], top=True)
             return [self._fetch(value) for value in graph.outputs]
@@ -115,10 +130,20 @@ class Lockstep:
         for value, result in zip(values, results):
             if result is None and value.const_value is not None:
                 result = array_of(value.const_value)
+            if value in self._random and result is not None:
+                result = self.draws.setdefault(str(value.name), result)
             self._values[value] = result
             new = self.legalized.values.get(value)
             if isinstance(new, Value) and new.origin is value:
                 self._held[new] = result
+            if isinstance(new, Complex):
+                new = new.re._value
+            if isinstance(new, Value) and isinstance(result, np.ndarray):
+                named = [
+                    *zip(new.shape or (), result.shape),
+                    *(() if new.sizes is None else zip(new.sizes.flat, result.flat)),
+                ]
+                self._sizes.update((name, int(size)) for name, size in named if isinstance(name, str))
 
     def _walk(self, graph: ir.Graph, inputs: Sequence[Any], top: bool = False) -> list[Any]:
         self._store(graph.inputs, inputs)
@@ -164,6 +189,8 @@ class Lockstep:
     def _handler(self, node: ir.Node) -> Callable[[ir.Node], list[Any]] | None:
         if node in self.legalized.rewrites:
             return self._rewritten
+        if node.outputs and node.outputs[0] in self._random:
+            return lambda node: self.original.run([node], self._fetch, [it for it in node.outputs if it.name])
         if is_list(node):
             return lambda node: [[value and self._fetch(value) for value in node.inputs]]
         if node in self.legalized.decided:
@@ -186,53 +213,18 @@ class Lockstep:
 
     # The replacements
 
-    def _evaluate(self, nodes: Sequence[Node], wanted: Iterable[Value], known: Mapping[Value, Any]) -> dict[Value, Any]:
-        """`wanted`, with those that `nodes` make computed from `known`."""
-        own = {value for node in nodes for value in node.outputs}
-        wanted = list(dict.fromkeys(wanted))
-        outputs = [value for value in wanted if value in own]
-        names: dict[Value, str] = {}
-        numbers = itertools.count()
-        writer = Writer(lambda it: names.setdefault(it, f"§{len(names)}"), lambda _: f"¶{next(numbers)}", False)
-        model = onnx.ModelProto()
-        writer.nodes(model.graph, needed(nodes, set(outputs)))
-        for domain, version in {**self.legalized.model.opset_imports, "": self.legalized.opset}.items():
-            model.opset_import.add(domain=domain, version=max(version, 1))
-        if any(node.kept and node.source.op_identifier() in self.legalized.model.functions for node in writer.written):
-            model.functions.extend(map(ir.serde.serialize_function, self.legalized.model.functions.values()))
-        inner = {
-            value
-            for node in writer.written
-            for value in (*node.outputs, *(it for b in node.subgraphs for it in b.inputs))
-        }
-
-        def value_of(value: Value) -> Any:
-            if value in known:
-                return known[value]
-            if value.producer is not None and value.producer.op_type == "SequenceConstruct":
-                return [value_of(item) for item in filter(None, value.producer.inputs)]
-            if not value.is_constant:
-                raise CannotLoad(f"the check lost track of the value {value.origin and value.origin.name}")
-            return array_of(value.weight) if value.weight is not None else value.array
-
-        feeds = {name: value_of(value) for value, name in names.items() if value not in inner}
-        found = dict(zip(outputs, self._pieces.run(model, feeds, [names[value] for value in outputs])))
-        return {value: found[value] if value in found else value_of(value) for value in wanted}
-
     def _rewritten(self, node: ir.Node) -> list[Any]:
         rewrite = self.legalized.rewrites[node]
-        wanted = [
-            *values_of(rewrite.results),
-            *(it for new_node in rewrite.nodes for it in new_node.outputs if it in self._crossing),
-        ]
+        shared = (value for new in rewrite.nodes for value in new.outputs if value in self._crossing)
+        piece = Piece(self.legalized, rewrite.nodes, (*values_of(rewrite.results), *shared))
         found: dict[Value, Any] = {}
 
         def replacement(instead: Mapping[ir.Value, Any]) -> list[Any]:
             known = {new: it for value, array in instead.items() for new, it in self._parts(value, array)}
-            computed = self._evaluate(rewrite.nodes, wanted, {**self._held, **known} if known else self._held)
+            computed = piece.run(self._pieces, {**self._held, **known} if known else self._held)
             if not instead:
                 found.update(computed)
-            return [each(result, lambda x: _array(x, computed)) for result in rewrite.results]
+            return [arrays_of(result, computed.__getitem__) for result in rewrite.results]
 
         def is_variable(value: ir.Value) -> bool:
             values = values_of(self.legalized.values[value])
@@ -242,8 +234,11 @@ class Lockstep:
         variable = list(filter(is_variable, rewrite.call.values()))
         node_check = NodeCheck(rewrite, self._op, self.original, self._options, self.findings, self._given)
         got, want = node_check.run(self._fetch, replacement, variable)
+        if want is not None and (kind := kind_of(rewrite, self.legalized)) not in self._hardened:
+            HardInputs(node_check, self.legalized, self._pieces, self._fetch, self._held, self._sizes).run()
+            self._hardened.add(kind)
         self._held.update(found)
-        if self._follow_reference and want is not None:
+        if node in self._as_referenced and want is not None:
             with np.errstate(over="ignore"):  # too large for the type is infinite
                 got = [np.asarray(b, a.dtype) if isinstance(a, np.ndarray) else a for a, b in zip(got, want)]
             self._held.update(part for value, array in zip(node.outputs, got) for part in self._parts(value, array))
@@ -269,13 +264,13 @@ class Lockstep:
         walk = {"If": self._if, "Loop": self._loop, "Scan": self._scan}.get(node.op_type)
         want = walk(attributes_of(node), inputs) if walk else None
         try:
-            found = self._evaluate([new_node], new_node.outputs, self._held)
+            found = Piece(self.legalized, [new_node], new_node.outputs).run(self._pieces, self._held)
         except Rejected as error:
             if want is None:
                 raise
             raise Different(Comparison(label(node), "its own body", problem=f"it fails: {error}")) from None
         got = [found[new] for new in new_node.outputs]
-        is_random = any(it in self.findings.doubts for it in all_nodes([node]))
+        is_random = any(it in self.findings.doubts or draws(self.legalized, it) for it in all_nodes([node]))
         if want is not None and not is_random:
             tolerance = Tolerance(self._options.rtol, self._options.atol, "float32", 10)
             comparison = compare(Comparison(label(node), "its own body"), got[: len(want)], want, tolerance)
@@ -285,12 +280,8 @@ class Lockstep:
 
     def _if(self, attributes: dict[str, Any], inputs: list[Any]) -> list[Any]:
         taken, other = (attributes[name] for name in ("then_branch", "else_branch")[:: 1 if inputs[0].all() else -1])
-        try:
+        with contextlib.suppress(Rejected):  # the condition may be there to keep these values out
             self._walk(other, [])
-        except (Rejected, Different) as error:  # the condition may be there to keep these values out
-            inner = (node for node in all_nodes(other) if node in self.legalized.rewrites)
-            if isinstance(error, Different) and error.comparison.error and any(inner):
-                raise
         return self._walk(taken, [])
 
     def _loop(self, attributes: dict[str, Any], inputs: list[Any]) -> list[Any] | None:
@@ -316,7 +307,3 @@ class Lockstep:
         for turn in range(min(len(rows[0]), limits.CHECKED_ITERATIONS)):
             state = self._walk(attributes["body"], [*state, *(np.asarray(row[turn]) for row in rows)])[: len(state)]
         return state if len(rows[0]) <= limits.CHECKED_ITERATIONS else None
-
-
-def _array(x: Tensor | Complex, computed: Mapping[Value, Any]) -> Any:
-    return complex_array(computed[x.re._value], computed[x.im._value]) if isinstance(x, Complex) else computed[x._value]

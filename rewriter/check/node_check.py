@@ -8,19 +8,34 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..authoring.binding import leaves, values_of
+from ..authoring.binding import leaves, takes_a_type, values_of
 from ..authoring.builder import Op
 from ..authoring.registry import failure_in
+from ..graph.nodes import is_float
 from ..graph.traversal import label
 from ..options import Options
 from ..passes.records import Rewrite
 from ..record import Comparison
 from ..runtimes.failures import CannotLoad, Rejected, TooSlow
 from .findings import Different, Doubt, Findings, Remedy
+from .hard_values import Strain
 from .inputs import PROBES
 from .oracles import BrokenReference, oracles, reference_arguments
 from .original import Fetch, Original
-from .tolerance import Tolerance, Transform, coarsest, compare, is_inexact, judge, typical, unhalved
+from .tolerance import (
+    Opinion,
+    Tolerance,
+    Transform,
+    coarsest,
+    compare,
+    is_inexact,
+    judge,
+    or_else,
+    typical,
+    unhalved,
+    where_finite,
+    widened,
+)
 
 Replacement = Callable[[Mapping[ir.Value, Any]], list[Any]]  # its results, with some arguments exchanged
 
@@ -45,6 +60,16 @@ def _void(results: Sequence[Any]) -> Void | None:
     return None if any(it.flat[0] or it.any() for it in arrays) else Void.ZERO
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """One comparison that did not fail. `void` says if it proves nothing."""
+
+    got: list[Any]
+    want: list[Any]
+    comparison: Comparison
+    void: Void | None
+
+
 @dataclass
 class NodeCheck:
     rewrite: Rewrite
@@ -63,13 +88,14 @@ class NodeCheck:
             self.findings.doubts[node] = Doubt("it draws random numbers, so its results cannot be equal")
             return replacement({}), None
         try:
-            got, want, comparison, doubt = self._once(fetch, lambda: replacement({}))
+            outcome = self.compare(fetch, lambda: replacement({}))
         except BrokenReference as error:
             self.findings.doubts[node] = Doubt(str(error), Remedy.MEND_REFERENCE)
             return replacement({}), None
         except _NoReference:
             self.findings.doubts[node] = Doubt(f"the rule {rule.name} has no reference", Remedy.REFERENCE)
             return replacement({}), None
+        got, want, comparison, doubt = outcome.got, outcome.want, outcome.comparison, outcome.void
         if doubt and self.given and comparison.problem:
             comparison.problem += ". These inputs are so ill-conditioned here that rounding decides the result"
             raise Different(comparison, self.rewrite)
@@ -95,19 +121,29 @@ class NodeCheck:
         for draw in PROBES:
             instead = {it: np.asarray(draw(random, fetch(it).shape)).astype(fetch(it).dtype) for it in floats}
             try:
-                _, _, other, other_doubt = self._once(
+                other = self.compare(
                     lambda it, instead=instead: instead[it] if it in instead else fetch(it),  # type: ignore[misc]
                     lambda instead=instead: replacement(instead),  # type: ignore[misc]
                 )
             except Rejected:
                 continue
-            if other_doubt is None:
-                return None, other
+            if other.void is None:
+                return None, other.comparison
         return doubt, comparison
 
-    def _once(
-        self, fetch: Fetch, replacement: Callable[[], list[Any]]
-    ) -> tuple[list[Any], list[Any], Comparison, Void | None]:
+    def note(self, text: str) -> None:
+        self.findings.notes[f"{self.rewrite.call.operator}: {text}"] = None
+
+    def tolerance(self, fetch: Fetch) -> Tolerance:
+        dtypes = [it.dtype for it in self._floats(fetch) if it.ndim]
+        precision = coarsest([np.dtype(np.float32) if self.rewrite.narrowed else None, *dtypes])
+        return Tolerance(self.options.rtol, self.options.atol, precision, noise=self.rewrite.rule.noise)
+
+    def _floats(self, fetch: Fetch) -> list[Any]:
+        return [it for it in leaves([fetch(value) for value in self.rewrite.call.values()]) if is_inexact(it)]
+
+    def compare(self, fetch: Fetch, replacement: Callable[[], list[Any]], strain: Strain | None = None) -> Outcome:
+        """Raises Different, or Rejected for unfit inputs. Only hard inputs have a `strain`."""
         rewrite, subject = self.rewrite, label(self.rewrite.node)
         for against, oracle in oracles(rewrite, fetch, self.original, self.op, self.options.reference == "torch"):  # noqa: B007
             try:
@@ -120,7 +156,7 @@ class NodeCheck:
             except Rejected as error:
                 raise Rejected(f"{subject}: {error}") from None
         else:
-            raise _NoReference
+            raise CannotLoad if strain else _NoReference
         try:
             got = replacement()
         except TooSlow:
@@ -129,22 +165,58 @@ class NodeCheck:
             raise Different(Comparison(subject, against, problem=f"its replacement fails: {error}"), rewrite) from None
 
         def opinion(transform: Transform) -> tuple[list[Any], list[Any]]:
-            return self._aligned(got, want if transform is unhalved else oracle(transform), fetch)
+            # In float64 the runtime may expand a definition that overflows, where its float32 kernel does not.
+            second = want if transform is unhalved else or_else(oracle(transform), want)
+            ours, theirs = self._aligned(got, second, fetch)
+            return (where_finite(ours, theirs) if strain else ours), theirs
 
-        arrays = [it for it in leaves([fetch(value) for value in rewrite.call.values()]) if is_inexact(it)]
-        dtypes = [np.dtype(np.float32) if rewrite.narrowed else None, *(it.dtype for it in arrays if it.ndim)]
-        tolerance = Tolerance(self.options.rtol, self.options.atol, coarsest(dtypes), noise=rewrite.rule.noise)
-        tolerance = replace(tolerance, steps=int(rewrite.rule.requantizes))
+        arrays, tolerance = self._floats(fetch), replace(self.tolerance(fetch), has_floor=strain is not None)
         comparison, unstable = judge(
             subject, against, opinion, tolerance, lambda: max((typical(abs(it)) for it in arrays), default=0)
         )
+        if strain is None:
+            comparison.problem = comparison.problem or self._narrowed(got, want, fetch)
+        elif strain is Strain.NOT_FINITE:
+            if compare(Comparison("", ""), *self._aligned(got, want, fetch), replace(tolerance, looseness=100)).problem:
+                self.note(f"on NaN or infinite inputs it differs from {against}")
+            return Outcome(got, want, comparison, None)
+        elif strain is Strain.EXACT and unstable and not rewrite.rule.align and not self._is_ill_posed(opinion):
+            unstable = False
         if comparison.problem and not unstable:
             raise Different(comparison, rewrite)
+        if strain:
+            return Outcome(got, want, comparison, None)
         if rewrite.rule.align and compare(Comparison("", ""), got, want, Tolerance(looseness=10)).problem:
             self.findings.choices.add(rewrite.rule.name)
         if rewrite.rule.detects and not rewrite.rule.detects(*want):
-            return got, want, comparison, Void.UNDETECTED
-        return got, want, comparison, Void.UNSTABLE if unstable else _void(got)
+            return Outcome(got, want, comparison, Void.UNDETECTED)
+        return Outcome(got, want, comparison, Void.UNSTABLE if unstable else _void(got))
+
+    @staticmethod
+    def _is_ill_posed(opinion: Opinion) -> bool:
+        """Whether the reference's own rounding shows on exact inputs. At a tie or a step it does not."""
+        try:
+            single, double = opinion(unhalved)[1], opinion(widened)[1]
+        except (CannotLoad, Rejected):
+            return False
+        arrays = [it for it in leaves(double) if is_inexact(np.asarray(it))]
+        is_singular = any((np.abs(it) > 1e6).any() or not np.isfinite(it).all() for it in arrays)
+        return is_singular or bool(compare(Comparison("", ""), single, double, Tolerance(has_floor=True)).problem)
+
+    def _narrowed(self, got: list[Any], want: list[Any], fetch: Fetch) -> str | None:
+        """References are careless about types, so theirs counts only if an argument or the file has it too."""
+        arguments = [it for it in leaves([fetch(value) for value in self.rewrite.call.values()]) if np.ndim(it)]
+        for value, ours, theirs in zip(self.rewrite.node.outputs, got, want):
+            if not isinstance(ours, np.ndarray) or (dtype := getattr(theirs, "dtype", None)) is None:
+                continue
+            if is_float(ours.dtype) == is_float(dtype) and ours.dtype.kind != "b" and ours.itemsize < dtype.itemsize:
+                own = {it.dtype for it in arguments} | ({value.dtype.numpy()} if value.dtype else set())
+                if dtype in own and ours.dtype not in own and not self._names_a_type():
+                    return f"the result is {ours.dtype.name}, and should be {dtype.name}"
+        return None
+
+    def _names_a_type(self) -> bool:
+        return "to" in self.rewrite.call.attributes or takes_a_type(self.rewrite.rule)
 
     def _aligned(self, got: list[Any], want: list[Any], fetch: Fetch) -> tuple[list[Any], list[Any]]:
         align = self.rewrite.rule.align

@@ -22,6 +22,7 @@ from ..runtimes.precision import SATURATING
 from .original import Fetch, Original
 from .tolerance import Transform, is_inexact, unhalved
 
+ONNX_RUNTIME = "ONNX Runtime"
 Oracle = Callable[[Transform], list[Any]]  # the node's results, with each float argument transformed first
 
 

@@ -1,29 +1,39 @@
 """The check as a whole: finds inputs, takes each pass's result through them, then runs the saved file."""
 
+import bisect
+import functools
 import importlib.util
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import onnx_ir as ir
 
+from .. import limits
 from ..errors import InputError
+from ..files.loading import Source
 from ..files.samples import Sample
-from ..graph.traversal import label
+from ..graph.traversal import all_nodes, label
 from ..opsets.versions import NEWEST_OPSET, OLDEST_OPSET
 from ..options import Options
 from ..passes.records import Transformed
-from ..record import Comparison, Unchecked
+from ..record import Blocker, Comparison, Unchecked
+from ..runtimes.adapters import RUNTIMES
 from ..runtimes.failures import CannotFeed, CannotLoad, Rejected, TooSlow
 from ..runtimes.onnxruntime import Pieces
-from .file_check import Run, Saved
+from ..runtimes.worker import is_installed, run_elsewhere
+from .file_check import FileCheck, OutputDiffers, Run, comparable_file
 from .findings import Checked, Different, Doubt, Findings, Remedy
 from .hazards import downstream_of_chance, past_a_limit
 from .inputs import CannotGenerate, Generator
 from .lockstep import Lockstep
+from .oracles import ONNX_RUNTIME
+from .outputs import OutputJudge
 from .regions import Regions
 from .tolerance import Tolerance, coarsest, compare
+from .whole_model import WholeModel, feedable, with_draws_fed
 
 _INPUT_SETS, _MOST_INPUT_SETS = 2, 4
 _END_TO_END = 10  # how much looser than at one node
@@ -35,14 +45,14 @@ class Stage(Protocol):
     def run(self, feeds: dict[str, Any], given: bool) -> list[Any]: ...
 
 
-def check(transformed: Transformed, file: Path, samples: Sequence[Sample], options: Options) -> Checked:
+def check(source: Source, transformed: Transformed, file: Path, samples: Sequence[Sample], options: Options) -> Checked:
     """`file` holds the transformed model. Raises InputError if the original does not run on the user's samples."""
     if options.reference == "torch" and importlib.util.find_spec("torch") is None:
         raise InputError("--reference torch needs PyTorch; install the `torch` extra")
     generator = Generator(transformed.first.legalized, options.shape, options.seed)
     if reason := past_a_limit(transformed.first.legalized):
         return Checked(unchecked=[Unchecked("the whole model", reason)])
-    state, difference = _Check(transformed, file, options), None
+    state, difference = _Check(source, transformed, file, options), None
     try:
         state.of_passes(samples, generator)
         state.of_file()
@@ -52,14 +62,15 @@ def check(transformed: Transformed, file: Path, samples: Sequence[Sample], optio
 
 
 class _Check:
-    def __init__(self, transformed: Transformed, file: Path, options: Options) -> None:
+    def __init__(self, source: Source, transformed: Transformed, file: Path, options: Options) -> None:
         self._legalized, self._options = transformed.first.legalized, options
-        self._random = downstream_of_chance(self._legalized)
+        self._source, self._file, self._draft = source, file, transformed.draft
+        self._by_chance = downstream_of_chance(self._legalized)
         pieces = Pieces()
         self._first = Lockstep(self._legalized, options, pieces)
         self._stages: list[Stage] = [self._first]
         if transformed.optimized:
-            self._stages.append(Regions(transformed.optimized, options, pieces, self._random))
+            self._stages.append(Regions(transformed.optimized, options, pieces, self._by_chance))
         if transformed.fused:
             self._stages.append(Lockstep(transformed.fused.legalized, options, pieces))
         self._changed = {node: it for sweep in transformed.sweeps for node, it in sweep.legalized.rewrites.items()}
@@ -73,14 +84,26 @@ class _Check:
         narrowed = any(rewrite.narrowed for rewrite in self._legalized.rewrites.values())
         precision = coarsest([*set(dtypes), np.dtype(np.float32) if narrowed else None])
         self._tolerance = Tolerance(options.rtol, options.atol, precision, _END_TO_END)
-        graph = transformed.draft.skeleton.graph
-        self._saved = Saved(file, graph, self._runs, self._tolerance, self._random, self._chosen)
+        is_quantised = any(map(_rounds_activations, all_nodes(self._legalized.model.graph)))
+        self._judge = OutputJudge(self._tolerance, is_quantised)
+        self._comparisons: list[Comparison] = []
+        self._blockers: list[Blocker] = []
+        self._at_one_size = False
+        self._true_original: WholeModel | None = None
+        self._original_runs = source.proto is not None  # until it is seen not to
 
     def record(self, difference: Different | None) -> Checked:
         agreed = {node: it for stage in self._stages for node, it in stage.findings.agreed.items()}
         input_sets = [run.sample.name for run in self._runs if run.outputs]
-        saved, notes = self._saved, [*self._notes, *self._saved.notes]
-        return Checked(agreed, saved.comparisons, input_sets, self._unchecked, notes, saved.blockers, difference)
+        notes = [*self._notes, *(note for stage in self._stages for note in stage.findings.notes)]
+        if difference and difference.rewrite is None:
+            difference.advice = ". ".join(filter(None, (difference.advice, self._maker_of(difference.comparison))))
+        found = agreed, self._comparisons, input_sets, self._unchecked, notes, self._blockers
+        return Checked(*found, difference, self._at_one_size)
+
+    def _maker_of(self, found: Comparison) -> str:
+        makers = {f"output {value.name}": value.producer() for value in self._legalized.model.graph.outputs}
+        return f"It comes from the node {label(node)} ({node.op_type})" if (node := makers.get(found.subject)) else ""
 
     def of_passes(self, samples: Sequence[Sample], generator: Generator) -> None:
         try:
@@ -95,7 +118,7 @@ class _Check:
             self._obstacle = Doubt(str(error), Remedy.INPUTS)
         except CannotLoad as error:
             self._obstacle = Doubt(str(error), Remedy.EXPECTED)
-            self._runs += [Run(sample, {}) for sample in samples[len(self._runs) :]]
+            self._runs += [Run(sample, True, {}) for sample in samples[len(self._runs) :]]
 
     def _search(self, generator: Generator, given: int) -> None:
         """Generates inputs until enough have run. The model may reject any number of them."""
@@ -112,17 +135,49 @@ class _Check:
                 return
         if not self._runs:
             self._obstacle = Doubt(f"the original ran on no generated input ({rejections[0]})", Remedy.SIZES)
+        elif rejections and generator.has_sizes_to_choose and len({_sizes(run) for run in self._runs}) == 1:
+            self._at_one_size = True
+            self._notes.append(f"the model has dynamic axes, but ran at only one size; it failed {rejections[0]}")
 
     def _run(self, sample: Sample, given: bool) -> None:
-        outputs, *_ = [stage.run(sample.inputs, given) for stage in self._stages]
-        self._runs.append(Run(sample, dict(zip(self._names, outputs))))
-        if self._first.findings.choices:
-            self._note_choices(sample, outputs)
+        run = Run(sample, given, {})
+        if self._legalized.rewrites or self._by_chance or (run := self._with_true_outputs(run)).original is None:
+            outputs = self._first.run(sample.inputs, given)
+            fed = feedable(self._draft.skeleton.graph, self._first.draws)
+            draws = {name: array for name, array in self._first.draws.items() if name in fed}
+            run = Run(sample, given, dict(zip(self._names, outputs)), draws)
+            if self._first.findings.choices:
+                self._note_choices(sample, outputs)
+        for stage in self._stages[1:]:
+            stage.run(sample.inputs, given)
+        self._runs.append(run)
+
+    def _with_true_outputs(self, run: Run) -> Run:
+        """With the outputs of the user's own file, untouched by any pass, if ONNX Runtime runs that."""
+        if not self._original_runs or self._source.proto is None:
+            return run
+        if self._true_original is None:
+            path, graph = self._source.path, self._legalized.model.graph
+            weights = {name: it.const_value for name, it in graph.initializers.items() if it.const_value is not None}
+            if path is None or run.draws:
+                proto = with_draws_fed(self._source.proto(), run.draws) if run.draws else self._source.proto()
+                self._original_runs = proto.ByteSize() <= limits.PROTOBUF_BYTES
+            model = path if path and not run.draws else proto.SerializeToString() if self._original_runs else b""
+            self._true_original = WholeModel(model, weights, path and path.parent)
+        try:
+            return replace(run, outputs=self._true_original.run(run.feeds), original=self._true_original)
+        except Rejected:  # stale shapes in the file can do that
+            return run
+        except TooSlow:
+            raise
+        except CannotLoad:
+            self._original_runs = False
+            return run
 
     def _note_choices(self, sample: Sample, outputs: list[Any]) -> None:
         """Walks again with the references' choices, to see which outputs depend on them."""
         rules = ", ".join(sorted(self._first.findings.choices))
-        others = self._first.run(sample.inputs, False, follow_reference=True)
+        others = self._first.run(sample.inputs, False, self._legalized.rewrites, self._first.draws)
         self._first.findings.choices.clear()
         for name, ours, theirs in zip(self._names, outputs, others):
             if compare(Comparison("", ""), [ours], [theirs], self._tolerance).problem:
@@ -153,8 +208,19 @@ class _Check:
     def of_file(self) -> None:
         unchecked, untouched = self._unchecked, not self._changed and len(self._stages) == 1
         self._options.progress("running the result", 0, 1)
+        # Where a reference overruled the runtime's kernel, or the runtime has none, the original proves nothing.
+        if all(it.against == ONNX_RUNTIME for it in self._first.findings.agreed.values()):
+            self._runs = [
+                run if run.original or not run.outputs else self._with_true_outputs(run) for run in self._runs
+            ]
+        if self._true_original:
+            self._true_original.close()
+        unfed = downstream_of_chance(self._legalized, self._runs[0].draws if self._runs else ())
+        saved = FileCheck(self._file, self._draft, self._judge, unfed, self._chosen, self._comparisons, self._notes)
         try:
-            results = self._saved.in_onnx_runtime()
+            saved.run(self._runs, self._by_chance)
+        except OutputDiffers as difference:
+            raise self._blamed(difference) from None
         except CannotLoad as error:
             if not untouched and self._should_run() and not isinstance(error, CannotFeed | TooSlow):
                 problem = f"it does not run: {error}"
@@ -165,12 +231,68 @@ class _Check:
         for node, doubt in self._unproven().items():
             if not (vouched and doubt.remedy.is_expected_outputs):
                 unchecked.append(doubt.about(f"{label(node)} ({self._changed[node].call.operator})"))
-        if self._obstacle and not unchecked and not untouched and not vouched:
+        if self._obstacle and not unchecked and not vouched:
             unchecked.append(self._obstacle.about("the outputs"))
-        elif self._obstacle and untouched:
-            self._notes.append(f"no node changed; the model loads, but was not run, because {self._obstacle.reason}")
-        if self._random and not unchecked and (not untouched or any(run.sample.expected for run in self._runs)):
-            unchecked.append(Unchecked(", ".join(sorted(self._random)), "random numbers flow into it"))
+        by_chance = self._by_chance if any(run.sample.expected for run in self._runs) else unfed
+        if by_chance and not unchecked and (not untouched or any(run.sample.expected for run in self._runs)):
+            unchecked.append(Unchecked(", ".join(sorted(by_chance)), "random numbers flow into it"))
         if (runtime := self._legalized.target.runtime) is not None:
-            self._options.progress(f"running in {runtime}", 0, 1)
-            self._saved.in_runtime(runtime, results)
+            self._in_runtime(runtime, saved)
+
+    def _in_runtime(self, runtime: str, saved: FileCheck) -> None:
+        shown, runs = RUNTIMES[runtime][0], [run for run in self._runs if run.outputs]
+        if not runs or not is_installed(runtime):
+            why = f"it is not installed; install the `{runtime}` extra" if runs else "no inputs were found"
+            self._notes.append(f"the result was not run in {shown}: {why}")
+            return
+        self._options.progress(f"running in {runtime}", 0, 1)
+        file = comparable_file(self._file, runs[0].draws)
+        try:
+            results = run_elsewhere(runtime, file, [run.feeds for run in runs], self._names)
+        except CannotLoad as error:
+            advice = "find the operator in its message, and --forbid it"
+            self._blockers.append(Blocker("the model", shown, f"{shown} cannot run it: {error}", advice))
+            return
+        precision = coarsest([np.dtype(np.float32), np.dtype(self._tolerance.coarsest)])
+        judge = replace(self._judge, tolerance=replace(self._tolerance, coarsest=precision))
+        model = WholeModel(file, self._draft.weights)
+        for run, arrays in zip(runs, results):
+            want = {name: it for name, it in model.run(run.feeds).items() if name not in {*saved.random, *self._chosen}}
+            got = {
+                name: it.reshape(want[name].shape) if want[name].ndim < 2 and it.size == want[name].size else it
+                for name, it in zip(self._names, arrays)
+                if name in want
+            }
+            for found in judge(
+                got, want, f"ONNX Runtime, when run in {shown}", functools.partial(model.spread, run.feeds)
+            ):
+                if found.problem:
+                    raise Different(found)
+                self._comparisons.append(found)
+
+    def _blamed(self, difference: OutputDiffers) -> Different:
+        """Finds the first rewrite whose small difference later nodes magnify, by walking with ever more of them."""
+        run, found, nodes = difference.run, difference.comparison, list(self._legalized.rewrites)
+        name = found.subject.removeprefix("output ")
+
+        def differs(count: int) -> bool:
+            got = self._first.run(run.sample.inputs, False, set(nodes[count:]), run.draws)[self._names.index(name)]
+            return bool(
+                compare(Comparison("", ""), [got], [run.outputs[name]], self._tolerance).error > found.error / 4
+            )
+
+        if run.original is None or not nodes or not found.error or differs(0) or not differs(len(nodes)):
+            return difference
+        node = nodes[bisect.bisect_left(range(1, len(nodes)), True, key=differs)]
+        found.subject, found.problem = label(node), f"at the output {name}, {found.problem}"
+        advice = "The node alone agrees, but later nodes magnify its rounding"
+        return Different(found, self._legalized.rewrites[node], ". ".join(filter(None, (advice, difference.advice))))
+
+
+def _sizes(run: Run) -> object:
+    return tuple(np.shape(array) for array in run.sample.inputs.values() if isinstance(array, np.ndarray))
+
+
+def _rounds_activations(node: ir.Node) -> bool:
+    is_integer_kernel = node.op_type.startswith(("QLinear", "QGemm", "QAttention", "QEmbed", "QMoE"))
+    return is_integer_kernel or "Quantize" in node.op_type or node.attributes.get_int("accuracy_level") == 4

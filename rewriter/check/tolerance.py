@@ -13,7 +13,8 @@ from ..runtimes.failures import CannotLoad, Rejected
 
 # For a result of each type: the relative tolerance, and the absolute one as a share of the result's typical size.
 _TOLERANCES = {"float64": (1e-7, 1e-8), "float32": (1e-4, 5e-5), "float16": (5e-3, 5e-3), "bfloat16": (3e-2, 3e-2)}
-_ROUNDING = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+ROUNDING = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+_FLOORS = {"float64": 1e-9, "float32": 2e-6, "float16": 2e-3, "bfloat16": 2e-2}
 _SPREAD_ALLOWED, _PERTURBATIONS, _GROSS = 10, 4, 0.02
 
 Transform = Callable[[Array], Array]
@@ -30,23 +31,25 @@ class Tolerance:
     looseness: float = 1.0
     noise: float = 0.0
     steps: int = 0  # how far an integer may be off, where it is a rounded float
+    has_floor: bool = False  # on hard inputs: `exp(x) - 1` of a tiny x is as good as kernels are
 
     def precision(self, dtype: DType) -> str:
         own = np.finfo(dtype).dtype.name if dtype.kind == "c" else dtype.name
-        return max(own if own in _ROUNDING else "bfloat16", self.coarsest, key=_ROUNDING.__getitem__)
+        return max(own if own in ROUNDING else "bfloat16", self.coarsest, key=ROUNDING.__getitem__)
 
     def allowed(self, want: Array, dtype: DType) -> Array:
         rtol, atol = (min(share * self.looseness, 0.05) for share in _TOLERANCES[self.precision(dtype)])
         magnitude = np.abs(want)
         floor = 0.0 if dtype.name != "float16" else 2.0**-23  # its subnormal numbers are that far apart
         floor += self.noise * (self.precision(dtype) != "float64")
+        floor += _FLOORS[self.precision(dtype)] * self.has_floor
         absolute = max(atol * typical(magnitude), floor, 1e-37) if self.atol is None else self.atol
         return np.asarray(absolute + (rtol if self.rtol is None else self.rtol) * magnitude)
 
 
 def coarsest(dtypes: Sequence[DType | None]) -> str:
     return max(
-        ["float64", *(it.name for it in dtypes if it is not None and it.name in _ROUNDING)], key=_ROUNDING.__getitem__
+        ["float64", *(it.name for it in dtypes if it is not None and it.name in ROUNDING)], key=ROUNDING.__getitem__
     )
 
 
@@ -90,6 +93,34 @@ def pairs(got: Sequence[Any], want: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
                 yield np.empty(len(result)), np.empty(len(items))
                 continue
             yield from ((np.asarray(a), None if b is None else np.asarray(b)) for a, b in zip(leaves(result), items))
+
+
+def where_finite(got: Sequence[Any], want: Sequence[Any]) -> list[Any]:
+    """`got`, but equal to `want` wherever that is NaN or infinite, which is outside the operator's domain."""
+
+    def merged(ours: Any, theirs: Any) -> Any:
+        if (
+            not is_inexact(ours)
+            or theirs is None
+            or np.shape(theirs) != ours.shape
+            or _misfit(ours, np.asarray(theirs))
+        ):
+            return ours
+        with np.errstate(all="ignore"):
+            theirs = np.asarray(theirs).astype(ours.dtype)
+        return np.where(np.isfinite(theirs), ours, theirs)
+
+    return [merged(*pair) for pair in zip(got, (*want, *[None] * len(got)))]
+
+
+def or_else(results: Sequence[Any], fallback: Sequence[Any]) -> list[Any]:
+    """`results`, but `fallback` wherever only that is finite."""
+    return [
+        np.where(~np.isfinite(a) & np.isfinite(b), b, a)
+        if is_inexact(a) and is_inexact(b) and a.shape == b.shape
+        else a
+        for a, b in zip(results, fallback)
+    ]
 
 
 def _misfit(got: Array, want: Array | None) -> str | None:
@@ -192,7 +223,7 @@ def _spread(opinion: Opinion, exact: Transform, got: list[Any], want: list[Any],
     random = np.random.default_rng(0)
 
     def perturbed(array: Array) -> Array:
-        step = 2 * _ROUNDING[tolerance.precision(array.dtype)]
+        step = 2 * ROUNDING[tolerance.precision(array.dtype)]
         return np.asarray(exact(array) * (1 + step * random.uniform(-1, 1, array.shape))).astype(exact(array).dtype)
 
     centre = [expected for _, expected in pairs(got, want)]

@@ -1,10 +1,11 @@
 """Opens a model from a file or from memory. Weights stay where they are."""
 
 import copy
+import functools
 import logging
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -42,23 +43,29 @@ class Source:
     path: Path | None = None
     size: int | None = None
     data_files: tuple[Path, ...] = ()
+    proto: Callable[[], onnx.ModelProto] | None = None  # the model as it came, without its external data
 
 
 def load(given: Any) -> Source:
     if isinstance(given, str | os.PathLike):
         path = Path(given).absolute()
         source = _from_proto(_read(path, os.fspath(given)), path.parent, os.fspath(given))
-        return replace(source, path=path, size=sum(file.stat().st_size for file in (path, *source.data_files)))
+        reread = functools.partial(_read, path, os.fspath(given))
+        return replace(
+            source, path=path, proto=reread, size=sum(file.stat().st_size for file in (path, *source.data_files))
+        )
     if isinstance(given, onnx.ModelProto):
-        return _from_proto(given, None, "the model")
+        return replace(_from_proto(given, None, "the model"), proto=lambda: given)
     if isinstance(given, ir.Model):
         draft = draft_of(given.clone())
         model = draft.to_ir()
-        return Source(model, shell_of(draft.skeleton), data_files=_data_files(model, None))
+        files = _data_files(model, None)
+        return Source(model, shell_of(draft.skeleton), data_files=files, proto=None if files else draft.to_proto)
     if is_graphsurgeon(given):
         import onnx_graphsurgeon
 
-        return _from_proto(onnx_graphsurgeon.export_onnx(given, do_type_check=False), None, "the graph")
+        exported = onnx_graphsurgeon.export_onnx(given, do_type_check=False)
+        return replace(_from_proto(exported, None, "the graph"), proto=lambda: exported)
     raise InputError(
         f"expected a path, a ModelProto, an onnx_ir.Model or a GraphSurgeon graph, not {type(given).__name__}"
     )

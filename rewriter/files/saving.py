@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import mmap
 import os
 import re
 import tempfile
@@ -16,11 +17,13 @@ import onnx_ir as ir
 from .. import limits
 from ..errors import InputError
 from ..graph.draft import Draft, header_proto, inline_proto
+from ..options import Location
 from .loading import Source
 
 _STAYS_INLINE = 1024  # bytes; shape inference cannot read external data
 _PAGE = 2**16  # large tensors start at a multiple of this, so that a runtime can map them
 _CHUNK = 2**24
+_SEARCHED_BYTES = 2**30  # in a fuller folder, an old data file is simply left
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # field numbers in onnx.proto
 
 
@@ -137,7 +140,11 @@ def _write_data(tensors: dict[str, ir.TensorProtocol], model: Path) -> tuple[Pat
 
 def publish(files: Sequence[Path], destination: Path, source: Source) -> None:
     """Moves the staged files into place. The replaced model's data file goes last, unless the input still needs it."""
-    spare = () if source.path is not None and source.path.resolve() == destination else source.data_files
+    in_place = source.path is not None and destination in (
+        source.path.resolve(),
+        source.path.parent.resolve() / source.path.name,
+    )
+    spare = () if in_place else source.data_files
     ours = re.compile(re.escape(destination.name) + r"\.[0-9a-f]{12}\.data")
     with _writing(destination):
         earlier = [
@@ -152,6 +159,27 @@ def publish(files: Sequence[Path], destination: Path, source: Source) -> None:
             os.replace(file, destination.with_name(file.name))
     kept = {*(file.resolve() for file in spare), *(destination.with_name(file.name) for file in files)}
     for file in earlier:
-        if file not in kept and os.fsencode(file.name) in replaced:
-            with suppress(OSError):
+        with suppress(OSError):
+            if file not in kept and os.fsencode(file.name) in replaced and not _may_be_needed(file):
                 file.unlink()
+
+
+def _may_be_needed(data: Path) -> bool:
+    """Whether another file in the folder names this one, as a copy of the replaced model does."""
+    others = [it for it in data.parent.iterdir() if it.is_file() and it.suffix != ".data" and it.stat().st_size]
+    if sum(file.stat().st_size for file in others) > _SEARCHED_BYTES:
+        return True
+    for file in others:
+        with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            if content.find(os.fsencode(data.name)) >= 0:
+                return True
+    return False
+
+
+def destination_of(output: Location, model: object) -> Path:
+    """A link is followed, unless it leads to the input or into a download cache, whose files others share."""
+    path, behind = Path(output).absolute(), Path(os.path.realpath(output))
+    is_the_input = isinstance(model, str | os.PathLike) and behind == Path(os.path.realpath(model))
+    if path.is_symlink() and (is_the_input or behind.parent.name == "blobs"):
+        return Path(os.path.realpath(path.parent), path.name)
+    return behind

@@ -7,6 +7,7 @@ zipmap     `--no-zipmap`
 functions  inlines the model's own functions
 legalize/  replaces each node that may not stay
 assemble   makes a model of the result
+declared_sizes  restores the outputs' declared sizes that hold
 validate   ONNX's checker
 optimize   `--optimize`
 fuse       a second sweep, for patterns in what the first one left

@@ -164,7 +164,9 @@ def _retain(repeated: Any, keep: Callable[[Any], bool]) -> None:
 
 
 def _contradicts(declared: list[Any], dims: list[Any]) -> bool:
-    return len(dims) != len(declared) or any(isinstance(old, int) and old != new for old, new in zip(declared, dims))
+    return len(dims) != len(declared) or any(
+        isinstance(old, int) and new not in (old, None) for old, new in zip(declared, dims)
+    )
 
 
 def _text(dims: list[int | str | None]) -> str:

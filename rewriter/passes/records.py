@@ -12,6 +12,7 @@ from ..errors import Unsupported
 from ..graph.draft import Draft
 from ..graph.nodes import DType, Graph, Node, Value
 from ..graph.target import Target
+from ..shapes.symbols import Symbols
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -55,6 +56,7 @@ class Legalized:
     nested: Mapping[ir.Node, Node]  # each node that stays and has subgraphs
     absorbed: Set[ir.Node]  # by a pattern that ends in a later node
     from_sizes: Set[Value]  # new values that follow from sizes and constants alone
+    symbols: Symbols  # how the named sizes relate
 
 
 @dataclass(frozen=True)

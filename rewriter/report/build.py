@@ -9,7 +9,8 @@ from pathlib import Path
 import onnx_ir as ir
 
 from ..authoring.binding import values_of
-from ..check.findings import Checked
+from ..authoring.registry import BUILT_IN
+from ..check.findings import Checked, Different
 from ..errors import CheckError, UnsupportedError
 from ..graph.nodes import Node, describe
 from ..graph.serialize import needed
@@ -50,7 +51,7 @@ def add_attempt(report: Report, plan: Plan, transformed: Transformed, checked: C
     report.blockers += checked.blockers
     report.note(*checked.notes)
     if difference := checked.difference:
-        _add_difference(report, difference.comparison, records[difference.rewrite.node] if difference.rewrite else None)
+        _add_difference(report, plan, difference, records[difference.rewrite.node] if difference.rewrite else None)
 
 
 def add_files(report: Report, files: Sequence[Path], outgrew: bool) -> None:
@@ -60,7 +61,18 @@ def add_files(report: Report, files: Sequence[Path], outgrew: bool) -> None:
         report.note("the model is above 2 GB, so its weights were saved beside it as external data")
 
 
-def _add_difference(report: Report, found: Comparison, record: Rewritten | None) -> None:
+def _add_difference(report: Report, plan: Plan, difference: Different, record: Rewritten | None) -> None:
+    found, rewrite = difference.comparison, difference.rewrite
+    if rewrite is None:
+        way_out = "drop --optimize" if plan.optimize else "check the inputs and the expected outputs, if you gave any"
+    elif not rewrite.rule.module.startswith((BUILT_IN, f"{__name__.partition('.')[0]}.")):
+        way_out = "mend that rule"
+    elif rewrite.members:
+        way_out = f"pass --skip {rewrite.rule.name}"
+    elif "::" in rewrite.call.operator:
+        way_out = "pass a rule of your own with --rules"
+    else:
+        way_out = f"choose a target, an opset and a --forbid that let {rewrite.call.operator} stay"
     if record is None:
         report.outputs.append(found)
         subject = found.subject
@@ -68,10 +80,12 @@ def _add_difference(report: Report, found: Comparison, record: Rewritten | None)
         record.check = found
         what = ", ".join(filter(None, (record.operator, record.where)))
         subject = f"the node {found.subject} ({what}), rewritten by the rule {record.rule},"
-    report.verdict, report.message = "different", f"{subject} differs from {found.against}: {found.problem}"
+    way_out = f"Way out: {way_out}, or accept the difference with --rtol and --atol"
+    sentences = f"{subject} differs from {found.against}: {found.problem}", difference.advice, way_out
+    report.verdict, report.message = "different", ". ".join(filter(None, sentences))
 
 
-def conclude(report: Report, was_checked: bool, plan_only: bool, wanted_output: bool) -> None:
+def conclude(report: Report, checked: Checked | None, plan_only: bool, wanted_output: bool) -> None:
     """Gives the verdict, and raises it unless it is a success."""
     done = f"{len(report.rewrites)} node{'s' * (len(report.rewrites) != 1)}"
     if report.verdict == "different":
@@ -85,9 +99,10 @@ def conclude(report: Report, was_checked: bool, plan_only: bool, wanted_output: 
         report.verdict = "planned"
         report.message = f"{done} would be rewritten, and nothing blocks; name an output file to go on"
         return
-    report.verdict = "not checked" if not was_checked else "partly checked" if report.unchecked else "equivalent"
+    report.verdict = "not checked" if checked is None else "partly checked" if report.unchecked else "equivalent"
+    one_size = " at one size only" if checked and checked.at_one_size else ""
     saved = f"; saved as {report.after.path}" if report.after.path else ""
-    report.message = f"{done} rewritten, {_VERDICTS[report.verdict]}{saved}"
+    report.message = f"{done} rewritten, {_VERDICTS[report.verdict]}{one_size}{saved}"
 
 
 def _add_sweep(report: Report, legalized: Legalized, nodes: Sequence[Node]) -> dict[ir.Node, Rewritten]:

@@ -32,18 +32,32 @@ def _message(error: Exception) -> str:
     return first_line(ValueError(_NOISE.sub("", str(error))))
 
 
-def open_session(model: bytes | Path, optimise: bool = False, threads: int = 0) -> Any:
+def open_session(
+    model: bytes | Path,
+    optimise: bool = False,
+    threads: int = 0,
+    folder: Path | None = None,
+    weights: Mapping[str, Any] | None = None,
+) -> Any:
+    """`folder` holds the external data of a model that is passed as bytes. `weights` override the model's own."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads, options.enable_cpu_mem_arena = 4, threads, False
     options.add_session_config_entry("session.disable_prepacking", "1")  # would copy every weight
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")  # or it would round activations
+    if folder is not None and isinstance(model, bytes):
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+    overrides = {name: onnxruntime.OrtValue.ortvalue_from_numpy(array) for name, array in (weights or {}).items()}
+    for name, value in overrides.items():
+        options.add_initializer(name, value)
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
-        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
     except Exception as error:  # the binding's own types share no base
         raise CannotLoad(_message(error)) from None
+    session.overrides = overrides  # the runtime only points to them
+    return session
 
 
 def run_session(session: Any, feeds: Mapping[str, Any], may_loop: bool = True) -> list[Any]:

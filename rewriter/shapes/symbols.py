@@ -2,9 +2,26 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from ..graph.nodes import Dim, shown
+
+# What a derived size is, given numbers for the parts of its recipe.
+_FORMULAS: dict[str, Callable[..., int]] = {
+    "Add": lambda a, b: a + b,
+    "Sub": lambda a, b: a - b,
+    "Div": lambda a, b: int(a / b),
+    "Max": max,
+    "Min": min,
+    "Slice": lambda size, start, end, step: len(range(size)[start:end:step]),
+    "broadcast": lambda *sizes: next((size for size in sizes if size != 1), 1),
+    "product": lambda *factors: math.prod(factors),
+}
+
+
+def _flat(parts: Iterable[Any]) -> list[Any]:
+    return [it for part in parts for it in (part if isinstance(part, tuple) else [part])]
 
 
 class Symbols:
@@ -19,6 +36,7 @@ class Symbols:
         self._products: dict[str, tuple[int, tuple[str, ...]]] = {}
         self._sources: dict[Dim, frozenset[Dim]] = {}  # of a size that broadcasting gave
         self._signed: set[str] = set()
+        self._recipes: dict[str, tuple[Any, ...]] = {}  # `_derived`, the other way round
 
     def fresh(self, label: Dim | None = None) -> str:
         self._count += 1
@@ -34,6 +52,7 @@ class Symbols:
         if (key := ("broadcast", sources)) not in self._derived:
             labels = set(map(shown, sources))
             name = self._derived[key] = self.fresh(labels.pop() if len(labels) == 1 else None)
+            self._recipes[name] = ("broadcast", *sorted(sources, key=str))
             if len(sources) <= 16:
                 self._sources[name] = sources
         return self._derived[key]
@@ -41,7 +60,8 @@ class Symbols:
     def derived(self, *recipe: object) -> str:
         """The same name for the same computation on the same sizes."""
         if recipe not in self._derived:
-            self._derived[recipe] = self.fresh()
+            name = self._derived[recipe] = self.fresh()
+            self._recipes[name] = recipe
         return self._derived[recipe]
 
     def is_natural(self, dim: Dim | None) -> bool:
@@ -79,6 +99,43 @@ class Symbols:
         if op_type == "Sub" or not (any(natural) if op_type == "Max" else all(natural)):
             self._signed.add(name)
         return name
+
+    def is_at_most(self, a: Dim, b: Dim) -> bool:
+        """Whether `a` comes from `b` by slices, and by windows that add no more padding than they use."""
+        while a != b and isinstance(a, str) and a in self._recipes:
+            kind, a, *rest = self._recipes[a]
+            if kind != "Slice" and not (kind == "window" and rest[0] <= 0):
+                return False
+        return a == b
+
+    def independent(self, names: Iterable[str]) -> list[str]:
+        """Those of `names` that can be chosen freely, and with them decide the rest."""
+        names = list(dict.fromkeys(names))
+        factors = Counter(factor for name in names for factor in self._factors(name)[1])
+        # Two products of one factor are tied to each other, so the factors are chosen.
+        names += [factor for factor, count in factors.items() if count > 1 and factor not in names]
+        return [name for name in names if self._ancestors(name).isdisjoint(names)]
+
+    def coefficient(self, name: str) -> int:
+        """A number that the size is known to be a multiple of."""
+        return self._factors(name)[0]
+
+    def number(self, dim: Dim, chosen: Mapping[str, int], otherwise: Mapping[str, int]) -> int:
+        """The size, computed from those that are `chosen` if it depends on any. Raises KeyError if it is unknown."""
+        if isinstance(dim, int) or dim in chosen:
+            return dim if isinstance(dim, int) else chosen[dim]
+        if self._ancestors(dim).isdisjoint(chosen):
+            return otherwise[dim]
+        kind, *parts = self._recipes[dim]
+        return _FORMULAS[kind](*(self.number(part, chosen, otherwise) for part in _flat(parts)))
+
+    def _ancestors(self, name: str) -> set[str]:
+        found, pending = set[str](), [name]
+        while pending:
+            parts = {it for it in _flat(self._recipes.get(pending.pop(), ())[1:]) if isinstance(it, str)} - found
+            found |= parts
+            pending += parts
+        return found
 
     def _factors(self, dim: Dim) -> tuple[int, tuple[str, ...]]:
         return (dim, ()) if isinstance(dim, int) else self._products.get(dim, (1, (dim,)))

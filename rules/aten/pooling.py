@@ -60,7 +60,12 @@ def max_unpool(
             zeros = op.full([*sizes[:2], plane], 0, x.dtype)
             return [op.ScatterElements(zeros, within.flatten(2), x.flatten(2), axis=2).reshape(sizes)]
         positions = within + plane_starts(op, x.size(0), x.size(1), sizes[2:])
-        return [op.MaxUnpool(x, positions, sizes, kernel_shape=ones, strides=ones)]
+        if isinstance(plane, int) or all(op.minimum(a, b) == a for a, b in zip(windows, sizes[2:])):
+            return [op.MaxUnpool(x, positions, sizes, kernel_shape=ones, strides=ones)]
+        # Positions count in the flattened result, so it may be made too large and then cut.
+        roomy = [*sizes[:2], *map(op.maximum, windows, sizes[2:])]
+        y = op.MaxUnpool(x, positions, roomy, kernel_shape=ones, strides=ones)
+        return [y.flatten()[: product(sizes)].reshape(sizes)]
 
     return op.tensor(batched(x, n, unpool)[0])
 

@@ -9,6 +9,7 @@ from typing import Any
 from rewriter import Op, Size, Tensor, Unsupported, pattern
 
 _LARGEST_EPS = 1e-10  # above this, the floor under the norm is part of what the model means
+_SKIP = "--skip normalize keeps that"
 
 
 def _forms(norm: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
@@ -49,6 +50,10 @@ def normalize(
         or not x.is_float
     ):
         raise Unsupported("its divisor is more than the norm")
+    if min:
+        op.note(f"a vector shorter than {min:.0e} gets unit length, where F.normalize leaves it shorter; {_SKIP}")
+    else:
+        op.note(f"a zero vector gives 0, where x / norm(x) gives NaN; {_SKIP}")
     return op.LpNormalization(x, axis=-1, p=int(order))
 
 

@@ -30,7 +30,7 @@ def test_an_unpool_that_ignores_the_batch():
         v, i = aten.max_pool2d_with_indices(x, k)
         [up] y = aten.max_unpool2d(v, i, size) }""")
     assert "the node up (aten::max_unpool2d), rewritten by the rule no_batch" in rejected(model, wrong)
-    rewriter.rewrite(model, rules=[wrong], shape={"x": [1, 3, 4, 6]})  # which is why generated batches are above 1
+    assert "on inputs of shape" in rejected(model, wrong, shape={"x": [1, 3, 4, 6]})
 
 
 def test_a_wrong_divisor_behind_argmax():

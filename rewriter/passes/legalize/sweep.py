@@ -49,7 +49,7 @@ def sweep(model: ir.Model, plan: Plan, matches: Mapping[ir.Node, list[Match]], f
     if state.defaults:
         raise NeedsDefaults(list(state.defaults))
     found = state.values, state.rewrites, state.blocked, state.decided, state.nested, state.absorbed
-    return Legalized(model, plan.opset, plan.target, graph, *found, state.emitter.from_sizes)
+    return Legalized(model, plan.opset, plan.target, graph, *found, state.emitter.from_sizes, state.inference.symbols)
 
 
 class _Sweep:

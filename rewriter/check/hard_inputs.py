@@ -1,0 +1,204 @@
+"""Tries one node of each kind of rewrite alone, on the sizes and values that a nearly right rule gets wrong.
+
+The values that reach a node in the model are few and tame: one batch size, no ties, nothing large. An input that the
+reference rejects is skipped.
+"""
+
+import functools
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ..authoring.binding import each, leaves, values_of
+from ..authoring.complex import Complex
+from ..authoring.dialects import is_list
+from ..authoring.tensor import Tensor
+from ..graph.attributes import frozen
+from ..graph.nodes import Value
+from ..passes.records import Legalized, Rewrite
+from ..runtimes.failures import CannotLoad, Rejected
+from ..runtimes.onnxruntime import Pieces
+from .findings import Different
+from .hard_sizes import HARD_SIZES, Resizer
+from .hard_values import FLOATS, INTEGERS, TRUTHS, HardValues, Strain, sets_for
+from .node_check import NodeCheck, Outcome
+from .oracles import complex_array
+from .original import Fetch
+from .replacements import Piece
+
+_SMALL_SIZES = (5, 6, 3, 4)  # for the dynamic axes in turn, while another one is tried
+_FEW, _SMALL, _LARGE = 32, 2**12, 2**21  # elements
+_MOST_AXES = 4
+_WORK, _IN_A_LOOP = 2**21, 64  # elements times nodes for one hard size; a node in a loop counts that many times
+_SIMPLE = 60  # nodes of a replacement; a longer one may iterate until it converges, which NaN never does
+
+Case = Mapping[Value, Any]  # the arrays that differ from those in the model
+
+
+def kind_of(rewrite: Rewrite, legalized: Legalized) -> object:
+    """Rewrites of one kind differ only in their static sizes and their weights."""
+    arguments = [
+        (it.dtype, it.shape and tuple(isinstance(dim, int) for dim in it.shape), it.is_constant and _short(it))
+        for it in values_of([legalized.values[value] for value in rewrite.call.values()])
+    ]
+    plain = {name: it for name, it in rewrite.call.attributes.items() if isinstance(it, int | float | str | list)}
+    texts = [it for it in rewrite.call.arguments if isinstance(it, str)]
+    data_nodes = [it.op_type for it in rewrite.nodes if it.outputs[0] not in legalized.from_sizes]
+    return rewrite.call.operator, rewrite.rule.name, frozen(plain), *texts, *arguments, *data_nodes
+
+
+def _short(constant: Value) -> object:
+    """Arguments such as axes and modes count, but the numbers in a weight do not."""
+    array = constant.constant(8)
+    return array is None or (array.dtype.kind not in "biu" and array.itemsize < 8) or array.tobytes()
+
+
+class HardInputs:
+    """For one rewrite. `held` has the arrays that reach it, and `seen` the number behind each named size."""
+
+    def __init__(
+        self, check: NodeCheck, legalized: Legalized, pieces: Pieces, fetch: Fetch, held: Case, seen: Mapping[str, int]
+    ) -> None:
+        self._check, self._legalized, self._pieces, self._fetch, self._held = check, legalized, pieces, fetch, held
+        rewrite, self._seen = check.rewrite, seen
+        self._random = np.random.default_rng(check.options.seed)
+        self._piece = Piece(legalized, rewrite.nodes, values_of(rewrite.results))
+        arguments = dict.fromkeys(values_of([legalized.values[value] for value in rewrite.call.values()]))
+        read = [it for it in dict.fromkeys((*arguments, *self._piece.inputs)) if not it.is_constant]
+        data = [it for it in read if it.sizes is None and it not in legalized.from_sizes]
+        self._data = [it for it in data if it in arguments and isinstance(held.get(it), np.ndarray)]
+        # A replacement may read past an argument, to the integers that it was computed from.
+        self._is_closed = all(it in arguments for it in data)
+        self._resizer = Resizer(legalized, self._data, (it for it in read if it not in self._data), seen)
+        self._loops = any(node.subgraphs for node in self._piece.nodes)
+
+    def run(self) -> None:
+        """Raises Different."""
+        groups = self._resizer.groups()[:_MOST_AXES]
+        sizes: dict[str, int] = {}
+        base: Case = {}
+        for group, size in zip(groups, _SMALL_SIZES):
+            wish = sizes | dict.fromkeys(group, min(size, max(self._seen[group[0]], 2)))
+            if (case := self._resized(wish, max(_LARGE, self._elements({})))) and self._on_sizes(case):
+                sizes, base = wish, case
+        nodes = len(self._piece.nodes) * (_IN_A_LOOP if self._loops else 1)
+        most = max(min(_WORK // (nodes + 1), _LARGE // 32), 2 * self._elements(base) * (self._elements(base) < _SMALL))
+        for group in groups:
+            for size in HARD_SIZES[:-1]:
+                self._on_sizes(self._resized(sizes | dict.fromkeys(group, size), most))
+            for others in (dict.fromkeys(sizes, 2), sizes):
+                if self._on_sizes(self._resized(others | dict.fromkeys(group, HARD_SIZES[-1]), most)):
+                    break
+        for size in HARD_SIZES[:3] if len(groups) > 1 else ():
+            self._on_sizes(self._resized({name: size for group in groups for name in group}, most))
+        self._on_an_empty_batch(sizes)
+        base = base if base and not _FEW <= self._elements({}) <= _SMALL else {}
+        for family in (FLOATS, INTEGERS, TRUTHS) if self._is_closed else (FLOATS,):
+            self._on_values(family, base)
+        self._in_double_precision(base)
+
+    def _resized(self, sizes: Mapping[str, int], most: int) -> Case | None:
+        try:
+            return self._resizer.inputs(sizes, self._held, self._pieces, self._random, most)
+        except (CannotLoad, Rejected):
+            return None
+
+    def _on_sizes(self, case: Case | None) -> Outcome | None:
+        shapes = ", ".join(str(list(case[value].shape)) for value in self._data) if case else ""
+        return self._tried(f"inputs of shape {shapes}", case, Strain.MILD) if case else None
+
+    def _on_an_empty_batch(self, sizes: Mapping[str, int]) -> None:
+        """Many kernels take no empty tensor either, and the failure is loud, so it is a note."""
+        first = self._data[0].shape if self._data else None
+        for group in self._resizer.groups():
+            if first and len(first) > 1 and first[0] in group:
+                try:
+                    self._on_sizes(self._resized({**sizes, **dict.fromkeys(group, 0)}, _LARGE))
+                except Different:
+                    self._check.note("its replacement does not take an empty batch")
+
+    def _on_values(self, family: tuple[HardValues, ...], base: Case) -> None:
+        arrays = {it: base.get(it, self._held[it]) for it in self._data}
+        arrays = {value: array for value, array in arrays.items() if sets_for(array) is family}
+        if not arrays:
+            return
+        usual = self._tried("other values", base or arrays, Strain.MILD) if self._elements(base) < _LARGE else None
+        is_a_count = self._loops and family is INTEGERS
+        for values in self._sets(family, self._elements(base)):
+            if is_a_count and values.strain in (Strain.EXTREME, Strain.NOT_FINITE):
+                continue
+            drawn = {value: values.like(array, self._random) for value, array in arrays.items()}
+            outcome = self._tried(values.name, {**base, **drawn}, values.strain)
+            if outcome is None and len(drawn) > 1:  # the later arguments may be weights, targets or indices
+                outcome = self._tried(values.name, {**base, **dict([next(iter(drawn.items()))])}, values.strain)
+            is_a_count |= bool(outcome and usual and _shapes(outcome) != _shapes(usual))
+
+    def _sets(self, family: tuple[HardValues, ...], elements: int) -> Iterator[HardValues]:
+        is_simple = not self._loops and len(self._piece.nodes) < _SIMPLE and elements < _LARGE
+        for values in family:
+            if values.strain is not Strain.NOT_FINITE or is_simple:
+                yield from [values] * (1 + 3 * (elements < _FEW and values.is_chancy))
+
+    def _in_double_precision(self, base: Case) -> None:
+        """A detour through float32 is within the tolerance, but it shows: the result ignores a change of 1e-9."""
+        doubles = {it: base.get(it, self._held[it]) for it in self._data if it.dtype == np.float64}
+        if not doubles or self._check.tolerance(self._fetch).coarsest != "float64" or self._check.options.rtol:
+            return
+        with np.errstate(over="ignore"):
+            first = {value: array.astype(np.float32).astype(np.float64) for value, array in doubles.items()}
+        second = {it: np.asarray(x * self._random.uniform(1 + 1e-9, 1 + 2e-9, x.shape)) for it, x in first.items()}
+        a, b = (self._tried("float64 values", {**base, **case}, Strain.MILD) for case in (first, second))
+        if a is None or b is None or _shapes(a) != _shapes(b):
+            return
+        for got, moved, want, should in zip(*(leaves(it) for it in (a.got, b.got, a.want, b.want))):
+            if isinstance(got, np.ndarray) and got.dtype == np.float64 and np.shape(want) == got.shape:
+                with np.errstate(all="ignore"):
+                    telling = np.abs(should - want) > 1e-10 * np.abs(want) + 1e-12
+                if np.any(telling) and np.mean((moved == got)[telling]) > 0.75:
+                    a.comparison.problem = "it computes float64 values with the precision of float32"
+                    raise Different(a.comparison, self._check.rewrite)
+
+    def _elements(self, case: Case) -> int:
+        return sum(case.get(value, self._held[value]).size for value in self._data)
+
+    def _tried(self, what: str, case: Case, strain: Strain) -> Outcome | None:
+        """None if the reference does not take this input."""
+        known = ChainMap(dict(case), self._held)  # type: ignore[arg-type]
+        fetch = functools.partial(self._argument, case)
+        try:
+            return self._check.compare(fetch, lambda: self._results(known), strain)
+        except (CannotLoad, Rejected):
+            return None
+        except Different as difference:
+            difference.comparison.problem = f"on {what}, {difference.comparison.problem}"
+            raise
+
+    def _results(self, known: Case) -> list[Any]:
+        computed = self._piece.run(self._pieces, known)
+        return [arrays_of(result, computed.__getitem__) for result in self._check.rewrite.results]
+
+    def _argument(self, case: Case, value: ir.Value) -> Any:
+        """What a value of the original holds in this case."""
+        if (producer := value.producer()) and is_list(producer):
+            return [item and self._argument(case, item) for item in producer.inputs]
+        new = self._legalized.values.get(value)
+        if not any(it in case for it in values_of(new)):
+            return self._fetch(value)
+        known = ChainMap(dict(case), self._held)  # type: ignore[arg-type]
+        return case[new] if isinstance(new, Value) else arrays_of(new, lambda it: known.get(it, it.constant()))
+
+
+def arrays_of(result: Any, content: Callable[[Value], Any]) -> Any:
+    """A rule's result with an array for each tensor and each complex pair."""
+
+    def array(x: Tensor | Complex) -> Any:
+        return complex_array(array(x.re), array(x.im)) if isinstance(x, Complex) else content(x._value)
+
+    return each(result, array)
+
+
+def _shapes(outcome: Outcome) -> list[Any]:
+    return [np.shape(it) for it in leaves(outcome.got)]

@@ -1,0 +1,67 @@
+"""Compares the outputs of two whole models, allowing for what one rounding does to the trusted one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..record import Comparison
+from .tolerance import Tolerance, compare, is_inexact, widened
+
+Spread = Callable[[], Mapping[str, float]]  # costs several runs, so it is asked for only after a difference
+
+_SPREAD_ALLOWED = 4
+_MOST, _MOST_IF_QUANTISED = 0.01, 0.06  # of an output's largest value; rounding excuses no more
+_NEGLIGIBLE = 1e-3  # an output that is nowhere larger is all noise, such as a detector's on a blank page
+
+
+@dataclass(frozen=True)
+class OutputJudge:
+    tolerance: Tolerance
+    is_quantised: bool  # then rounded activations flip, and the flips spread
+
+    def __call__(
+        self, got: Mapping[str, Any], want: Mapping[str, Any], against: str, spread: Spread, outliers: float = 0
+    ) -> list[Comparison]:
+        """One comparison for each output that both have. The first that has a problem is the last."""
+        found = []
+        for name, array in got.items():
+            is_comparable = isinstance(array, np.ndarray) or (isinstance(array, list) and dict not in map(type, array))
+            if name in want and is_comparable:
+                found.append(self._output(name, array, want[name], against, spread, outliers))
+                if found[-1].problem:
+                    break
+        return found
+
+    def _output(self, name: str, got: Any, want: Any, against: str, spread: Spread, outliers: float) -> Comparison:
+        first = compare(Comparison(f"output {name}", against), [got], [want], self.tolerance, (), outliers)
+        is_users_own = self.tolerance.rtol is not None or self.tolerance.atol is not None
+        if not first.error or not first.problem or is_users_own or not isinstance(got, np.ndarray):
+            return first
+        if is_inexact(got):
+            magnitude = np.abs(widened(want))
+            peak = max(float(magnitude[np.isfinite(magnitude)].max(initial=0)), _NEGLIGIBLE)
+            most = (_MOST_IF_QUANTISED if self.is_quantised else _MOST) * peak
+            slack = min(_SPREAD_ALLOWED * spread()[name], most)
+            # A sigmoid's smallest results are whole roundings of 1 apart, however the input moves.
+            second = compare(
+                Comparison(first.subject, against),
+                [got],
+                [want],
+                replace(self.tolerance, has_floor=peak == _NEGLIGIBLE and slack > 0),
+                [slack],
+                outliers,
+            )
+        elif self.is_quantised and got.dtype.kind in "iu" and got.dtype.itemsize <= 2:
+            steps = min(max(1, _SPREAD_ALLOWED * spread()[name]), _MOST_IF_QUANTISED * 256**got.dtype.itemsize)
+            second = compare(Comparison(first.subject, against), [widened(got)], [widened(want)], Tolerance(), [steps])
+        else:
+            return first
+        return first if second.problem else second
+
+
+def is_decided_by_rounding(found: Comparison, spread: Spread) -> bool:
+    """Whether one rounding moves the trusted model's own output about as far as this difference."""
+    moved = spread().get(found.subject.removeprefix("output "), 0)
+    return moved == np.inf or (found.error > 0 and _SPREAD_ALLOWED * moved >= found.error)

@@ -1,0 +1,110 @@
+"""A whole model in ONNX Runtime: its outputs, and how far one rounding moves them."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from ..graph.draft import array_of
+from ..graph.nodes import onnx_type
+from ..runtimes.failures import CannotLoad, Rejected
+from ..runtimes.onnxruntime import open_session, run_session
+from .tolerance import ROUNDING, is_inexact, widened
+
+Outputs = dict[str, Any]
+
+_PERTURBATIONS = 3
+_SMALL_WEIGHT = 2**14  # elements; moving the biases and the gains is enough
+
+
+class WholeModel:
+    """`weights` are the model's own, by name. `folder` holds the external data of a model that is passed as bytes."""
+
+    def __init__(self, model: Path | bytes, weights: Mapping[str, ir.TensorProtocol], folder: Path | None = None):
+        self._model, self._weights, self._folder = model, weights, folder
+        self._open: tuple[bool, Any] | None = None
+
+    def run(self, feeds: Mapping[str, Any], optimise: bool = False) -> Outputs:
+        """Raises CannotLoad or Rejected."""
+        self.load(optimise)
+        assert self._open
+        return _outputs(self._open[1], feeds)
+
+    def load(self, optimise: bool) -> None:
+        if self._open is None or self._open[0] != optimise:
+            self.close()
+            self._open = optimise, open_session(self._model, optimise, folder=self._folder)
+
+    def close(self) -> None:
+        """A session holds a copy of the weights."""
+        self._open = None
+
+    def spread(self, feeds: Mapping[str, Any]) -> dict[str, float]:
+        """How far each output moves when the inputs and the small weights move by one rounding.
+
+        The weights count because a language model has no float input.
+        """
+        centre, random = self.run(feeds), np.random.default_rng(0)
+        self.close()
+        small = {name: array_of(it) for name, it in self._weights.items() if _is_small(it)}
+        # A number with few digits, such as 2 or 0.5, is exact, and may be a scale that decides a size.
+        with np.errstate(over="ignore"):
+            small = {name: it for name, it in small.items() if (it != it.astype(np.float16)).any()}
+        found = dict.fromkeys(centre, 0.0)
+        for _ in range(_PERTURBATIONS):
+            weights, inputs = ({name: _moved(it, random) for name, it in arrays.items()} for arrays in (small, feeds))
+            try:
+                moved = _outputs(open_session(self._model, folder=self._folder, weights=weights), inputs)
+            except (CannotLoad, Rejected):
+                continue
+            found = {name: max(it, _distance(moved[name], centre[name])) for name, it in found.items()}
+        return found
+
+
+def _outputs(session: Any, feeds: Mapping[str, Any]) -> Outputs:
+    return dict(zip((it.name for it in session.get_outputs()), run_session(session, feeds)))
+
+
+def _is_small(tensor: ir.TensorProtocol) -> bool:
+    return tensor.dtype == ir.DataType.FLOAT and 1 < tensor.size <= _SMALL_WEIGHT
+
+
+def _moved(array: Any, random: np.random.Generator) -> Any:
+    if not is_inexact(array) or array.dtype.name not in ROUNDING:
+        return array
+    factors = 1 + ROUNDING[array.dtype.name] * random.choice([-1, 0, 1], array.shape)
+    return np.asarray(widened(array) * factors).astype(array.dtype)
+
+
+def _distance(a: Any, b: Any) -> float:
+    if not isinstance(a, np.ndarray) or a.dtype == object:
+        return 0.0
+    if a.shape != b.shape:
+        return np.inf
+    with np.errstate(all="ignore"):
+        return float(np.nan_to_num(np.abs(widened(a) - widened(b)), nan=0, posinf=0).max(initial=0))
+
+
+def with_draws_fed(model: onnx.ModelProto, draws: Mapping[str, Any]) -> onnx.ModelProto:
+    """A copy in which the random values of these names are inputs, so that two models can be fed the same."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    for position in reversed(range(len(copy.graph.node))):
+        if not draws.keys().isdisjoint(copy.graph.node[position].output):
+            del copy.graph.node[position]
+    for position in reversed(range(len(copy.graph.value_info))):
+        if copy.graph.value_info[position].name in draws:
+            del copy.graph.value_info[position]
+    for number, (name, array) in enumerate(draws.items()):
+        axes = [f"draw{number}_{axis}" for axis in range(array.ndim)]
+        copy.graph.input.append(onnx.helper.make_tensor_value_info(name, onnx_type(array.dtype), axes))
+    return copy
+
+
+def feedable(graph: onnx.GraphProto, draws: Collection[str]) -> set[str]:
+    """The draws that a node of this graph makes under that name, and nothing else."""
+    nodes = (node for node in graph.node if all(name in draws for name in node.output if name))
+    return {name for node in nodes for name in node.output if name}
