@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -358,9 +359,23 @@ class Op:
             for i, (dim, size) in enumerate(zip(shape, sizes))
         ]
         dynamic = [i for i, size in enumerate(spelled) if isinstance(size, Tensor)]
-        if len(dynamic) == 1 and -1 not in spelled:
+        empty = [i for i, dim in enumerate(shape) if symbols.may_be_empty(dim)]
+        if len(empty) == 1 and spelled[empty[0]] != -1:
+            # Beside an empty axis a -1 could be anything, and a computed 0 would copy a size.
+            spelled = [self._left_over(x, sizes, shape[empty[0]]) if it == -1 else it for it in spelled]
+            if empty[0] in dynamic and -1 not in spelled:
+                spelled[empty[0]] = -1
+        elif len(dynamic) == 1 and -1 not in spelled:
             spelled[dynamic[0]] = -1
         return self._shaped(self.Reshape(x, spelled), tuple(shape))
+
+    def _left_over(self, x: Tensor, sizes: Sequence[Size], batch: Dim) -> Size:
+        """What the -1 among `sizes` stands for, computed without the batch; or -1 if `x` has no such axis."""
+        if batch not in (x._value.shape or ()):
+            return -1
+        before = [x.size(axis) for axis in range(x.rank) if axis != x.shape.index(batch)]
+        after = [size for size, dim in zip(sizes, self._shape_of(sizes)) if dim not in (batch, -1)]
+        return math.prod(before) // math.prod(after)
 
     def _floor_divide(self, a: Tensor, other: Operand) -> Tensor:
         b = self.tensor(other, a.dtype)

@@ -67,7 +67,8 @@ class HardInputs:
         self._random = np.random.default_rng(check.options.seed)
         self._piece = Piece(legalized, rewrite.nodes, values_of(rewrite.results))
         arguments = dict.fromkeys(values_of([legalized.values[value] for value in rewrite.call.values()]))
-        read = [it for it in dict.fromkeys((*arguments, *self._piece.inputs)) if not it.is_constant]
+        passed_on = [it for it in values_of(rewrite.results) if it not in self._piece.outputs]
+        read = [it for it in dict.fromkeys((*arguments, *self._piece.inputs, *passed_on)) if not it.is_constant]
         data = [it for it in read if it.sizes is None and it not in legalized.from_sizes]
         self._data = [it for it in data if it in arguments and isinstance(held.get(it), np.ndarray)]
         # A replacement may read past an argument, to the integers that it was computed from.
@@ -112,13 +113,12 @@ class HardInputs:
 
     def _on_an_empty_batch(self, sizes: Mapping[str, int]) -> None:
         """Many kernels take no empty tensor either, and the failure is loud, so it is a note."""
-        first = self._data[0].shape if self._data else None
-        for group in self._resizer.groups():
-            if first and len(first) > 1 and first[0] in group:
-                try:
-                    self._on_sizes(self._resized({**sizes, **dict.fromkeys(group, 0)}, _LARGE))
-                except Different:
-                    self._check.note("its replacement does not take an empty batch")
+        shapes = [value.shape for value in self._data if value.shape and len(value.shape) > 1]
+        batches = {it[0]: 0 for it in shapes if isinstance(it[0], str) and self._legalized.symbols.may_be_empty(it[0])}
+        try:
+            self._on_sizes(self._resized({**sizes, **batches}, _LARGE) if batches else None)
+        except Different:
+            self._check.note("its replacement does not take an empty batch")
 
     def _on_values(self, family: tuple[HardValues, ...], base: Case) -> None:
         arrays = {it: base.get(it, self._held[it]) for it in self._data}

@@ -64,7 +64,9 @@ class Resizer:
     ) -> dict[Value, Any] | None:
         """None if these sizes leave another one unknown, or make more than `most` elements."""
         known = {name: self._seen[name] for name in self._free if name in self._seen}
-        known |= {name: size * self._symbols.coefficient(name) for name, size in sizes.items()}
+        for group in self.groups():
+            multiple = math.lcm(*map(self._symbols.coefficient, group))
+            known |= {name: sizes[name] * multiple for name in group if name in sizes}
         try:
             shapes = {it: [self._symbols.number(dim, known, self._seen) for dim in it.shape or ()] for it in self._data}
             number = np.frompyfunc(lambda dim: self._symbols.number(dim, known, self._seen), 1, 1)

@@ -235,7 +235,8 @@ class Lockstep:
         node_check = NodeCheck(rewrite, self._op, self.original, self._options, self.findings, self._given)
         got, want = node_check.run(self._fetch, replacement, variable)
         if want is not None and (kind := kind_of(rewrite, self.legalized)) not in self._hardened:
-            HardInputs(node_check, self.legalized, self._pieces, self._fetch, self._held, self._sizes).run()
+            parts = dict(part for value in rewrite.call.values() for part in self._parts(value, self._fetch(value)))
+            HardInputs(node_check, self.legalized, self._pieces, self._fetch, parts | self._held, self._sizes).run()
             self._hardened.add(kind)
         self._held.update(found)
         if node in self._as_referenced and want is not None:

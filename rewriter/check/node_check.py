@@ -137,7 +137,8 @@ class NodeCheck:
     def tolerance(self, fetch: Fetch) -> Tolerance:
         dtypes = [it.dtype for it in self._floats(fetch) if it.ndim]
         precision = coarsest([np.dtype(np.float32) if self.rewrite.narrowed else None, *dtypes])
-        return Tolerance(self.options.rtol, self.options.atol, precision, noise=self.rewrite.rule.noise)
+        rule = self.rewrite.rule
+        return Tolerance(self.options.rtol, self.options.atol, precision, noise=rule.noise, steps=int(rule.requantizes))
 
     def _floats(self, fetch: Fetch) -> list[Any]:
         return [it for it in leaves([fetch(value) for value in self.rewrite.call.values()]) if is_inexact(it)]

@@ -48,7 +48,7 @@ def oracles(
     misleads = rewrite.misleads_runtime or (rewrite.rule.until and rewrite.rule.reference)
     if not is_from_pytorch(rewrite.call) and not misleads:
         nodes, saturate = rewrite.members or [node], any(it.op_type in SATURATING for it in rewrite.nodes)
-        yield "ONNX Runtime", lambda transform: placed(original.as_meant(nodes, changed(transform), outputs, saturate))
+        yield ONNX_RUNTIME, lambda transform: placed(original.as_meant(nodes, changed(transform), outputs, saturate))
     if use_torch and "::" in rewrite.call.operator:
         from .pytorch import call_operator
 

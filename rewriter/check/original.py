@@ -21,6 +21,7 @@ class Original:
     def __init__(self, model: ir.Model, pieces: Pieces) -> None:
         self._model, self._pieces = model, pieces
         self.left_the_runtime = False  # for a node that stays
+        self.has_shortcuts = False  # which `as_meant` had to turn off
 
     def run(self, nodes: Sequence[ir.Node], fetch: Fetch, wanted: Sequence[ir.Value]) -> list[Any]:
         """In ONNX Runtime. Only a node that it has no kernel for goes to ONNX's own evaluator."""
@@ -44,10 +45,12 @@ class Original:
     def as_meant(self, nodes: Sequence[ir.Node], fetch: Fetch, wanted: Sequence[ir.Value], saturate: bool) -> list[Any]:
         """In ONNX Runtime, without the shortcuts of its quantised kernels. A replacement may `saturate` as they do."""
         model, feeds, outputs = self._piece(nodes, fetch, wanted)
+        as_written = model.SerializeToString(), list(map(id, feeds.values()))
         for node in model.graph.node:
             without_rounding(node)
             if not saturate:
                 without_saturation(node, feeds)
+        self.has_shortcuts |= as_written != (model.SerializeToString(), list(map(id, feeds.values())))
         return self._pieces.run(model, feeds, outputs)
 
     def in_evaluator(self, node: ir.Node, fetch: Fetch, wanted: Sequence[ir.Value], why: CannotLoad) -> list[Any]:

@@ -209,7 +209,8 @@ class _Check:
         unchecked, untouched = self._unchecked, not self._changed and len(self._stages) == 1
         self._options.progress("running the result", 0, 1)
         # Where a reference overruled the runtime's kernel, or the runtime has none, the original proves nothing.
-        if all(it.against == ONNX_RUNTIME for it in self._first.findings.agreed.values()):
+        oracles = {it.against for it in self._first.findings.agreed.values()}
+        if oracles <= {ONNX_RUNTIME} and not self._first.original.has_shortcuts:
             self._runs = [
                 run if run.original or not run.outputs else self._with_true_outputs(run) for run in self._runs
             ]

@@ -99,6 +99,8 @@ def where_finite(got: Sequence[Any], want: Sequence[Any]) -> list[Any]:
     """`got`, but equal to `want` wherever that is NaN or infinite, which is outside the operator's domain."""
 
     def merged(ours: Any, theirs: Any) -> Any:
+        if isinstance(ours, list) and isinstance(theirs, list | tuple):
+            return where_finite(ours, theirs)
         if (
             not is_inexact(ours)
             or theirs is None

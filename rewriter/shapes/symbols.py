@@ -36,6 +36,7 @@ class Symbols:
         self._products: dict[str, tuple[int, tuple[str, ...]]] = {}
         self._sources: dict[Dim, frozenset[Dim]] = {}  # of a size that broadcasting gave
         self._signed: set[str] = set()
+        self.batches: set[Dim] = set()  # the first axes of the model's inputs, which users do leave empty
         self._recipes: dict[str, tuple[Any, ...]] = {}  # `_derived`, the other way round
 
     def fresh(self, label: Dim | None = None) -> str:
@@ -99,6 +100,11 @@ class Symbols:
         if op_type == "Sub" or not (any(natural) if op_type == "Max" else all(natural)):
             self._signed.add(name)
         return name
+
+    def may_be_empty(self, dim: Dim) -> bool:
+        """Whether the size is 0 for an empty batch."""
+        sources = (source for factor in self._factors(dim)[1] for source in self._sources.get(factor, [factor]))
+        return not self.batches.isdisjoint(sources)
 
     def is_at_most(self, a: Dim, b: Dim) -> bool:
         """Whether `a` comes from `b` by slices, and by windows that add no more padding than they use."""

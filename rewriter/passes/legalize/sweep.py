@@ -45,7 +45,9 @@ def sweep(model: ir.Model, plan: Plan, matches: Mapping[ir.Node, list[Match]], f
     A sweep that is not the `first` reads our own output: its shapes are true, and the user's rules have run.
     """
     state = _Sweep(model, plan, matches, first)
-    graph = state.graph(model.graph, [state.inference.declared(value, True) for value in model.graph.inputs])
+    inputs = [state.inference.declared(value, True) for value in model.graph.inputs]
+    state.inference.symbols.batches.update(value.shape[0] for value in inputs if value.shape)
+    graph = state.graph(model.graph, inputs)
     if state.defaults:
         raise NeedsDefaults(list(state.defaults))
     found = state.values, state.rewrites, state.blocked, state.decided, state.nested, state.absorbed
