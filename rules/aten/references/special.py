@@ -18,7 +18,7 @@ def lgamma(x: Array) -> Any:
 
 
 def mvlgamma(x: Array, p: int) -> Any:
-    return sum(lgamma(x.astype(np.float64) - j / 2) for j in range(p)) + np.log(np.pi) * p * (p - 1) / 4
+    return sum(lgamma((x - j / 2).astype(np.float64)) for j in range(p)) + np.log(np.pi) * p * (p - 1) / 4
 
 
 def polygamma(n: int, x: Array) -> Any:
