@@ -363,7 +363,14 @@ class Op:
         if len(empty) == 1 and spelled[empty[0]] != -1:
             # Beside an empty axis a -1 could be anything, and a computed 0 would copy a size.
             spelled = [self._left_over(x, sizes, shape[empty[0]]) if it == -1 else it for it in spelled]
-            if empty[0] in dynamic and -1 not in spelled:
+            computed = [i for i, size in enumerate(spelled) if isinstance(size, Tensor)]
+            if computed == empty and -1 not in spelled:
+                spelled[empty[0]] = -1
+            elif computed and -1 not in spelled:  # ONNX Runtime's optimiser would make a -1 of a lone computed size
+                exact = [x.size(i) if it == 0 else it for i, it in enumerate(spelled)]
+                with suppress(Unsupported):
+                    (y,) = self._emit(1, "Reshape", [x, self.tensor(exact)], {"allowzero": 1})
+                    return self._shaped(y, tuple(shape))
                 spelled[empty[0]] = -1
         elif len(dynamic) == 1 and -1 not in spelled:
             spelled[dynamic[0]] = -1

@@ -18,7 +18,7 @@ from ..graph.traversal import label
 from ..passes.plan import Plan
 from ..passes.records import Blocked, Legalized, Rewrite, Transformed
 from ..reasons import NoRule
-from ..record import Blocker, Comparison, Drawn, Report, Rewritten
+from ..record import Blocker, Drawn, Report, Rewritten
 from ..runtimes.kernels import is_runtimes_own
 from .starter import described, starter_rule
 from .text import blocker_lines, printable
