@@ -56,7 +56,7 @@ def run(model: Any, output: Location | None, options: Options, plan_only: bool =
     """`kind` is that of the result's model, if not of `model` itself. Raises only RewriterError."""
     report = Report(notes=list(options.notes))
     options.validate()
-    page = _report_file(options.report, model, output)
+    page = report_file(options.report, model, output)
     try:
         with _without_cycle_collection():
             draft, saved = run_pipeline(model, output, options, report, plan_only)
@@ -71,8 +71,7 @@ def run(model: Any, output: Location | None, options: Options, plan_only: bool =
         report.message = f"an unexpected {type(error).__name__} ({first_line(error)}). {_OUR_FAULT}"
         raise InternalError(report.message, report) from error
     finally:
-        if page is not None and report.message:
-            saving.write_text(page, _rendered(report, page))
+        save_report(report, page)
 
 
 def _kind_of(model: Any) -> str:
@@ -90,7 +89,7 @@ def _as_given(kind: str, draft: Draft, saved: Path | None) -> Any:
     return onnx_graphsurgeon.import_onnx(proto)
 
 
-def _report_file(wanted: Location | None, model: Any, output: Location | None) -> Path | None:
+def report_file(wanted: Location | None, model: Any, output: Location | None) -> Path | None:
     if wanted is None:
         return None
     page = Path(os.path.realpath(wanted))
@@ -98,6 +97,11 @@ def _report_file(wanted: Location | None, model: Any, output: Location | None) -
         raise InputError(f"--report {os.fspath(wanted)} would overwrite the model; choose another name")
     with saving.staging(page):
         return page
+
+
+def save_report(report: Report, page: Path | None) -> None:
+    if page is not None and report.message:
+        saving.write_text(page, _rendered(report, page))
 
 
 def _rendered(report: Report, page: Path) -> str:

@@ -39,7 +39,7 @@ def test_the_engine_names_aten_operators_only_in_its_dialect_tables():
     names = {operator for operator in Registry().rules if operator.startswith("aten::")}
     names |= {name.removeprefix("aten::") for name in names if "_" in name}
     strings = [(file, node.value) for file, node in nodes_in("rewriter") if isinstance(node, ast.Constant)]
-    assert {file.name for file, text in strings if text in names} == {"dialects.py"}
+    assert {file.name for file, text in strings if text in names} == {"dialects.py", "mistranslated.py"}
 
 
 def test_every_package_goes_into_the_wheel():

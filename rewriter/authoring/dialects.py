@@ -23,19 +23,6 @@ TORCH_TYPES = (
     *("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"),
     *(None, "complex64", "complex128", "bool", None, None, None, "bfloat16"),
 )
-# What PyTorch's default exporter gets wrong for some sizes or arguments, by the start of the name.
-MISTRANSLATED = tuple(
-    f"aten::{name}"
-    for name in (
-        "adaptive_",
-        "_adaptive_",
-        "avg_pool",
-        "logcumsumexp",
-        "scatter_reduce",
-        "_upsample_bi",
-        "index_reduce",
-    )
-)
 # Before this release of PyTorch, the name meant another operator.
 _OLD_MEANINGS = {
     "aten::div": ((1, 6), "aten::div_before_1_6"),

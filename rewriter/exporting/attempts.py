@@ -1,179 +1,286 @@
-"""Decides which operators go past PyTorch's exporter, and tries again with others if that does not work."""
+"""Tries each road from a module to ONNX in turn, and keeps the first whose result agrees with the module."""
 
 import contextlib
-import io
-import itertools
-import re
-import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import functools
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch.export import _patches
-from torch.utils import _pytree as pytree
 
-from ..api import Result, run
-from ..authoring.dialects import MISTRANSLATED
+from ..api import Result, report_file, run, save_report
 from ..authoring.registry import Registry
-from ..errors import CheckError, InputError, RewriterError, UnsupportedError, first_line
-from ..files.loading import quiet
+from ..errors import CheckError, InputError, RewriterError, UnsupportedError
+from ..files.saving import staging
 from ..options import Location, Options
-from .eager import Eager
-from .opaque_ops import Passage, operator_of, tensors_of
+from ..record import Report
+from ..report.progress import progress_on
+from ..report.text import printable
+from ..runtimes.failures import CannotLoad
+from .axes import Sizes
+from .eager import Eager, Sample
+from .guards import with_least_sizes
+from .request import Request
+from .survey import Miss, Survey
+from .torch_export import Capture, ExporterFailed
+from .torchscript import Trace
 
-_EXPORTERS_OPSET = 18  # the oldest that it writes
+_NON_STRICT, _STRICT, _TORCHSCRIPT = "torch.export", "strict torch.export", "the TorchScript exporter"
+_PROBES_CHECKED = 1  # node by node, besides the user's samples; all are compared at the outputs
+_LINES_SHOWN = 3
 
 
-@dataclass(frozen=True)
-class Request:
+@dataclass
+class _Candidate:
+    """A model that passed the survey. It `is_limited` if it stops at sizes that the module takes, or cannot run."""
+
     model: Any
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    dynamic_shapes: Any
-    input_names: Sequence[str] | None
-    output_names: Sequence[str] | None
+    samples: Sequence[Sample] = ()
+    inputs: Sequence[str] = ()
+    notes: list[str] = field(default_factory=list)
+    is_limited: bool = False
+    has_run: bool = True
+
+
+class _SizeBakedIn(CheckError):
+    """The model is right for the example, and at other sizes breaks an assumption of the capture."""
+
+
+class _StaticAxis(InputError):
+    """The capture holds only for the example's size of an axis."""
 
 
 def export_checked(request: Request, output: Location | None, options: Options) -> Result:
-    if not isinstance(request.model, torch.nn.Module):
-        raise InputError(f"rewriter.export takes a torch.nn.Module, not {type(request.model).__name__}")
-    if isinstance(request.model, torch.jit.ScriptModule):
-        raise InputError(
-            "torch.export takes no scripted module; export it with ONNX_ATEN_FALLBACK, and rewrite that file"
-        )
-    names = [*(request.input_names or ()), *(request.output_names or ())]
-    if len(set(names)) < len(names):
-        raise InputError("input_names and output_names must all differ")
-    if options.inputs is not None or options.expected is not None:
-        raise InputError("rewriter.export takes its inputs from `args`, and its expected outputs from the module")
-    registry = Registry(options.rules, options.skip)
-    with _in_eval_mode(request.model):
-        program = _captured(request)
-        eager = None if options.no_check else _eager(request, program)
-        samples, notes = (eager.samples, eager.notes) if eager else ([], [])
-        calls = [node for node in program.graph.nodes if operator_of(node)]
-        with_rule = {operator_of(node) for node in calls if registry.rules_for(operator_of(node))}
-        foreign = {
-            name for node in calls if not (name := operator_of(node)).startswith("aten::") and not _translated(node)
-        }
-        passed = foreign | {operator_of(node) for node in calls if _needs_us(node, registry)} & with_rule
-        declined: set[str] = set()
+    page = report_file(options.report, None, output)
+    if output is not None:
+        with staging(Path(os.path.realpath(output))):
+            pass  # so that a path which cannot be written is refused before the work
+    try:
+        with request.in_eval_mode(), progress_on(sys.stderr) as progress:
+            return _Attempts(request, output, options, progress).first_right()
+    except RewriterError as error:
+        error.report.message = error.report.message or str(error)
+        save_report(error.report, page)
+        raise
+
+
+class _Attempts:
+    def __init__(self, request: Request, output: Location | None, options: Options, progress: Any) -> None:
+        self._request, self._output, self._show = request, output, progress
+        self._options = replace(options, inputs=None, progress=self._progress)
+        self._registry = Registry(options.rules, options.skip)
+        self._registry.target(options.target)  # refuses an unknown one before the work
+        self._eager = Eager(request)
+        self._failures: dict[str, RewriterError] = {}
+        self._blocked: Any = None  # the first model with blocked nodes
+
+    def first_right(self) -> Result:
+        if not self._options.no_check:
+            self._progress("running the module", 0, 1)
+            self._eager.probe_together()
+        limited: tuple[str, _Candidate] | None = None
+        for road, attempt in self._roads().items():
+            if limited and limited[1].has_run and road == _STRICT:
+                continue  # it assumes the same about sizes
+            self._progress(f"trying {road}", 0, 1)
+            try:
+                for candidate in attempt():
+                    if candidate.is_limited:
+                        limited = limited if limited and limited[1].has_run >= candidate.has_run else (road, candidate)
+                        if candidate.has_run:
+                            break
+                        continue
+                    with self._noting_failure(road):
+                        return self._saved(road, candidate)
+            except RewriterError as error:
+                self._failures.setdefault(road, error)
+        if limited:
+            with self._noting_failure(limited[0]):
+                return self._saved(*limited)
+        raise self._refusal()
+
+    def _progress(self, stage: str, done: int, total: int) -> None:
+        """A script that exports at the first try stays silent."""
+        if self._options.verbose or self._failures or sys.stderr.isatty():
+            self._show(stage, done, total)
+
+    @contextlib.contextmanager
+    def _noting_failure(self, road: str) -> Iterator[None]:
+        try:
+            yield
+        except (CheckError, UnsupportedError) as error:
+            self._failures.setdefault(road, error)
+
+    def _roads(self) -> dict[str, Callable[[], Iterator[_Candidate]]]:
+        roads: dict[str, Callable[[], Iterator[_Candidate]]] = {}
+        if not isinstance(self._request.flat.model, torch.jit.ScriptModule):
+            roads[_NON_STRICT] = functools.partial(self._captured, strict=False)
+        if not self._request.program:
+            if roads:
+                roads[_STRICT] = functools.partial(self._captured, strict=True)
+            if not self._options.no_check or not roads:  # a trace says nothing when it goes wrong
+                roads[_TORCHSCRIPT] = self._traced
+        return roads
+
+    # The roads
+
+    def _captured(self, strict: bool) -> Iterator[_Candidate]:
+        """First with as few of our rules as will do, then with all of them."""
+        capture = Capture(self._request, self._registry, strict)
+        self._refuse_static_axes(capture)
+        if not self._options.no_check:
+            self._eager.probe_past(capture.past_bounds())
+        passed, declined = set(capture.ours), set[str]()
         first_failure = None
         while True:
             try:
-                model = _exported(request, program, passed - declined, options.opset)
-                names = [value.name for value in model.graph.inputs]
-                inputs = [dict(zip(names, arrays)) for arrays, _ in samples] or None
-                expected = [outputs for _, outputs in samples] or None
-                settled = replace(options, inputs=inputs, expected=expected, notes=notes)
-                return run(model, output, settled, kind="proto")
+                yield self._surveyed(capture.translated(passed - declined, self._options.opset), capture.source_of)
+                if capture.with_rule <= passed:
+                    return
             except RewriterError as error:
                 first_failure = first_failure or error
-                blocked = {it.operator for it in error.report.blockers} & passed - declined - foreign
-                if isinstance(error, UnsupportedError) and blocked:
+                if blocked := {it.operator for it in error.report.blockers} & passed - declined - capture.foreign:
                     declined |= blocked  # the exporter may know a form that our rule does not
-                elif isinstance(error, CheckError | _ExporterFailed) and not with_rule <= passed:
-                    passed |= with_rule  # one of its translations is wrong or missing
-                else:
-                    raise _explained(first_failure, eager) from first_failure.__cause__
-            program = _captured(request)
+                    continue
+                may_be_mistranslated = (
+                    isinstance(error, CheckError | ExporterFailed) and type(error) is not _SizeBakedIn
+                )
+                if not may_be_mistranslated or capture.with_rule <= passed:
+                    raise first_failure from first_failure.__cause__
+            passed |= capture.with_rule
 
+    def _refuse_static_axes(self, capture: Capture) -> None:
+        """Unless the module itself takes no other size there."""
+        axes = self._request.axes
+        for name in capture.static_axes():
+            self._eager.probe_alone([name])
+            others = [sample for sample in self._eager.samples if name in axes.changes(sample.sizes)]
+            if others:
+                sizes = min(others, key=lambda it: len(axes.changes(it.sizes))).sizes
+                raise _StaticAxis(
+                    f"{name} is baked in: the module takes {name}={sizes[name]}, but the capture only "
+                    f"{name}={axes.example[name]}" + _after(capture.source_of(sizes))
+                )
 
-def _eager(request: Request, program: Any) -> Eager:
-    specs = pytree.tree_leaves(request.dynamic_shapes)
-    bounded = any(getattr(spec, end, None) is not None for spec in specs for end in ("min", "max"))
-    return Eager(request.model, request.args, request.kwargs, program, bounded)
+    def _traced(self) -> Iterator[_Candidate]:
+        trace = Trace(self._request, self._options.opset, len(self._eager.samples[0].outputs))
+        lines = ", ".join(trace.lines[:_LINES_SHOWN]) + ", ..." * (len(trace.lines) > _LINES_SHOWN)
+        if not self._options.no_check:
+            if not self._is_random and (line := trace.lost_branch(self._eager)):
+                raise InputError(f"the module branches on its inputs' values at {line}; write that with torch.cond")
+            self._eager.probe_data()
+            self._eager.probe_alone(self._request.axes.by_name)
+        source = lines and f"the trace fixed Python values at {lines}"
+        failures = []
+        for model in trace.models():
+            try:
+                candidate = self._surveyed(model, lambda _: source)
+            except RewriterError as error:
+                failures.append(error)
+                continue
+            candidate.notes += [f"{source}; no input that was tried shows it"] * bool(source)
+            yield candidate
+            return
+        raise failures[0]
 
+    # Judging a model
 
-def _explained(error: RewriterError, eager: Eager | None) -> RewriterError:
-    if eager is None or not eager.assumed or isinstance(error, UnsupportedError | _ExporterFailed):
+    @functools.cached_property
+    def _is_random(self) -> bool:
+        return self._eager.is_random()
+
+    def _surveyed(self, model: Any, source_of: Callable[[Sizes], str], may_guard: bool = True) -> _Candidate:
+        """Raises if a node is blocked, or if the rewritten model differs from the module on a sample."""
+        request, eager = self._request, self._eager
+        if self._options.no_check and self._options.partial:
+            return _Candidate(model)
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "candidate.onnx")
+            try:
+                run(model, file, replace(self._options, no_check=True, partial=False, report=None))
+            except UnsupportedError:
+                self._blocked = self._blocked or model
+                raise
+            if self._options.no_check:
+                return _Candidate(model)
+            self._progress("comparing with the module", 0, 1)
+            try:
+                survey = Survey(file, request, eager, self._options, self._is_random)
+                survey.take_new_samples()
+                if survey.misses and eager.samples[0] in survey.right:
+                    eager.probe_alone(request.axes.by_name)
+                    survey.take_new_samples()
+            except CannotLoad:  # the check says what that means for this model
+                return _Candidate(model, eager.samples[:1], request.input_names, is_limited=True, has_run=False)
+        if may_guard and (least := survey.least_sizes()):
+            return self._surveyed(with_least_sizes(model, request, least), source_of, may_guard=False)
+        if faults := survey.faults():
+            raise self._difference(model, faults[0], survey.inputs, source_of)
+        given = [sample for sample in survey.right if sample.is_given]
+        probes = [sample for sample in survey.right if not sample.is_given][:_PROBES_CHECKED]
+        notes = list(survey.notes())
+        return _Candidate(model, [*given, *probes], survey.inputs, notes, is_limited=bool(survey.stops()))
+
+    def _difference(
+        self, model: Any, miss: Miss, inputs: Sequence[str], source_of: Callable[[Sizes], str]
+    ) -> Exception:
+        changes = self._request.axes.changes(miss.sample.sizes)
+        source = source_of(miss.sample.sizes) if changes or miss.sample.has_other_data else ""
+        if not source and not miss.is_loud:
+            try:
+                self._run(_Candidate(model, [miss.sample], inputs), None, report=None)
+            except CheckError as error:
+                if any(it.check and it.check.problem for it in error.report.rewrites):
+                    return error  # one of the rules is at fault, and this names it
+        if not changes:
+            which = "other values than the example's" if miss.sample is not self._eager.samples[0] else "the example"
+            return CheckError(f"the exported model is wrong on {which}: {miss.problem}" + _after(source))
+        at = ", ".join(f"{name}={size}" for name, size in changes.items())
+        if not source:
+            return CheckError(f"at {at} the exported model is wrong: {miss.problem}")
+        return _SizeBakedIn(
+            f"at {at} the exported model is wrong; {source}. It holds only for some sizes; if those are all that you "
+            f"need, say so with torch.export.Dim in dynamic_shapes. At this one {miss.problem}"
+        )
+
+    # The outcome
+
+    def _run(self, candidate: _Candidate, output: Location | None, **changes: Any) -> Result:
+        feeds = [sample.feeds(self._request.input_names) for sample in candidate.samples]
+        inputs = [{name: it[name] for name in candidate.inputs} for it in feeds] or None
+        expected = [sample.outputs for sample in candidate.samples] or None
+        options = replace(self._options, inputs=inputs, expected=expected, **changes)
+        return run(candidate.model, output, options, kind="proto")
+
+    def _tried(self, but: str = "") -> list[str]:
+        return [f"{road} was tried: {_headline(error)}" for road, error in self._failures.items() if road != but]
+
+    def _saved(self, road: str, candidate: _Candidate) -> Result:
+        return self._run(candidate, self._output, notes=[*self._tried(road), f"exported by {road}", *candidate.notes])
+
+    def _refusal(self) -> RewriterError:
+        """It leads with a size that is baked in, which the user can mend, or else with the first road's failure."""
+        road, first = min(self._failures.items(), key=lambda it: not isinstance(it[1], _SizeBakedIn | _StaticAxis))
+        if self._options.partial and self._blocked is not None:
+            self._run(_Candidate(self._blocked), self._output, notes=self._tried())
+        report = first.report if first.report.message else Report()
+        report.verdict = "different" if isinstance(first, CheckError) else report.verdict
+        report.message, report.notes = report.message or str(first), self._tried()
+        lines = [str(first) if first.report is report else printable(str(first)), *map(printable, self._tried(road))]
+        kind = next(it for it in type(first).__mro__ if it.__module__ == RewriterError.__module__)
+        error: RewriterError = kind("\n".join(lines), report)
+        error.__cause__ = first.__cause__
         return error
-    error.report.notes = []
-    error.report.message += (
-        f". torch.export captured the module only for some sizes ({eager.assumed[0]}); if those are all that you "
-        "need, say so with torch.export.Dim in dynamic_shapes"
-    )
-    return type(error)(error.report.message, error.report)
 
 
-class _ExporterFailed(InputError):
-    """`torch.onnx.export` raised."""
+def _headline(error: RewriterError) -> str:
+    blocked = dict.fromkeys(it.operator for it in error.report.blockers)
+    return f"no rule takes {', '.join(blocked)}" if blocked else str(error)
 
 
-def _translated(node: Any) -> bool:
-    from onnxscript.function_libs.torch_lib import ops, registration  # noqa: F401  (importing `ops` registers them)
-
-    return node.target.name() in registration.default_registry
-
-
-def _needs_us(node: Any, registry: Registry) -> bool:
-    operator = operator_of(node)
-    is_complex = any(tensor.is_complex() for it in (node, *node.all_input_nodes) for tensor in tensors_of(it))
-    users_own = any(map(registry.was_given, registry.rules_for(operator)))
-    return is_complex or users_own or operator.startswith(MISTRANSLATED) or not _translated(node)
-
-
-@contextlib.contextmanager
-def _in_eval_mode(model: Any) -> Iterator[None]:
-    modes = [(module, module.training) for module in model.modules()]
-    try:
-        model.eval()
-        yield
-    finally:
-        for module, training in modes:
-            module.training = training
-
-
-@contextlib.contextmanager
-def _tracing() -> Iterator[None]:
-    """Silent, and with an example size of 1 left dynamic, as in `torch.onnx.export` itself."""
-    with (
-        torch.fx.experimental._config.patch(backed_size_oblivious=True),
-        warnings.catch_warnings(action="ignore"),
-        quiet("torch.onnx", "torch.export", "onnxscript", "onnx_ir"),
-        contextlib.redirect_stderr(io.StringIO()),
-    ):
-        yield
-
-
-def _captured(request: Request) -> Any:
-    dims = pytree.tree_map(lambda it: torch.export.Dim.DYNAMIC if isinstance(it, str) else it, request.dynamic_shapes)
-    try:
-        # These two keep a recurrent layer's length dynamic.
-        with (
-            _tracing(),
-            _patches.register_lstm_while_loop_decomposition(),
-            _patches.register_gru_while_loop_decomposition(),
-        ):
-            program = torch.export.export(
-                request.model, request.args, request.kwargs, dynamic_shapes=dims, strict=False
-            )
-            return program.run_decompositions({})  # only removes in-place operators
-    except Exception as error:  # the model's own code
-        raise InputError(f"torch.export cannot capture the model: {_gist(error)}") from error
-
-
-def _gist(error: Exception) -> str:
-    """Without PyTorch's advice on its own logging."""
-    lines = [re.sub(r"(For more information|If you're using).*", "", line) for line in str(error).splitlines()]
-    return first_line(ValueError(" ".join(itertools.takewhile(str.strip, lines)) or error))
-
-
-def _exported(request: Request, program: Any, passed: set[str], opset: int | None) -> Any:
-    passage = Passage()
-    try:
-        with _tracing():
-            passage.divert(program, passed)
-            exported = torch.onnx.export(
-                program,
-                dynamic_shapes=request.dynamic_shapes,
-                input_names=request.input_names,
-                output_names=request.output_names,
-                opset_version=opset and max(opset, _EXPORTERS_OPSET),
-                verbose=False,
-            )
-    except Exception as error:
-        raise _ExporterFailed(f"PyTorch's exporter fails: {first_line(error.__cause__ or error)}") from error
-    passage.restore(exported.model)
-    return exported.model
+def _after(text: str) -> str:
+    return f"; {text}" if text else ""

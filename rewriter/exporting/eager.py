@@ -1,99 +1,167 @@
-"""What the module itself gives: on the example, and on the example stretched to other sizes."""
+"""What the module itself gives: on the example, on the user's other samples, and on inputs made from the example."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 
 from ..check.pytorch import to_numpy
-from ..errors import first_line
+from ..errors import InputError, RewriterError, first_line
+from .axes import Sizes
+from .request import Request
+from .torch_private import silently
 
-# A factor and a step for each dynamic size. A step grows with the axis, so that square inputs stop being square.
+# A factor and a step for all dynamic sizes at once. A step grows with the axis, so that squares stop being square.
 _CHANGES = ((1, 1), (1, 2), (1, 8), (1, 32), (2, 0), (1, -1), (0.5, 0))
-_ENOUGH = 3
+_STEPS = (1, 2, 3, 4, 8, 16, 32, 64)
 _LARGEST_PROBE = 16  # times the example's size
 
-Sample = tuple[list[Any], list[Any]]  # inputs and outputs
+
+@dataclass(eq=False)
+class Sample:
+    inputs: list[Any]
+    outputs: list[Any]  # as arrays
+    sizes: Sizes
+    is_given: bool = False
+    has_other_data: bool = False
+
+    def feeds(self, names: Sequence[str]) -> dict[str, Any]:
+        return {name: _array(x) for name, x in zip(names, self.inputs)}
 
 
 class Eager:
-    """`assumed` holds what torch.export took for granted about sizes, although the module takes others too."""
+    """`samples` starts with the example, and grows by each probe. `rejected` holds sizes that the module fails at."""
 
-    def __init__(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], program: Any, bounded: bool) -> None:
-        """`bounded` says that the user limited the sizes, so that those outside the program's ranges do not count."""
-        self._model, self._ranges = model, program.range_constraints
-        self._given, self._structure = pytree.tree_flatten((args, kwargs))
-        places = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
-        specs = program.graph_signature.input_specs
-        self._traced = [places[spec.arg.name] for spec in specs if spec.kind.name == "USER_INPUT"]
-        self.samples: list[Sample] = [self._sample(model, self._given)]
-        self.assumed: list[str] = []
-        shapes = [it.shape for it in self._traced if isinstance(it, torch.Tensor)]
-        sizes = [size.node for shape in shapes for size in shape if isinstance(size, torch.SymInt)]
-        self._example = {
-            symbol: int(size.shape_env.backed_var_to_val[symbol])
-            for size in sizes
-            for symbol in sorted(size.expr.free_symbols, key=str)
-        }
-        if self._example:
-            captured = program.module()
-            for sizes_to_try in (self._changed(), *(() if bounded else ([it] for it in self._outside()))):
-                self._add(iter(sizes_to_try), captured)
-
-    @property
-    def notes(self) -> list[str]:
-        if self._example and len(self.samples) == 1:
-            return ["the module ran on no other sizes that were tried, so it was compared only on the example's"]
-        return [f"torch.export assumed this, yet a size that breaks it agreed too: {it}" for it in self.assumed]
-
-    def _add(self, candidates: Iterator[dict[Any, int]], captured: Any) -> None:
-        """Takes the first sizes that the module accepts, and more until the captured program accepts them too."""
-        for sizes in candidates:
-            pairs = zip(self._given, self._traced)
-            inputs = [_stretched(x, fake, sizes) if isinstance(x, torch.Tensor) else x for x, fake in pairs]
+    def __init__(self, request: Request) -> None:
+        self._request, self._axes = request, request.axes
+        self.samples: list[Sample] = []
+        self.rejected: list[Sizes] = []
+        for number, inputs in enumerate([request.inputs, *request.further]):
             try:
-                self.samples.append(self._sample(self._model, inputs))
-            except Exception:  # the model's own code does not take these sizes
-                continue
-            try:
-                self._sample(captured, inputs)
-                return
-            except Exception as error:
-                self.assumed = list(dict.fromkeys([*self.assumed, first_line(error)]))
-            if len(self.samples) > _ENOUGH:
-                return
+                results = self.call(inputs)
+            except RewriterError:
+                raise
+            except Exception as error:  # the model's own code
+                which = f"sample {number} of `inputs`" if number else "the example"
+                raise InputError(f"the module itself fails on {which}: {first_line(error)}") from error
+            if not results:
+                raise InputError("the module returns no tensor, nor a list, dict or dataclass of tensors")
+            request.name_outputs([path for path, _ in results])
+            self.samples.append(Sample(inputs, [it for _, it in results], self._axes.sizes_of(inputs), is_given=True))
 
-    def _changed(self) -> Iterator[dict[Any, int]]:
-        for factor, step in _CHANGES:
+    def call(self, inputs: Sequence[Any]) -> list[tuple[Any, Any]]:
+        with torch.no_grad(), silently(), _as_traced(), stateless(self._request.flat):
+            return [(path, _array(it).copy()) for path, it in self._request.flat.results(copies(inputs))]
+
+    def is_random(self) -> bool:
+        example = self.samples[0]
+        pairs = zip(self.call(example.inputs), example.outputs)
+        return not all(again.shape == first.shape and again.tobytes() == first.tobytes() for (_, again), first in pairs)
+
+    def nudged(self, sample: Sample) -> list[Any]:
+        """The outputs after each float input has moved by a few roundings."""
+        generator = torch.Generator().manual_seed(0)
+
+        def nudge(x: Any) -> Any:
+            if not (isinstance(x, torch.Tensor) and x.is_floating_point()):
+                return x
+            return x * (1 + 4 * torch.finfo(x.dtype).eps * torch.randn(x.shape, generator=generator).to(x))
+
+        return [it for _, it in self.call(list(map(nudge, sample.inputs)))]
+
+    def probe(self, changes: Sizes) -> None:
+        """Adds the example at these sizes, also with its relations between sizes kept, wherever the module takes it."""
+        example = self._axes.example
+        sizes = {**example, **changes}
+        if not any([self._takes(sizes), self._takes(tied := self._axes.tied(sizes)) and tied != example]):
+            equal = {example[name]: size for name, size in reversed(self._axes.changes(sizes).items())}
+            self._takes({name: equal.get(size, size) for name, size in example.items()})  # it may need a square
+
+    def _takes(self, sizes: Sizes) -> bool:
+        if any(sample.sizes == sizes for sample in self.samples):
+            return True
+        if sizes in self.rejected or not self._axes.allows(sizes):
+            return False
+        if not (is_taken := self._add(self._axes.resized(self._request.inputs, sizes))):
+            self.rejected.append(sizes)
+        return is_taken
+
+    def probe_together(self) -> None:
+        """Changes all axes at once. An axis that this leaves untested, and the first at 1, are also changed alone."""
+        example = self._axes.example
+        for factor, step in _CHANGES if example else ():
             sizes = {}
-            for turn, (symbol, size) in enumerate(self._example.items()):
-                is_batch = not turn and factor == 1 and len(self._example) > 1
-                wish = size + 1 if is_batch else int(size * factor) + step * (2 * turn + 1)
-                allowed = self._ranges.get(symbol)
-                sizes[symbol] = max(1, wish if allowed is None else min(max(wish, allowed.lower), allowed.upper))
-            yield sizes
+            for turn, (name, axis) in enumerate(self._axes.by_name.items()):
+                is_batch = not turn and factor >= 1 and len(example) > 1
+                wish = axis.example + 1 if is_batch else int(axis.example * factor) + step * (2 * turn + 1)
+                sizes[name] = int(min(max(wish, axis.least, 1), axis.most))
+            self.probe(sizes)
+        for name in list(example)[:1]:
+            self.probe({name: 1})
+        self.probe_alone([name for name in example if all(it.sizes[name] == example[name] for it in self.samples)])
 
-    def _outside(self) -> Iterator[dict[Any, int]]:
-        """Just past each bound that torch.export found, as it does for a branch on a size."""
-        for symbol, size in self._example.items():
-            if (allowed := self._ranges.get(symbol)) is not None:
-                past = (allowed.lower - 1, allowed.upper + 1)
-                yield from ({**self._example, symbol: int(it)} for it in past if 1 < it <= size * _LARGEST_PROBE)
+    def probe_alone(self, names: Iterable[str]) -> None:
+        """Many sizes of one axis at a time, to find which axis a failure belongs to, and which sizes work."""
+        example = self._axes.example
+        for name in names:
+            size = example[name]
+            steps = [size + step for step in _STEPS if step <= 2 * size]
+            for wish in (*steps, 2 * size, 3 * size, size // 2, size // 4, *(it for it in (8, 4, 2, 1) if it < size)):
+                self.probe({name: wish})
 
-    def _sample(self, module: Any, inputs: list[Any]) -> Sample:
-        copies = [it.clone() if isinstance(it, torch.Tensor) else it for it in inputs]
-        args, kwargs = pytree.tree_unflatten(copies, self._structure)
-        with torch.no_grad(), _as_traced(), _stateless(module):
-            outputs = [it for it in pytree.tree_leaves(module(*args, **kwargs)) if it is not None]
-        fed = [it for it, fake in zip(inputs, self._traced) if isinstance(fake, torch.Tensor | torch.SymInt)]
-        return [_array(it) for it in fed], [_array(it) for it in outputs]
+    def probe_past(self, bounds: Iterable[tuple[str, int]]) -> None:
+        """Sizes just past what a capture took for granted, as it does at a branch on a size."""
+        for name, size in bounds:
+            if 1 < size <= self._axes.example[name] * _LARGEST_PROBE:
+                self.probe({name: size})
+
+    def probe_data(self) -> None:
+        """Other values at the example's sizes, for an exporter that may have recorded the example's own."""
+        generator = torch.Generator().manual_seed(0)
+        for factor in (1.0, -1.0, 0.25, 4.0):
+            inputs = [
+                x if position in self._request.pinned else _other_data(x, factor, generator)
+                for position, x in enumerate(self._request.inputs)
+            ]
+            self._add(inputs, has_other_data=True)
+
+    def _add(self, inputs: list[Any], has_other_data: bool = False) -> bool:
+        try:
+            outputs = [it for _, it in self.call(inputs)]
+        except Exception:  # the model's own code does not take these inputs
+            return False
+        if any(map(_has_nan, outputs)) and not any(map(_has_nan, self.samples[0].outputs)):
+            return False
+        self.samples.append(Sample(inputs, outputs, self._axes.sizes_of(inputs), has_other_data=has_other_data))
+        return True
+
+
+def _other_data(x: Any, factor: float, generator: Any) -> Any:
+    """The example's own values in another order, so that they stay in range. A full mask loses its last entries."""
+    if not isinstance(x, torch.Tensor) or not x.numel():
+        return x
+    made = x.flatten()[torch.randperm(x.numel(), generator=generator)].reshape(x.shape)
+    if x.is_floating_point() or x.is_complex():
+        return made * factor
+    if factor < 1 and bool((x == 1).all()):
+        made.view(-1)[-2:] = 0
+    return made
+
+
+def _has_nan(array: Any) -> bool:
+    return bool((array != array).any())
+
+
+def copies(inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """A module may write into its arguments, and an exporter takes one tensor in two places for one input."""
+    return tuple(x.clone() if isinstance(x, torch.Tensor) else x for x in inputs)
 
 
 @contextmanager
-def _stateless(module: Any) -> Iterator[None]:
+def stateless(module: Any) -> Iterator[None]:
     """A module may update its buffers. The file keeps no state, and the caller's module must not change."""
     saved = [
         (owner, name, it, it.clone()) for owner in module.modules() for name, it in owner.named_buffers(recurse=False)
@@ -103,7 +171,7 @@ def _stateless(module: Any) -> Iterator[None]:
     finally:
         for owner, name, buffer, content in saved:
             if not torch.equal(buffer, content):
-                buffer.copy_(content)
+                buffer.detach().copy_(content)
             setattr(owner, name, buffer)
 
 
@@ -122,21 +190,3 @@ def _array(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return np.asarray(value)
     return to_numpy(torch.view_as_real(value.resolve_conj()) if value.is_complex() else value)
-
-
-def _stretched(x: Any, fake: Any, values: dict[Any, int]) -> Any:
-    """Interpolation keeps what made the example valid: its range, its order, its signs."""
-    x = x.detach()
-    for axis, size in enumerate(fake.shape):
-        if isinstance(size, torch.SymInt):
-            old, new = x.shape[axis], int(size.node.expr.subs(values))
-            at = torch.linspace(0, old - 1, new, device=x.device)
-            below, above = x.index_select(axis, at.floor().long()), x.index_select(axis, at.ceil().long())
-            if x.is_floating_point() or x.is_complex():
-                # Copies of a single row could not show that rows get mixed up.
-                weight = at.frac() if old > 1 else torch.linspace(0, 0.1, new, device=x.device)
-                above = above if old > 1 else above / 2
-                blend = below + weight.to(x.dtype).reshape(-1, *[1] * (x.ndim - axis - 1)) * (above - below)
-                below = torch.where(blend.isfinite(), blend, below)
-            x = below
-    return x

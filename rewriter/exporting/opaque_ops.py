@@ -3,6 +3,8 @@
 The exporter carries only real tensors. So a complex one travels as pairs, and the other arguments stay behind here.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +14,9 @@ import torch
 
 from ..authoring.binding import each, leaves
 from ..authoring.dialects import ATEN_DOMAIN, COMPLEX_FROM_REAL, REAL_FROM_COMPLEX, TORCH_TYPES
+from .torch_private import evaluated, schema_of
 
-_DOMAIN = "rewriter.passing"
+_DOMAIN = "rewriter.opaque"
 _SIZE_TYPES = ((torch.SymBool, torch.bool), (torch.SymInt, torch.int64), (torch.SymFloat, torch.float64))
 
 
@@ -37,9 +40,9 @@ class _Call:
 def operator_of(node: Any) -> str:
     """`aten::add` for a call that gives tensors of known sizes, and nothing for any other node."""
     results = list(leaves(node.meta.get("val")))
-    if not isinstance(node.target, torch._ops.OpOverload) or not results or len(tensors_of(node)) < len(results):
+    if not schema_of(node.target) or not results or len(tensors_of(node)) < len(results):
         return ""
-    name: str = node.target._schema.name
+    name: str = schema_of(node.target).name
     depends_on_data = torch.fx.experimental.symbolic_shapes.free_unbacked_symbols(results)
     return "" if depends_on_data or name in (f"aten::{COMPLEX_FROM_REAL}", f"aten::{REAL_FROM_COMPLEX}") else name
 
@@ -48,14 +51,24 @@ def tensors_of(node: Any) -> list[Any]:
     return [it for it in leaves(node.meta.get("val")) if isinstance(it, torch.Tensor)]
 
 
-class Passage:
+class OpaqueOps:
     def __init__(self) -> None:
         self._calls: list[_Call] = []
 
-    def divert(self, program: Any, operators: set[str]) -> None:
-        for node in [node for node in program.graph.nodes if operator_of(node) in operators]:
-            self._divert(program.graph, node)
-        program.graph_module.recompile()
+    @contextmanager
+    def in_place_of(self, program: Any, operators: set[str]) -> Iterator[None]:
+        """Afterwards the program is as it was, so that one capture serves several attempts."""
+        nodes = [node for node in program.graph.nodes if operator_of(node) in operators]
+        calls = [(node.target, node.args, node.kwargs) for node in nodes]
+        try:
+            for node in nodes:
+                self._divert(program.graph, node)
+            program.graph_module.recompile()
+            yield
+        finally:
+            for node, call in zip(nodes, calls):
+                node.target, node.args, node.kwargs = call
+            program.graph_module.recompile()
 
     def _divert(self, graph: Any, node: Any) -> None:
         inputs, results, number = list[Any](), tensors_of(node), len(self._calls)
@@ -66,14 +79,25 @@ class Passage:
             is_tensor = isinstance(value, torch.Tensor)
             return _Input(len(inputs) - 1, is_tensor and value.is_complex(), not is_tensor)
 
-        schema = node.target._schema
+        schema = schema_of(node.target)
         named = [node.kwargs.get(it.name, it.default_value) for it in schema.arguments[len(node.args) :]]
         arguments = each([*node.args, *named], stand_in, torch.fx.Node)
         is_list = str(schema.returns[0].type).startswith("List")
         self._calls.append(_Call(schema.name, arguments, [it.is_complex() for it in results], is_list))
         is_single = isinstance(node.meta["val"], torch.Tensor)
 
-        def opaque(inputs: list[Any], shapes: list[list[Any]]) -> Any:
+        # The results' sizes are formulas in the model's free sizes. They are evaluated anew in each trace.
+        free = {
+            symbol: size.node.shape_env.create_symintnode(symbol, hint=None)
+            for result in results
+            for size in result.shape
+            if isinstance(size, torch.SymInt)
+            for symbol in size.node.expr.free_symbols
+        }
+        formulas = [[size.node.expr if isinstance(size, torch.SymInt) else size for size in it.shape] for it in results]
+
+        def opaque(inputs: list[Any], sizes: list[Any]) -> Any:
+            shapes = [[evaluated(size, dict(zip(free, sizes))) for size in shape] for shape in formulas]
             outputs = torch.onnx.ops.symbolic_multi_out(
                 f"{_DOMAIN}::Call",
                 [_carried(it) for it in inputs],
@@ -86,8 +110,8 @@ class Passage:
             return outputs[0] if is_single else outputs
 
         with graph.inserting_before(node):
-            shapes = [graph.materialize_symints(list(it.shape)) for it in results]
-        node.target, node.args, node.kwargs = opaque, (inputs, shapes), {}
+            sizes = graph.materialize_symints(list(free.values()))
+        node.target, node.args, node.kwargs = opaque, (inputs, sizes), {}
 
     def restore(self, model: ir.Model) -> None:
         model.opset_imports.pop(_DOMAIN, None)

@@ -102,25 +102,6 @@ def test_an_operator_of_ones_own_reaches_ones_rule():
         rewriter.export(Scaled(), torch.randn(2, 3))
 
 
-def test_a_module_that_cannot_be_captured_gets_a_message():
-    class Branching(torch.nn.Module):
-        def forward(self, x):
-            return x if x.sum() > 0 else -x
-
-    with pytest.raises(rewriter.InputError, match="cannot capture"):
-        rewriter.export(Branching(), torch.randn(3))
-
-
-def test_a_branch_on_a_size_is_refused_unless_the_range_is_stated():
-    class BySize(torch.nn.Module):
-        def forward(self, x):
-            return x.cummax(1)[0] if x.shape[1] > 4 else -x
-
-    with pytest.raises(rewriter.CheckError, match="only for some sizes"):
-        rewriter.export(BySize(), torch.randn(2, 8), dynamic_shapes=[{1: "time"}])
-    rewriter.export(BySize(), torch.randn(2, 8), dynamic_shapes=[{1: torch.export.Dim("time", min=5)}])
-
-
 def test_a_transformer_with_padding():
     module = torch.nn.TransformerEncoder(torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1)
     padding = {"src_key_padding_mask": torch.arange(6) >= torch.tensor([[6], [4]])}

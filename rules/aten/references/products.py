@@ -36,3 +36,21 @@ def vander(x: Array, n: int | None) -> Any:
     x = np.atleast_1d(x)
     x = x.astype(np.int64) if x.dtype.kind in "biu" else x
     return x[..., None] ** np.arange(x.shape[-1] if n is None else n)
+
+
+def grouped_mm(a: Array, b: Array, offs: Array | None, bias: None, out_dtype: None) -> Any:
+    if offs is None:
+        return a @ b
+    ragged = a.shape[0] if b.ndim == 3 else b.shape[1] if a.ndim == 3 else a.shape[1]
+    if (np.diff(offs, prepend=0, append=ragged) < 0).any():
+        raise ValueError("the offsets must rise, and stay within the operand")
+    member = np.searchsorted(offs, np.arange(ragged), "right") == np.arange(len(offs))[:, None]
+    if a.ndim == b.ndim:
+        return np.stack([a[:, it] @ b[it] for it in member])
+    y = np.zeros((a.shape[-2], b.shape[-1]), a.dtype)
+    for group, it in enumerate(member):
+        if a.ndim == 2:
+            y[it] = a[it] @ b[group]
+        else:
+            y[:, it] = a[group] @ b[:, it]
+    return y
