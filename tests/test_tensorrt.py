@@ -174,7 +174,7 @@ def test_the_result_is_within_the_table(name):
 @pytest.mark.parametrize(
     ("model", "why"),
     [
-        (parsed("g (float[2] x) => (y) { y = Optional(x) }")[0], "lacks it"),
+        (parsed("g (string[2] x) => (y) { y = StringNormalizer(x) }")[0], "lacks it"),
         (single("Add", ints(3, dtype=np.uint8), ints(3, dtype=np.uint8))[0], "no integer type but"),
         (parsed(SQUEEZE.format(size="m", result="n, m"))[0], "branches of equal rank"),
     ],
