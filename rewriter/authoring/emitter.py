@@ -296,7 +296,7 @@ class Emitter:
         if array is not None and (array != array.astype(dtype)).any():
             if op_type not in _SATURATING.split():
                 raise Unsupported(f"{op_type} has a constant that needs {own.name}")
-            value = self.constant(array.clip(max(np.iinfo(own).min, -(2**31)), 2**31 - 1))
+            value = self.constant(array.clip(0 if own.kind == "u" else -(2**31), 2**31 - 1))
         return self.cast(value, dtype)
 
     def _without_type(

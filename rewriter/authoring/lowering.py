@@ -34,7 +34,7 @@ def form_of(op_type: str, inputs: Sequence[Value | None], attributes: dict[str, 
     """What rules can tell about a node, but for the names of its dynamic sizes."""
 
     def kind(value: Value) -> object:
-        shape = value.shape and tuple(dim if isinstance(dim, int) else None for dim in value.shape)
+        shape = value.shape and tuple(dim if isinstance(dim, int) else "" for dim in value.shape)
         array = value.array if value.array is not None and value.array.size <= _SMALL else None
         return value.dtype, shape, value.is_constant if array is None else array.tobytes()
 

@@ -21,6 +21,7 @@ from ..graph.attributes import attributes_of, constant_of
 from ..graph.draft import array_of
 from ..graph.nodes import Graph, Value
 from ..graph.traversal import all_nodes, label, reads, subgraphs
+from ..opsets.versions import has_batched_scan
 from ..options import Options
 from ..passes.records import Legalized
 from ..record import Comparison
@@ -298,6 +299,12 @@ class Lockstep:
         return None
 
     def _scan(self, attributes: dict[str, Any], inputs: list[Any]) -> list[Any] | None:
+        if has_batched_scan(self.legalized.model.opset_imports[""]):  # its first sample checks the nodes inside
+            self._scan_of_one(attributes, [array[0] for array in inputs[1:]])
+            return None
+        return self._scan_of_one(attributes, inputs)
+
+    def _scan_of_one(self, attributes: dict[str, Any], inputs: list[Any]) -> list[Any] | None:
         state, scanned = inputs[: -attributes["num_scan_inputs"]], inputs[-attributes["num_scan_inputs"] :]
         axes, backwards = (
             attributes.get(f"scan_input_{name}") or [0] * len(scanned) for name in ("axes", "directions")

@@ -20,7 +20,7 @@ _LISTS = ("axes", "split")  # that became inputs with the same meaning
 
 def mend(model: ir.Model) -> list[str]:
     """Changes the model in place, and returns a note for each kind of change."""
-    opset, notes = model.opset_imports[""], {}
+    opset, notes = model.opset_imports[""], dict[str, None]()
     graphs = list(all_graphs(model.graph))
     names = {value.name for graph in graphs for value in defined_in(graph)}
 
@@ -30,7 +30,9 @@ def mend(model: ir.Model) -> list[str]:
             unique += "_"
         names.add(unique)
         tensor = ir.tensor(np.array(numbers, np.int64).ravel())
-        value = ir.Value(name=unique, type=ir.TensorType(tensor.dtype), shape=tensor.shape, const_value=tensor)
+        value = ir.Value(
+            name=unique, type=ir.TensorType(tensor.dtype), shape=ir.Shape([tensor.size]), const_value=tensor
+        )
         model.graph.register_initializer(value)
         return value
 

@@ -28,8 +28,9 @@ _STAND_INS = {
     "float32": ("float64",),
     "float64": ("float32",),
 }
-# For these, the type is part of the meaning.
-_TYPE_MATTERS = "BitCast BitShift Cast CastLike DequantizeLinear Pack QLinearConv QLinearMatMul QuantizeLinear Unpack"
+# For these, the type is part of the meaning or of the definition.
+_TYPE_MATTERS = """BitCast BitShift Cast CastLike CenterCropPad DequantizeLinear Pack QLinearConv QLinearMatMul
+    QuantizeLinear Unpack"""
 # These move or wrap uint64 just as they do int64.
 _SIGN_IS_IRRELEVANT = """Add Concat CumSum DepthToSpace Einsum Equal Expand EyeLike Flatten Gather GatherElements
     GatherND MatMul Mul Neg NonZero OneHot Pad Reshape ReverseSequence Slice SpaceToDepth Split Sub Tile Transpose Trilu
@@ -90,7 +91,7 @@ def _takes(schema: onnx.defs.OpSchema, variable: str, dtype: DType, reduces: boo
 
 def disallowed(schema: onnx.defs.OpSchema, inputs: Sequence[Value | None]) -> dict[str, DType]:
     """The type variables whose input has a type that the schema itself rules out."""
-    typed = zip(type_variables(schema, len(inputs)), (value and value.dtype for value in inputs))
+    typed = zip(type_variables(schema, len(inputs)), (None if it is None else it.dtype for it in inputs))
     return {name: it for name, it in typed if it is not None and type_string(it) not in allowed_types(schema, name)}
 
 

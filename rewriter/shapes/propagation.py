@@ -231,8 +231,16 @@ def _convolved(node: _Node) -> None:
         _window(node)
 
 
+def _attention(node: _Node) -> None:
+    """ONNX counts a dynamic number of keys as 0 in the last axis of the scores."""
+    keys = [it.shape and it.shape[-2] for it in (*node.inputs[1:2], *node.inputs[4:5]) if it]
+    if len(node.outputs) > 3 and (shape := node.outputs[3].shape) and not all(isinstance(it, int) for it in keys):
+        node.outputs[3].shape = (*shape[:-1], node.symbols.fresh())
+
+
 _BROADCASTING = "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual MatMul Max Min Mod Mul Or Pow Sub Where Xor"
 _SHAPES: dict[str, Callable[[_Node], None]] = {
+    "Attention": _attention,
     **dict.fromkeys(_BROADCASTING.split(), _broadcast),
     "AveragePool": _window,
     "Concat": _concat,

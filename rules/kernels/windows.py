@@ -154,7 +154,7 @@ def same_pads(
     x: Tensor, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int], auto_pad: str
 ) -> tuple[list[Size], list[Size]]:
     """What `auto_pad` adds before and after each axis, so that it has one window for each stride begun."""
-    smaller, larger = [], []
+    smaller, larger = list[Size](), list[Size]()
     for axis, (k, stride, d) in enumerate(zip(kernel, strides, dilations), 2):
         total = x.op.maximum(d * (k - 1) - ((x.size(axis) + (stride - 1)) % stride if stride > 1 else 0), 0)
         smaller.append(total // 2)

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 import onnx
 
-from rewriter import DType, Op, Size, Tensor, Unsupported, node
+from rewriter import Array, DType, Op, Size, Tensor, Unsupported, node
 
 from ..kernels.elementary import signbit
 from ..kernels.ordering import count_up_to
@@ -16,18 +16,19 @@ _FLOATS = ("float16", "float32", "float64")
 _NON_LINEAR = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113]  # the levels of IQ4_NL
 
 
-def _powers(op: Op, dtype: DType) -> Tensor:
+def _powers(dtype: DType) -> Array:
     """What the leading bit is worth for each exponent field but the last. A subnormal number has that of field 1."""
     kind = np.finfo(dtype)
-    return op.tensor(np.ldexp(1.0, [kind.minexp, *range(kind.minexp, kind.maxexp)]), np.promote_types(dtype, "float32"))
+    return np.ldexp(1.0, [kind.minexp, *range(kind.minexp, kind.maxexp)]).astype(np.promote_types(dtype, "float32"))
 
 
-def _from_bits(op: Op, bits: Tensor, dtype: DType) -> Tensor:
+def _from_bits(bits: Tensor, dtype: DType) -> Tensor:
+    op = bits.op
     kind, signed = np.finfo(dtype), bits.cast(f"int{8 * dtype.itemsize}").cast(np.int64)
     rest, unit, powers = (
         op.Where(signed < 0, signed - -(2 ** (kind.bits - 1)), signed),
         2**kind.nmant,
-        _powers(op, dtype),
+        op.tensor(_powers(dtype)),
     )
     field = op.Div(rest, unit)
     fraction = (rest - field * unit).cast(powers.dtype) / unit
@@ -39,14 +40,14 @@ def _from_bits(op: Op, bits: Tensor, dtype: DType) -> Tensor:
 
 def _to_bits(op: Op, x: Tensor) -> Tensor:
     op.note("no operator reveals the sign and payload of a NaN, so every NaN gives the bits of the usual one")
-    kind, powers = np.finfo(x.dtype), _powers(op, x.dtype)
+    kind, powers = np.finfo(x.dtype), op.tensor(_powers(x.dtype))
     size, unit = abs(x).cast(powers.dtype), 2**kind.nmant
     is_finite = size < math.inf
     size = op.Where(is_finite, size, 0)
     field = count_up_to(op, powers[1:], size)
     finite = (size / powers.take(0, field) * unit).cast(np.int64) + op.Max(field - 1, 0) * unit
     special = op.IsNaN(x).cast(np.int64) * (unit // 2) + (2**kind.nexp - 1) * unit
-    return op.Where(is_finite, finite, special) + signbit(x).cast(np.int64) * -(2 ** (kind.bits - 1))
+    return op.Where(is_finite, finite, special) + signbit(x).cast(np.int64) * -(1 << (kind.bits - 1))
 
 
 @node("BitCast", limits="bool, integers of whole bytes, float16, float32 and float64")
@@ -56,7 +57,7 @@ def bit_cast(op: Op, x: Tensor, *, to: int) -> Tensor:
         raise Unsupported(f"the bits of {odd[0]} are not handled")
     if x.dtype == dtype:
         return x
-    return _from_bits(op, x, dtype) if dtype.kind == "f" else (_to_bits(op, x) if x.is_float else x).cast(dtype)
+    return _from_bits(x, dtype) if dtype.kind == "f" else (_to_bits(op, x) if x.is_float else x).cast(dtype)
 
 
 # Codes of a few bits. A group of them is one number, and the numbers' bits follow each other through the words.
@@ -101,7 +102,7 @@ def unpack(op: Op, x: Tensor, length: Size, *, axis: int = -1, **grouping: int) 
 
 def _half(block: Tensor, start: int) -> Tensor:
     bits = block[:, start : start + 1] + block[:, start + 1 : start + 2] * 256
-    return _from_bits(block.op, bits, np.dtype(np.float16)).cast(np.float32)
+    return _from_bits(bits, np.dtype(np.float16)).cast(np.float32)
 
 
 def _nibbles(block: Tensor) -> Tensor:

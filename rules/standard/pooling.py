@@ -74,7 +74,9 @@ def _as_image(op_type: str, op: Op, x: Tensor, **attributes: Any) -> tuple[Tenso
     """A signal, with an axis of length one before its own."""
     if x.rank != 3 or len(pads := attributes.get("pads", (0, 0))) != 2:
         raise Unsupported
-    longer = {name: [1, *attributes[name]] for name in ("kernel_shape", "strides", "dilations") if name in attributes}
+    longer: dict[str, Any] = {
+        name: [1, *attributes[name]] for name in ("kernel_shape", "strides", "dilations") if name in attributes
+    }
     longer |= {"pads": [0, pads[0], 0, pads[1]]} if "pads" in attributes else {}
     return tuple(y.squeeze(2) for y in op.several(1 + op.wants(1), op_type, x.unsqueeze(2), **attributes | longer))
 
@@ -106,9 +108,11 @@ def _counts_overhang(window: Window, count_pads: bool) -> bool:
     return count_pads and window.ceil_mode and max(window.dilation) > 1
 
 
-def _mean_by(pool: Callable[[Tensor], Tensor], x: Tensor, window: Window, margins: Margins, count_pads: bool) -> Tensor:
+def _mean_by(
+    op: Op, pool: Callable[[Tensor], Tensor], x: Tensor, window: Window, margins: Margins, count_pads: bool
+) -> Tensor:
     """The pool of the padded input, over the same pool of ones where they count."""
-    overhang, ones = _overhang(x.op, x, window), x.op.full([1, 1, *x.sizes[2:]], 1, x.dtype)
+    overhang, ones = _overhang(op, x, window), op.full([1, 1, *x.sizes[2:]], 1, x.dtype)
     counted = ones.pad(margins, int(count_pads)).pad(overhang, int(_counts_overhang(window, count_pads)))
     return pool(x.pad(margins).pad(overhang)) / pool(counted)
 
@@ -121,7 +125,7 @@ def unpadded_average(op: Op, x: Tensor, count_include_pad: bool = False, **attri
     pool = partial(op.AveragePool, **window.attributes)
     if count_include_pad and not window.ceil_mode:
         return pool(x.pad(margins))
-    return _mean_by(pool, x, window, margins, count_include_pad)
+    return _mean_by(op, pool, x, window, margins, count_include_pad)
 
 
 @node("AveragePool", widen=True)
@@ -130,7 +134,7 @@ def average(op: Op, x: Tensor, count_include_pad: bool = False, **attributes: An
     total = partial(_slid, op.Add, window)
     if not window.ceil_mode and (count_include_pad or all(pair == (0, 0) for pair in margins.values())):
         return total(x.pad(margins)) / math.prod(window.kernel)
-    return _mean_by(total, x, window, margins, count_include_pad)
+    return _mean_by(op, total, x, window, margins, count_include_pad)
 
 
 @node("LpPool", widen=True)

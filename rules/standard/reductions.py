@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -23,7 +24,7 @@ def _dims(x: Tensor, axes: list[int] | None, noop: bool) -> list[int]:
 
 def _folded(reduction: str, op_type: str, x: Tensor, dims: list[int]) -> Tensor:
     """Combines the two halves of each axis until one element is left."""
-    op, combine = x.op, getattr(x.op, op_type)
+    op, combine = cast(Op, x.op), getattr(x.op, op_type)
     for dim in dims:
         if not isinstance(size := x.shape[dim], int) or not size:
             x = running(op, combine, x.pad({dim: (1, 0)}, neutral(reduction, x.dtype)), dim).slice(dim, -1)

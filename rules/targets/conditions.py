@@ -173,3 +173,9 @@ def has_no_truth_values(use: Use) -> bool:
 
 def has_zero_points_by_filter(use: Use) -> bool:
     return use.shape(3) not in (None, (), (1,))
+
+
+def shares_its_angles(use: Use) -> bool:
+    """Whether one row of angles, or of positions, may have to serve a whole batch."""
+    x, angles = use.shape(0), use.shape(3 if use.has(3) else 1)
+    return bool(x and angles and angles[0] == 1 != x[0])

@@ -25,6 +25,7 @@ ONNX = Target(
         Limit("Attention", "ONNX Runtime gives masked scores a finite value", when.shows_masked_scores, True),
         Limit("Attention", "ONNX Runtime needs a mask that covers every key", when.has_a_short_mask, True),
         Limit("ConvInteger", "ONNX Runtime takes one zero point for all filters", when.has_zero_points_by_filter, True),
+        Limit("RotaryEmbedding", "ONNX Runtime does not broadcast its angles", when.shares_its_angles, True),
         Limit("GRU LSTM RNN", "ONNX Runtime does not take the batch first", when.sets("layout"), True),
         Limit("MaxUnpool", "ONNX Runtime unpools at most three axes", when.rank_is_not(3, 4, 5), True),
         Limit("LinearAttention", "ONNX Runtime runs it only where every shape is declared", faulty=True),

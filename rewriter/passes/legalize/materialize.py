@@ -67,3 +67,8 @@ def as_declared(op: Op, output: ir.Value, result: Value, after_rewrites: bool) -
         return op._emitter.cast(result, declared)
     except (Invalid, Unsupported):
         raise contradiction from None
+
+
+def needs_no_copy(output: ir.Value, result: Value, of_the_model: bool) -> bool:
+    """Whether the result bears this output's name. A subgraph must also produce it itself."""
+    return result.origin is output and (of_the_model or result.producer is not None)

@@ -108,23 +108,18 @@ class Standard:
     def repairs(self) -> list[Rule]:
         """For a node that only has a type which a newer opset, or a cast of its indices, allows."""
         newest = None if self._node.domain else rule_schema(self._node.op_type)
-        if newest is None or not (detours := kernels.stand_ins(self._schema, self._inputs, self.attributes)):
+        if newest is None or not kernels.disallowed(self._schema, self._inputs):
             return []
-        if not detours.keys() >= set(misfits := kernels.disallowed(newest, self._inputs)):
+        if any(it != ("tensor(int64)", np.dtype("int32")) for it in kernels.disallowed(newest, self._inputs).items()):
             return []
-        if any((variable, dtype) != ("tensor(int64)", np.int32) for variable, dtype in misfits.items()):
-            return []
-        return [
-            engine_rule(
-                "cast", lambda op: tuple(op.several(self._count, newest.name, *self._call()[0], **self._call()[1]))
-            )
-        ]
+        tensors, attributes = self._call()
+        return [engine_rule("cast", lambda op: tuple(op.several(self._count, newest.name, *tensors, **attributes)))]
 
     def _lost(self) -> str:
         return lost_in_lowering(self._node.op_type, self._inputs, self.attributes, self._own, self._op.opset)
 
     def _call(self) -> tuple[list[Tensor | None], dict[str, Any]]:
-        tensors = [value and Tensor(self._op, value) for value in self._inputs]
+        tensors = [None if value is None else Tensor(self._op, value) for value in self._inputs]
         return tensors, in_rule_spelling(self._node.op_type, attributes_of(self._node), self._own)
 
     def _anew(self, op: Op) -> tuple[Tensor, ...]:

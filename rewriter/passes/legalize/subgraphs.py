@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...graph.nodes import Dim, Graph, Value
+from ...opsets.control_flow import without_batch
 from ...opsets.versions import has_batched_scan
 from ...shapes.inference import Inference, Invalid
 
@@ -61,9 +62,14 @@ class Subgraphs:
         return [*state, *(self._stacked(item, 0) for item in scanned)]
 
     def _scan(self, inputs: Sequence[Any], attributes: dict[str, Any]) -> list[Value]:
+        if not has_batched_scan(self.own_opset):
+            return self._scan_of_one(inputs, attributes)
+        batch = (inputs[1].shape or [self.inference.symbols.fresh()])[0]
+        results = self._scan_of_one([without_batch(it) for it in inputs[1:]], attributes)
+        return [Value(it.dtype, None if it.shape is None else (batch, *it.shape)) for it in results]
+
+    def _scan_of_one(self, inputs: Sequence[Any], attributes: dict[str, Any]) -> list[Value]:
         carried = len(inputs) - attributes["num_scan_inputs"]
-        if has_batched_scan(self.own_opset):
-            return [Value() for _ in attributes["body"].outputs]
         items = [
             Value(it.dtype, it.shape and tuple(dim for i, dim in enumerate(it.shape) if i != axis % len(it.shape)))
             for it, axis in zip(inputs[carried:], attributes.get("scan_input_axes") or [0] * len(inputs))

@@ -21,17 +21,15 @@ from ...errors import InputError, Unsupported
 from ...graph.attributes import attributes_of, constant_of
 from ...graph.nodes import Graph, Node, Value, sharper, stored_value
 from ...graph.traversal import all_nodes, label, subgraphs
-from ...opsets.changes import Misfit
-from ...opsets.respell import spell
-from ...opsets.versions import schema_at
+from ...opsets.control_flow import too_new, unbatched_scan
+from ...opsets.versions import has_batched_scan, schema_at
 from ...reasons import FollowsBlocked, NeedsOpset, NoOtherForm, NoRule, RuleRaised, RuleSkipped, Several
-from ...runtimes import kernels
 from ...shapes.inference import Invalid
 from ..plan import NeedsDefaults, Plan
 from ..records import Blocked, Legalized, Rewrite
 from .apply_rule import Declined, first_that_works
 from .matches import Match
-from .materialize import as_argument, as_declared, materialize
+from .materialize import as_argument, as_declared, materialize, needs_no_copy
 from .standard_nodes import Standard
 from .subgraphs import Subgraphs
 
@@ -90,18 +88,13 @@ class _Sweep:
         result = self._materialized(value, producer)
         self.emitter.begin(producer)
         result = as_declared(self.op, value, result, bool(self.rewrites)) if of_the_model else result
-        if self.op.allows("Identity") or self._gets_its_name(value, result):
+        if self.op.allows("Identity") or needs_no_copy(value, result, of_the_model):
             return result
         try:
             return self.emitter.copy(result)
         except Unsupported as reason:
             self.blocked.setdefault(producer, Blocked(read_call(producer, self.registry, self.model), reason))
             return result
-
-    def _gets_its_name(self, output: ir.Value, result: Value) -> bool:
-        """Whether the result can stand as this output without a copy."""
-        is_own = result.origin is output and (result.producer is not None or output.graph is self.model.graph)
-        return is_own and (not result.is_constant or result.producer is not None or output.is_initializer())
 
     def _materialized(self, value: ir.Value, reader: ir.Node) -> Value:
         """A value for a node that stays. One that ONNX cannot hold blocks that node."""
@@ -235,23 +228,17 @@ class _Sweep:
             return
         outputs = self._subgraphs.outputs(node, inputs, attributes)
         self.nested[node] = self._append(node, inputs, attributes, outputs)
-        refusal = self.emitter.refusal(node.op_type, inputs, attributes, len(node.outputs))
-        if reason := refusal or self._too_new(node, inputs, outputs):
+        own, refusal = (
+            self.model.opset_imports[""],
+            self.emitter.refusal(node.op_type, inputs, attributes, len(outputs)),
+        )
+        if reason := refusal or too_new(node, inputs, outputs, own, self.opset):
             self.blocked[node] = Blocked(read_call(node, self.registry, self.model), reason)
-
-    def _too_new(self, node: ir.Node, inputs: list[Value | None], outputs: list[Value]) -> NeedsOpset | None:
-        """What a node with subgraphs needs that a lowered opset lacks."""
-        own = self.model.opset_imports[""]
-        if node.domain or self.opset >= own:
-            return None
-        try:
-            schema = spell(node.op_type, inputs, attributes_of(node), len(outputs), self.opset)[0]
-        except Misfit as misfit:
-            return NeedsOpset(str(misfit), own)
-        allowed = kernels.allowed_types(schema, "V")
-        if any(it.other_type is not None for it in outputs) and all(name.startswith("tensor") for name in allowed):
-            return NeedsOpset(f"{node.op_type} with sequences", own)
-        return None
+        elif node.op_type == "Scan" and has_batched_scan(own) and not has_batched_scan(self.opset):
+            if inputs[0] is not None:
+                self.blocked[node] = Blocked(read_call(node, self.registry, self.model), NeedsOpset("its lengths", own))
+            else:
+                self.nested[node] = self.emitter.graph.nodes[-1] = unbatched_scan(self.nested[node], self.opset)
 
     def _append(
         self, node: ir.Node, inputs: list[Value | None], attributes: dict[str, Any], outputs: list[Value]

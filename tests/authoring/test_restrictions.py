@@ -1,0 +1,73 @@
+"""`--only` and `--forbid`, as a user gives them."""
+
+import numpy as np
+import pytest
+from cases import table
+from graphs import command, op_types, parse, run, save
+
+import rewriter
+
+MODEL = "g (float[n, 3] x) => (float[n, 3] y) { y = Softsign(x) }"
+
+
+@pytest.mark.parametrize(
+    "text", ["Abs Add Div", "\ufeffAbs,Add,\r\nDiv\r\n", '# vendor, 2.1\nAbs # and not Softsign\n\n\tAdd; "Div"']
+)
+def test_a_list_as_people_write_it(tmp_path, text):
+    (tmp_path / "list.txt").write_text(text, "utf-8", newline="")
+    result = rewriter.rewrite(parse(MODEL), only=tmp_path / "list.txt")
+    assert (sorted(op_types(result.model)), result.report.notes) == (["Abs", "Add", "Div"], [])
+
+
+def test_a_word_that_is_no_operator_is_pointed_out():
+    (note,) = rewriter.rewrite(parse(MODEL), only=["Softsign", "RELU"]).report.notes
+    assert "RELU (did you mean Relu?)" in note
+
+
+@table(
+    ("--only missing.txt", "cannot be read"),
+    ("--only empty.txt", "names no ONNX operator"),
+    ("--only wide.txt", "not UTF-8"),
+    ("--forbid MaxPool.padding", "it has X, auto_pad"),
+    ("--forbid int46", "did you mean int64"),
+)
+def test_bad_usage(row, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "empty.txt").write_text("# nothing\n")
+    (tmp_path / "wide.txt").write_text("Add", "utf-16")
+    code, said = command(capsys, save(parse(MODEL), "in.onnx"), "out.onnx", *row[0].split())
+    assert code == 2
+    assert row[1] in said
+
+
+def test_a_refusal_names_what_is_missing():
+    with pytest.raises(rewriter.UnsupportedError, match=r"its other forms need Div \(it is not on the list"):
+        rewriter.rewrite(parse(MODEL), only=["Abs", "Add"])
+    with pytest.raises(rewriter.UnsupportedError, match="no rule gives it another form"):
+        rewriter.rewrite(parse("g (string[2] x) => (y) { y = StringConcat(x, x) }", 20), forbid=["StringConcat"])
+
+
+def test_neither_identity_nor_constant_is_slipped_in():
+    text = "g (float[2] x) => (float[2] y, float[2] z) { y = Identity(x)  z = Constant<value_floats = [1.0, 2.0]>() }"
+    assert set(op_types(rewriter.rewrite(parse(text), only=["Cast"]).model)) == {"Cast"}
+
+
+INTEGERS = """g (int64[n] x, float[n, 6] z) => (int64[n] y, float[m] w) <int64 two = {2}, int64[1] first = {0}> {
+    a = Mul(x, two)  y = Add(a, x)
+    shape = Shape(z)  n = Gather(shape, first)  six = Constant<value_ints = [6]>()  m = Mul(n, six)  w = Reshape(z, m) }"""
+
+
+def test_a_forbidden_type_remains_only_where_onnx_demands_it():
+    model = rewriter.rewrite(parse(INTEGERS), forbid=["int64"]).model
+    types = {it.name: it.type.tensor_type.elem_type for it in (*model.graph.input, *model.graph.value_info)}
+    assert {node.op_type for node in model.graph.node if types.get([*node.input, ""][0]) == 7} == {"Cast"}
+    y, w = run(model, {"x": np.array([1, -5]), "z": np.zeros((2, 6), np.float32)})
+    assert (y.dtype, y.tolist(), w.shape) == (np.int64, [3, -15], (12,))
+
+
+def test_values_that_need_the_forbidden_type_are_refused():
+    with pytest.raises(rewriter.CheckError):
+        feeds = {"x": np.array([2**40]), "z": np.zeros((1, 6), np.float32)}
+        rewriter.rewrite(parse(INTEGERS), forbid=["int64"], inputs=feeds)
+    with pytest.raises(rewriter.UnsupportedError, match="constant that needs int64"):
+        rewriter.rewrite(parse(INTEGERS.replace("{2}", "{4294967296}")), forbid=["int64"])
