@@ -17,7 +17,7 @@ from .. import limits
 from ..errors import Unsupported
 from ..graph.nodes import Dim, DType, Graph, Shape, Value, is_float, is_stored_tensor, onnx_type
 from ..opsets.respell import attributes_as_inputs
-from ..opsets.versions import rule_schema, schema_at, type_variables
+from ..opsets.versions import name_at, rule_schema, schema_at, type_variables
 from ..reasons import Mismatch, NeedsOpset, NeedsStaticSize, Several
 from ..runtimes import kernels
 from ..shapes.inference import Invalid
@@ -77,8 +77,9 @@ class Op:
 
     def allows(self, op_type: str) -> bool:
         """Whether the opset has this operator and the target does not refuse it outright."""
-        refused = any(limit.when is None for limit in self._emitter.target.limits_on(op_type))
-        return schema_at(op_type, self.opset) is not None and not refused
+        name = name_at(op_type, self.opset)
+        refused = any(limit.when is None for limit in self._emitter.target.limits_on(name))
+        return schema_at(name, self.opset) is not None and not refused
 
     def prefer_opset(self, opset: int, what: str) -> None:
         """Raises the opset for a better form, such as smaller weights, unless the user fixed it."""

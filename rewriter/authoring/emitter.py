@@ -36,7 +36,7 @@ from ..shapes.inference import Inference, Invalid
 
 _FOLD_UP_TO = 2**16
 _EXACT_UP_TO = 2**24  # in float32
-# Where a constant too large for int32, such as the end of a slice, may become int32's largest.
+# Where int64's largest number, which stands for no bound as at the end of a slice, may become int32's.
 _SATURATING = "Clip Concat Equal Gather Greater GreaterOrEqual Less LessOrEqual Max Min Reshape Slice Squeeze Where"
 
 
@@ -294,7 +294,7 @@ class Emitter:
             self.notes.append(f"{op_type} on {own.name} is computed in {dtype.name}: {why}")
         array = value.constant() if own.kind in "iu" and dtype == np.int32 and own.itemsize >= 4 else None
         if array is not None and (array != array.astype(dtype)).any():
-            if op_type not in _SATURATING.split():
+            if op_type not in _SATURATING.split() or (abs(array[array != array.astype(dtype)] / 2) < 2**61).any():
                 raise Unsupported(f"{op_type} has a constant that needs {own.name}")
             value = self.constant(array.clip(0 if own.kind == "u" else -(2**31), 2**31 - 1))
         return self.cast(value, dtype)

@@ -23,7 +23,7 @@ from ..runtimes.failures import CannotLoad, Rejected
 from ..runtimes.onnxruntime import Pieces
 from .findings import Different
 from .hard_sizes import HARD_SIZES, Resizer
-from .hard_values import FLOATS, INTEGERS, TRUTHS, HardValues, Strain, sets_for
+from .hard_values import FLOATS, INTEGERS, PAST_24_BITS, PAST_53_BITS, TRUTHS, HardValues, Strain, sets_for
 from .node_check import NodeCheck, Outcome
 from .oracles import complex_array
 from .original import Fetch
@@ -34,6 +34,7 @@ _FEW, _SMALL, _LARGE = 32, 2**12, 2**21  # elements
 _MOST_AXES = 4
 _WORK, _IN_A_LOOP = 2**21, 64  # elements times nodes for one hard size; a node in a loop counts that many times
 _SIMPLE = 60  # nodes of a replacement; a longer one may iterate until it converges, which NaN never does
+_ROUND_INTEGERS = "Pow ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceProd ReduceSum ReduceSumSquare"
 
 Case = Mapping[Value, Any]  # the arrays that differ from those in the model
 
@@ -139,8 +140,20 @@ class HardInputs:
     def _sets(self, family: tuple[HardValues, ...], elements: int) -> Iterator[HardValues]:
         is_simple = not self._loops and len(self._piece.nodes) < _SIMPLE and elements < _LARGE
         for values in family:
+            if values in (PAST_24_BITS, PAST_53_BITS) and self._has_no_answer_for(values):
+                continue
             if values.strain is not Strain.NOT_FINITE or is_simple:
                 yield from [values] * (1 + 3 * (elements < _FEW and values.is_chancy))
+
+    def _has_no_answer_for(self, integers: HardValues) -> bool:
+        """Whether the user gave up such integers with their type, or ONNX Runtime's kernel rounds them."""
+        call = self._check.rewrite.call
+        if not {"int64", "uint64", "uint32"}.isdisjoint(self._legalized.target.without_types):
+            return True
+        is_rounded = call.operator in _ROUND_INTEGERS.split() or (
+            call.operator == "Mod" and call.attributes.get("fmod")
+        )
+        return bool(is_rounded) and (integers is PAST_53_BITS or call.operator != "Mod")
 
     def _in_double_precision(self, base: Case) -> None:
         """A detour through float32 is within the tolerance, but it shows: the result ignores a change of 1e-9."""

@@ -20,7 +20,7 @@ from ..runtimes.failures import CannotLoad, Rejected, TooSlow
 from .findings import Different, Doubt, Findings, Remedy
 from .hard_values import Strain
 from .inputs import PROBES
-from .oracles import BrokenReference, oracles, reference_arguments
+from .oracles import EVALUATOR, BrokenReference, oracles, reference_arguments
 from .original import Fetch, Original
 from .tolerance import (
     Opinion,
@@ -163,6 +163,8 @@ class NodeCheck:
         except TooSlow:
             raise
         except (CannotLoad, Rejected) as error:
+            if strain is Strain.MILD and against == EVALUATOR:
+                raise  # it broadcasts sizes that the specification rules out
             raise Different(Comparison(subject, against, problem=f"its replacement fails: {error}"), rewrite) from None
 
         def opinion(transform: Transform) -> tuple[list[Any], list[Any]]:

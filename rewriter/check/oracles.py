@@ -23,6 +23,7 @@ from .original import Fetch, Original
 from .tolerance import Transform, is_inexact, unhalved
 
 ONNX_RUNTIME = "ONNX Runtime"
+EVALUATOR = "ONNX's evaluator"
 Oracle = Callable[[Transform], list[Any]]  # the node's results, with each float argument transformed first
 
 
@@ -58,7 +59,7 @@ def oracles(
     elif not node.domain and not rewrite.members and not is_from_pytorch(rewrite.call):
         why = CannotLoad("it has no kernel")
         yield (
-            "ONNX's evaluator",
+            EVALUATOR,
             lambda transform: placed(original.in_evaluator(node, changed(transform), outputs, why)),
         )
 

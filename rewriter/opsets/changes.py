@@ -125,7 +125,7 @@ def _resize(it: Form) -> None:
         is_plain = mode == "linear" or (mode == "nearest" and it.attributes.get("nearest_mode") == "floor")
         extras = it.value(3) or it.attributes.get("antialias") or "axes" in it.attributes
         it.needs(11, "in this form", extras or not (grows and is_plain and transformation == "asymmetric"))
-        it.op_type, it.attributes = "Resize" if it.opset == 10 else "Upsample", {"mode": mode}
+        it.attributes = {"mode": mode}
         it.inputs[1:] = it.inputs[2:3] if it.opset >= 9 else []
         it.attributes |= {} if it.opset >= 9 or scales is None else {"scales": scales.tolist()}
 
@@ -204,8 +204,6 @@ def _scatter(it: Form) -> None:
     reduction = it.attributes.get("reduction", "none")
     it.needs(_REDUCTION_FROM.get(reduction, 0), f"that reduces by {reduction}")
     it.needs(29, "without coordinates", it.op_type == "ScatterND" and (it.shape(1) or ())[-1:] == (0,))
-    if it.op_type == "ScatterElements" and it.opset < 11:
-        it.op_type = "Scatter"
 
 
 @_for("Max Mean Min Sum")

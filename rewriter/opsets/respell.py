@@ -16,7 +16,7 @@ from ..graph.attributes import attribute_types
 from ..graph.nodes import Value
 from .changes import Form, Misfit, respell_by_hand
 from .definitions import default_attributes
-from .versions import NEWEST_SCHEMAS, rule_schema, schema_at, type_variables
+from .versions import NEWEST_SCHEMAS, name_at, rule_schema, schema_at, type_variables
 
 _ATTRIBUTE_OF_INPUT = {"constant_value": "value", "K": "k"}
 _NEUTRAL_ITEMS = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
@@ -67,7 +67,7 @@ def spell(
     """Constant inputs that were attributes in that opset become attributes. Raises Misfit."""
     written, form = rule_schema(op_type), Form(op_type, list(inputs), dict(attributes), outputs, opset)
     respell_by_hand(form)
-    schema, spelled, attributes = schema_at(form.op_type, opset), form.inputs, form.attributes
+    schema, spelled, attributes = schema_at(name_at(op_type, opset), opset), form.inputs, form.attributes
     if written is None or schema is None:
         raise Misfit(op_type)
     if outputs > schema.max_output:

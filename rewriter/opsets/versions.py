@@ -35,6 +35,12 @@ def type_variables(schema: onnx.defs.OpSchema, count: int, outputs: bool = False
     return [formals[min(i, len(formals) - 1)].type_str for i in range(count)] if formals else []
 
 
+def name_at(op_type: str, opset: int) -> str:
+    """Two operators grew out of others."""
+    since, former = {"Resize": (10, "Upsample"), "ScatterElements": (11, "Scatter")}.get(op_type, (0, op_type))
+    return op_type if opset >= since else former
+
+
 def inferring_schema(schema: onnx.defs.OpSchema) -> onnx.defs.OpSchema:
     """ONNX infers nothing for these two below opset 16, though their meaning is the same."""
     return onnx.defs.get_schema(schema.name, 16) if schema.name in ("GreaterOrEqual", "LessOrEqual") else schema

@@ -127,7 +127,8 @@ def integer_quotient(op: Op, a: Tensor, b: Tensor) -> Tensor:
         return (a.cast(np.float64) / b.cast(np.float64)).cast(a.dtype)
 
     def estimate(rest: Tensor) -> Tensor:
-        return (rest.cast(np.float64) / b.cast(np.float64) * (1 - 2.0**-50)).cast(np.int64)
+        ratio = rest.cast(np.float64) / b.cast(np.float64)
+        return (ratio - ratio * 2.0**-50).cast(np.int64)  # ONNX Runtime's optimiser drops a factor so near to 1
 
     quotient = estimate(a)
     quotient += estimate(a - quotient * b)

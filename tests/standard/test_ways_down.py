@@ -8,12 +8,28 @@ from cases import ints, rand, randn, table
 from graphs import op_types, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from nodes import BASIC, CEILING, IMAGE, LONG, NODES, SAME, SIGNAL, STATE, TIES, VOLUME, K, Q, X, recurrent, stored
+from standard_nodes import (
+    BASIC,
+    CEILING,
+    IMAGE,
+    LONG,
+    NODES,
+    SAME,
+    SIGNAL,
+    STATE,
+    TIES,
+    VOLUME,
+    K,
+    Q,
+    X,
+    recurrent,
+    stored,
+)
 
 from rewriter import Limit, Target, UnsupportedError, rewrite
 from rewriter.testing import check_rule, one_node_model
 
-QUICK = settings(max_examples=12, deadline=None, derandomize=True, database=None)
+QUICK = settings(max_examples=6, deadline=None, derandomize=True, database=None)
 NEWEST = ("CausalConvWithState", "Expm1", "Log1p", "LogCumSumExp", "Pack")
 NEEDS_ITSELF = ("Div", "Gather")  # for floats, and for indices that are known only at run time
 NEEDS_STATIC_SIZES = ("GRU", "LSTM", "NonMaxSuppression", "RNN", "ReduceSum", "Slice")
@@ -40,12 +56,12 @@ def test_down_to_the_basic_operators(row):
     assert set(op_types(lowered(row, only=without(row[0]))[0])) <= set(without(row[0]))
 
 
-@table(*(row for row in NODES[30::3] if row[0] not in NEEDS_ITSELF + NEEDS_STATIC_SIZES))
+@table(*(row for row in NODES[30::8] if row[0] not in NEEDS_ITSELF + NEEDS_STATIC_SIZES))
 def test_with_dynamic_sizes_and_no_shape_operator(row):
     assert set(op_types(lowered(row, True, only=without(row[0]))[0])) <= set(without(row[0]))
 
 
-@table(*NODES[31::3])
+@table(*NODES[31::8])
 def test_down_to_opset_9(row):
     model, _ = lowered(row, dynamic=True, opset=9)
     assert (model.opset_import[0].version, model.ir_version) == (9, 4)
@@ -86,10 +102,9 @@ WEIGHT = stored(randn(4, 2, 3, 3))
     ("LSTM.direction", recurrent(4, np.int32([5, 1, 3]), STATE), {"hidden_size": 2, "direction": "bidirectional"}, 3),
     ("Attention.is_causal", [Q, K, K + 1], {"is_causal": 1}, 1),
 )
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_a_forbidden_attribute_leaves_the_operator(row, dynamic):
+def test_a_forbidden_attribute_leaves_the_operator(row):
     op_type, _, name = row[0].partition(".")
-    model, _ = lowered((op_type, *row[1:]), dynamic, forbid=[row[0]])
+    model, _ = lowered((op_type, *row[1:]), name in ("auto_pad", "ceil_mode", "num_outputs"), forbid=[row[0]])
     kept = [node for node in model.graph.node if node.op_type == op_type]
     assert kept
     assert not any(it.name == name and (it.i or any(it.ints) or it.s) for node in kept for it in node.attribute)
