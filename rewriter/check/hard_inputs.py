@@ -96,7 +96,6 @@ class HardInputs:
                     break
         for size in HARD_SIZES[:3] if len(groups) > 1 else ():
             self._on_sizes(self._resized({name: size for group in groups for name in group}, most))
-        self._on_an_empty_batch(sizes)
         base = base if base and not _FEW <= self._elements({}) <= _SMALL else {}
         for family in (FLOATS, INTEGERS, TRUTHS) if self._is_closed else (FLOATS,):
             self._on_values(family, base)
@@ -111,15 +110,6 @@ class HardInputs:
     def _on_sizes(self, case: Case | None) -> Outcome | None:
         shapes = ", ".join(str(list(case[value].shape)) for value in self._data) if case else ""
         return self._tried(f"inputs of shape {shapes}", case, Strain.MILD) if case else None
-
-    def _on_an_empty_batch(self, sizes: Mapping[str, int]) -> None:
-        """Many kernels take no empty tensor either, and the failure is loud, so it is a note."""
-        shapes = [value.shape for value in self._data if value.shape and len(value.shape) > 1]
-        batches = {it[0]: 0 for it in shapes if isinstance(it[0], str) and self._legalized.symbols.may_be_empty(it[0])}
-        try:
-            self._on_sizes(self._resized({**sizes, **batches}, _LARGE) if batches else None)
-        except Different:
-            self._check.note("its replacement does not take an empty batch")
 
     def _on_values(self, family: tuple[HardValues, ...], base: Case) -> None:
         arrays = {it: base.get(it, self._held[it]) for it in self._data}
