@@ -1,5 +1,6 @@
 """Size and latency of quantised models, before and after: `python benchmarks/quantized.py [NAME ...]`.
 
+Needs `pip install torch torchvision onnxruntime-genai transformers`.
 Downloads SmolLM2-135M, MiniLM and Kokoro (0.5 GB) from Hugging Face, and quantises with ONNX Runtime's own tools.
 Fails unless every run exits with 0 and SmolLM2 generates the original's tokens. Times are CPU time on one thread, the
 best of several turns in which the original and the result alternate.
@@ -15,12 +16,11 @@ import numpy as np
 import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
-from minilm import REPOSITORY as MINILM
-from minilm import padded_batch
 from onnxruntime import quantization
-from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 SMOLLM, KOKORO = "HuggingFaceTB/SmolLM2-135M-Instruct", "onnx-community/Kokoro-82M-v1.0-ONNX"
+MINILM = "Xenova/all-MiniLM-L6-v2"
 PROMPT, TOKENS = "The capital of France is", 20
 SECONDS_PER_ROW = 4
 RANDOM = np.random.default_rng(0)
@@ -102,7 +102,7 @@ def smollm(folder):
             node.attribute.remove(attribute)
     onnx.save(model, folder / "unset.onnx")
     exact = session(folder / "unset.onnx"), session(paths[1])
-    ids = Tokenizer.from_file(str(checkpoint / "tokenizer.json")).encode(PROMPT).ids
+    ids = AutoTokenizer.from_pretrained(checkpoint).encode(PROMPT)
     (theirs, step), (ours, _) = (generate(runner, ids) for runner in exact)
     if ours != theirs:
         sys.exit(f"SmolLM2 generates {ours}, and the original {theirs}")
@@ -112,7 +112,9 @@ def smollm(folder):
 
 def minilm(folder):
     session(hf_hub_download(MINILM, "onnx/model_quantized.onnx"), saved_as=folder / "model.onnx")
-    compare("MiniLM in dynamic int8, saved by a session", folder / "model.onnx", padded_batch())
+    ids = RANDOM.integers(1000, 20000, (4, 24))
+    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    compare("MiniLM in dynamic int8, saved by a session", folder / "model.onnx", feeds)
 
 
 def kokoro(folder):
@@ -134,6 +136,8 @@ def resnet(folder):
 
     feeds = {"x": RANDOM.standard_normal((1, 3, 224, 224), np.float32)}
     waiting, network = iter([feeds]), torchvision.models.resnet18().eval()
+    for bias in (it for it in network.parameters() if it.ndim == 1):  # equal ones would be shared, and not quantised
+        torch.nn.init.uniform_(bias, 0.1, 0.5)
     torch.onnx.export(network, torch.from_numpy(feeds["x"]), folder / "float.onnx", input_names=["x"], dynamo=False)
     form = {"quant_format": quantization.QuantFormat.QOperator, "activation_type": quantization.QuantType.QUInt8}
     quantization.quantize_static(folder / "float.onnx", folder / "model.onnx", Images(), per_channel=True, **form)
