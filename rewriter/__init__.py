@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .authoring.tensor import Array, DType, Size, Tensor
     from .errors import CheckError, InputError, RewriterError, UncheckedWarning, Unsupported, UnsupportedError
     from .exporting import export
-    from .graph.target import Limit, Target, Use
+    from .graph.target import Limit, Runtime, Target, Use
     from .record import Report
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "Report",
     "Result",
     "RewriterError",
+    "Runtime",
     "Size",
     "Target",
     "Tensor",
@@ -55,7 +56,7 @@ _HOMES = {
     "authoring.rule": "aten node",
     "authoring.surgeon": "graphsurgeon",
     "authoring.tensor": "Array DType Size Tensor",
-    "graph.target": "Limit Target Use",
+    "graph.target": "Limit Runtime Target Use",
     "errors": "CheckError InputError RewriterError UncheckedWarning Unsupported UnsupportedError",
     "exporting": "export",
     "api": "Result rewrite",

@@ -51,7 +51,10 @@ def _parser() -> argparse.ArgumentParser:
         "output", nargs="?", default=None, metavar="out.onnx", help="without it, only list what would be done"
     )
     add = parser.add_argument_group("rewriting").add_argument
-    add("--target", metavar="NAME", help="onnx (the default), onnxruntime, tensorrt, openvino, opencv, or a plugin's")
+    add("--target", metavar="NAME", help="the runtime to deploy to; --list-rules names them. By default, onnx")
+    add(
+        "--runtime-python", metavar="PATH", help="the interpreter that has that runtime, in the version that you deploy"
+    )
     add("--only", metavar="FILE", help="the operators that may stay; all others are rewritten")
     add("--forbid", metavar="OP", type=_names, action="extend", help="an operator, an Op.attribute or a type to avoid")
     add("--opset", metavar="N", type=int, help="raise or lower the model to this opset")

@@ -32,6 +32,7 @@ class Keywords(TypedDict, total=False):
     rtol: float | None
     atol: float | None
     seed: int
+    runtime_python: Location | None
     report: Location | None
     verbose: bool
 
@@ -45,6 +46,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     ),
     "only": (str | os.PathLike | list | tuple | set, "the path of a list of operators, or their names"),
     "shape": (Mapping, "a dict such as {'image': [2, 3, 64, 64]}"),
+    "runtime_python": (str | os.PathLike, "the path of a Python interpreter"),
     "report": (str | os.PathLike, "the path of a .json or .html file"),
 }
 
@@ -69,6 +71,7 @@ class Options:
     rtol: float | None = None
     atol: float | None = None
     seed: int = 0
+    runtime_python: Location | None = None
     report: Location | None = None
     verbose: bool = False
     # The rest is for the command and for `export`.

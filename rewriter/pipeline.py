@@ -17,6 +17,7 @@ from .graph.draft import Draft
 from .graph.traversal import all_nodes
 from .options import Location, Options
 from .passes.assemble import assemble
+from .passes.declarations import with_plain_declarations
 from .passes.declared_sizes import with_confirmed_sizes
 from .passes.functions import inline
 from .passes.fuse import fuse
@@ -31,6 +32,8 @@ from .passes.zipmap import drop_zipmaps
 from .reasons import NeedsOpset
 from .record import Report, Summary
 from .report import build
+from .search.inquiry import Attempt, Inquiry
+from .search.start import Started, start
 
 
 def run_pipeline(
@@ -40,7 +43,8 @@ def run_pipeline(
     destination = None if output is None else saving.destination_of(output, model)
     on_disk = destination is not None or not (options.no_check or plan_only)
     with saving.staging(destination) if on_disk else nullcontext() as folder:
-        source, samples, plan = _start(model, destination, options, report)
+        source, samples, plan, started = _start(model, destination, options, report, on_disk and not options.no_check)
+        inquiry = Inquiry(started, samples, options)
         while True:
             try:
                 transformed = _transform(source, plan)
@@ -55,24 +59,35 @@ def run_pipeline(
             if folder and (options.partial or not transformed.is_blocked):
                 options.progress("saving", 0, 1)
                 files = saving.stage(transformed.draft, folder, destination, external=bool(source.data_files))
-            if files and not (options.no_check or transformed.is_blocked):
-                checked = check(source, transformed, files[-1], samples, options)
+            runnable = files[-1] if files and not transformed.is_blocked else None
+            if revised := inquiry.revised(Attempt(plan, transformed, runnable)):
+                plan = revised
+                continue
+            if runnable and not options.no_check:
+                checked = check(source, transformed, runnable, samples, options)
             fusion = checked.difference and checked.difference.rewrite
             if not (fusion and plan.is_optional(fusion.rule)):
                 break
             plan = plan.without(fusion.rule, fusion.node)
-        build.add_attempt(report, plan, transformed, checked)
+        build.add_attempt(report, plan, transformed, checked, inquiry.answer)
+        if options.report and inquiry.answer and (part := inquiry.answer.culprit) and part.model:
+            report.note(
+                f"a minimal model is saved as {saving.write_minimal(options.report, part.model, part.inputs or {})}"
+            )
         build.add_files(report, files, outgrew=bool(destination and not source.data_files))
-        if destination and files and not checked.difference and (options.partial or not report.blockers):
+        if destination and files and report.verdict != "different" and (options.partial or not report.blockers):
             saving.publish(files, destination, source)
             report.after.path = os.fspath(output or "")
-    build.conclude(report, None if options.no_check else checked, plan_only, destination is not None)
+    build.conclude(report, None if options.no_check else checked, inquiry.answer, plan_only, destination is not None)
     return transformed.draft, destination if len(files) > 1 else None
 
 
-def _start(model: Any, destination: Path | None, options: Options, report: Report) -> tuple[Source, list[Sample], Plan]:
+def _start(
+    model: Any, destination: Path | None, options: Options, report: Report, will_run: bool
+) -> tuple[Source, list[Sample], Plan, Started]:
     registry = Registry(options.rules, options.skip)
-    target, unknown_names = restricted(registry.target(options.target), options.only, options.forbid)
+    started = start(registry.target(options.target), options, will_run)
+    target, unknown_names = restricted(started.target, options.only, options.forbid)
     options.progress("loading", 0, 1)
     report.before.path = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     source = load(model)
@@ -84,7 +99,7 @@ def _start(model: Any, destination: Path | None, options: Options, report: Repor
     opset = source.model.opset_imports[""]
     report.before = Summary(report.before.path, opset, nodes, source.size)
     samples = [] if options.no_check else read_samples(options.inputs, options.expected, source.model.graph)
-    return source, samples, Plan.first(source.model, registry, target, options)
+    return source, samples, Plan.first(source.model, registry, target, options), started
 
 
 def _transform(source: Source, plan: Plan) -> Transformed:
@@ -98,6 +113,8 @@ def _transform(source: Source, plan: Plan) -> Transformed:
         validate(result.draft)
         result = replace(result, optimized=optimize(result.draft))
     result = replace(result, fused=fuse(result, plan))
+    if plan.axis_names is not None:
+        result = replace(result, redeclared=with_plain_declarations(result.draft, plan.axis_names))
     if not result.is_blocked:
         validate(result.draft)
     return result

@@ -17,6 +17,10 @@ class Illegal(Unsupported):
         self.op_type, self.why = op_type, why
 
 
+class Avoided(Illegal):
+    """The runtime failed on a node of this kind alone. If nothing can replace it, the whole model decides."""
+
+
 class NeedsOpset(Unsupported):
     """The rule would work at another opset: a newer one, or an older one for which there is a kernel."""
 

@@ -68,6 +68,16 @@ class Unchecked:
 
 
 @dataclass
+class Repair:
+    """What the target's runtime failed on, what it did, and what took its place."""
+
+    subject: str
+    fault: str
+    replacement: str
+    nodes: list[str] = field(default_factory=list)
+
+
+@dataclass
 class Summary:
     path: str | None = None
     opset: int | None = None
@@ -89,6 +99,8 @@ class Report:
     outputs: list[Comparison] = field(default_factory=list)
     unchecked: list[Unchecked] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    runtime: str | None = None  # in which the result ran, with its version
+    repairs: list[Repair] = field(default_factory=list)
 
     @property
     def comparisons(self) -> list[Comparison]:

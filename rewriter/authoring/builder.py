@@ -83,7 +83,7 @@ class Op:
 
     def prefer_opset(self, opset: int, what: str) -> None:
         """Raises the opset for a better form, such as smaller weights, unless the user fixed it."""
-        if self.opset < opset and self._emitter.may_raise_opset:
+        if self.opset < opset <= self._emitter.newest_opset:
             raise NeedsOpset(what, opset)
 
     def note(self, text: str, single_precision: bool = False) -> None:
@@ -100,6 +100,9 @@ class Op:
 
     def several(self, count: int, op_type: str, /, *inputs: Any, **attributes: Any) -> list[Tensor]:
         """A node with `count` outputs: `values, indices = op.several(2, "TopK", x, [k])`."""
+        if self._emitter.is_lenient:  # only the nodes that nothing can replace are to stay
+            with suppress(Unsupported), self._emitter.lenient(False):
+                return self.several(count, op_type, *inputs, **attributes)
         tensors, attributes = self._arguments(op_type, inputs, attributes)
         try:
             return self._emit(count, op_type, tensors, attributes)

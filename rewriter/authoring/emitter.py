@@ -12,6 +12,7 @@ from .. import limits
 from ..errors import InputError, Unsupported, first_line
 from ..graph.attributes import attribute_types, frozen
 from ..graph.draft import mapped
+from ..graph.kinds import kind_of
 from ..graph.nodes import (
     RANDOM,
     Array,
@@ -30,7 +31,7 @@ from ..graph.target import Target, Use
 from ..opsets.changes import Misfit
 from ..opsets.respell import is_default, spell, without_defaults
 from ..opsets.versions import NEWEST_OPSET, rule_schema, schema_at, type_variables
-from ..reasons import Illegal, NeedsOpset
+from ..reasons import Avoided, Illegal, NeedsOpset
 from ..runtimes import kernels
 from ..shapes.inference import Inference, Invalid
 
@@ -47,7 +48,8 @@ class Emitter:
 
     def __init__(self, opset: int, target: Target) -> None:
         self.opset, self.target = opset, target
-        self.may_raise_opset = False  # for a better form, where this opset has a worse one
+        self.newest_opset = opset  # that a rule may ask for, to get a better form than this opset has
+        self.is_lenient = False  # whether a kind that the runtime failed on may be emitted after all
         self.inference = Inference()
         self.graph = Graph()
         self.notes: list[str] = []
@@ -182,13 +184,29 @@ class Emitter:
     ) -> Illegal | None:
         """Why the target does not allow this node, if so."""
         if not self.target.limits_on(op_type):
-            return None
+            return self._fault(op_type, inputs, attributes, count)
         try:
             why = self.target.refusal(Use(op_type, attributes, count, self.opset, inputs))
         except Exception as error:  # a target's own code, on a node that may be malformed
             fault = f"{type(error).__name__}: {first_line(error)}"
             raise InputError(f"the target {self.target.name} cannot judge a {op_type} node ({fault})") from error
-        return Illegal(op_type, why) if why else None
+        return Illegal(op_type, why) if why else self._fault(op_type, inputs, attributes, count)
+
+    def _fault(
+        self, op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], count: int
+    ) -> Avoided | None:
+        if self.is_lenient or op_type not in self.target.doubted:
+            return None
+        fault = self.target.faults.get(kind_of(op_type, inputs, attributes, count))
+        return None if fault is None else Avoided(op_type, fault)
+
+    @contextmanager
+    def lenient(self, is_lenient: bool) -> Iterator[None]:
+        before, self.is_lenient = self.is_lenient, is_lenient
+        try:
+            yield
+        finally:
+            self.is_lenient = before
 
     def emit(
         self, op_type: str, given: Sequence[Value | None], attributes: dict[str, Any], count: int = 1
@@ -251,6 +269,8 @@ class Emitter:
         except Misfit as misfit:
             raise self._newer_opset(op_type, inputs, attributes, count, str(misfit)) from None
         detours = self.stand_ins(schema, spelled, spelled_attributes)
+        if not detours and isinstance(self.refusal(schema.name, spelled, spelled_attributes, count), Avoided):
+            detours = self._in_another_type(schema, spelled, spelled_attributes, count)
         if missing := next((dtype for dtype, stand_in in detours.values() if stand_in is None), None):
             raise self._without_type(op_type, inputs, attributes, count, missing)
         for position, variable in enumerate(type_variables(schema, len(spelled))):
@@ -275,6 +295,17 @@ class Emitter:
             for output, variable in zip(outputs, variables)
         ]
 
+    def _in_another_type(
+        self, schema: onnx.defs.OpSchema, inputs: list[Value | None], attributes: dict[str, Any], count: int
+    ) -> dict[str, tuple[DType, DType | None]]:
+        """A type for one of the inputs in which the runtime has not failed on this node yet."""
+        variables = type_variables(schema, len(inputs))
+        for variable, own, dtype in kernels.other_types(schema, inputs, attributes, self._is_small):
+            cast = [_as_if_cast(it, dtype) if it and name == variable else it for name, it in zip(variables, inputs)]
+            if dtype.name not in self.target.without_types and not self.refusal(schema.name, cast, attributes, count):
+                return {variable: (own, dtype)}
+        return {}
+
     def _leaner(
         self, schema: onnx.defs.OpSchema, inputs: list[Value | None], attributes: dict[str, Any], count: int
     ) -> dict[str, Any]:
@@ -289,7 +320,7 @@ class Emitter:
         """`value` in the type that the node computes in. Only a float64, or a type to be avoided, loses anything."""
         own = np.dtype(value.dtype)
         if own.itemsize > dtype.itemsize and own.name in ("float64", *self.target.without_types):
-            why = "the target avoids it" if own.name in self.target.without_types else "ONNX Runtime has no such kernel"
+            why = "the target avoids it" if own.name in self.target.without_types else "the runtime has no such kernel"
             self.narrowed = True
             self.notes.append(f"{op_type} on {own.name} is computed in {dtype.name}: {why}")
         array = value.constant() if own.kind in "iu" and dtype == np.int32 and own.itemsize >= 4 else None
@@ -321,6 +352,11 @@ class Emitter:
                 why = self.target.refusal(Use(schema.name, spelled_attributes, count, opset, spelled))
                 return Illegal(op_type, why) if why else NeedsOpset(what, opset)
         return Unsupported(f"ONNX Runtime has no {what} at any opset from {self.opset} on")
+
+
+def _as_if_cast(value: Value, dtype: DType) -> Value:
+    array = value.constant(_FOLD_UP_TO)
+    return Value(dtype, value.shape) if array is None else constant_value(array.astype(dtype))
 
 
 def _has_a_narrow_float(inputs: Sequence[Value | None]) -> bool:

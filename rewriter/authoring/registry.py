@@ -70,6 +70,7 @@ class Registry:
         return replace(
             chain[0],
             limits=[it for target in chain for it in target.limits],
+            table=[it for target in chain for it in target.table],
             without_types=[name for target in chain for name in target.without_types],
             keeps=[kept for target in chain for kept in target.keeps],
             functions=all(target.functions for target in chain),

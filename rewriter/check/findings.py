@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from ..passes.records import Rewrite
-from ..record import Blocker, Comparison, Unchecked
+from ..record import Comparison, Unchecked
 
 _PASS_OUTPUTS = "pass --inputs and --expected with the framework's own results"
 
@@ -73,6 +73,5 @@ class Checked:
     input_sets: Sequence[str] = ()
     unchecked: Sequence[Unchecked] = ()
     notes: Sequence[str] = ()
-    blockers: Sequence[Blocker] = ()  # the target's runtime refuses the file
     difference: Different | None = None
     at_one_size: bool = False  # though the model has dynamic axes, and others were tried

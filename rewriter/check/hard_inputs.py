@@ -39,7 +39,7 @@ _ROUND_INTEGERS = "Pow ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean
 Case = Mapping[Value, Any]  # the arrays that differ from those in the model
 
 
-def kind_of(rewrite: Rewrite, legalized: Legalized) -> object:
+def kind_of_rewrite(rewrite: Rewrite, legalized: Legalized) -> object:
     """Rewrites of one kind differ only in their static sizes and their weights."""
     arguments = [
         (it.dtype, it.shape and tuple(isinstance(dim, int) for dim in it.shape), it.is_constant and _short(it))

@@ -1,6 +1,7 @@
 """What can be seen, before a model is run, to make running it pointless."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
 import onnx_ir as ir
 
@@ -46,6 +47,15 @@ def draws(legalized: Legalized, node: ir.Node) -> bool:
     training = node.inputs[2] if node.op_type == "Dropout" and len(node.inputs) > 2 else None
     mode = legalized.values.get(training) if training else None
     return node.op_type in RANDOM or (mode is not None and (mode.array is None or bool(mode.array.any())))
+
+
+def rounds_activations(op_type: str, attributes: Mapping[str, Any]) -> bool:
+    is_integer_kernel = op_type.startswith(("QLinear", "QGemm", "QAttention", "QEmbed", "QMoE"))
+    return (
+        is_integer_kernel
+        or ("Quantize" in op_type and op_type != "DequantizeLinear")
+        or attributes.get("accuracy_level") == 4
+    )
 
 
 def downstream_of_chance(legalized: Legalized, fed: Collection[str] = ()) -> set[str]:

@@ -6,11 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from ..graph.attributes import attributes_of
+from ..graph.traversal import all_nodes
+from ..options import Options
+from ..passes.records import Legalized
 from ..record import Comparison
-from .tolerance import Tolerance, compare, is_inexact, widened
+from .hazards import rounds_activations
+from .tolerance import Tolerance, coarsest, compare, is_inexact, widened
 
 Spread = Callable[[], Mapping[str, float]]  # costs several runs, so it is asked for only after a difference
 
+_END_TO_END = 10  # how much looser than at one node
 _SPREAD_ALLOWED = 4
 _MOST, _MOST_IF_QUANTISED = 0.01, 0.06  # of an output's largest value; rounding excuses no more
 _NEGLIGIBLE = 1e-3  # an output that is nowhere larger is all noise, such as a detector's on a blank page
@@ -59,6 +65,16 @@ class OutputJudge:
         else:
             return first
         return first if second.problem else second
+
+
+def judge_for(legalized: Legalized, options: Options, at_best: str = "float64") -> OutputJudge:
+    """The tolerance follows the coarsest type in the model."""
+    dtypes = {value.dtype for value in legalized.values.values() if getattr(value, "shape", None)}
+    narrowed = any(rewrite.narrowed for rewrite in legalized.rewrites.values())
+    precision = coarsest([*dtypes, np.dtype(np.float32 if narrowed else at_best)])
+    nodes = all_nodes(legalized.model.graph)
+    is_quantised = any(rounds_activations(it.op_type, attributes_of(it) if it.domain else {}) for it in nodes)
+    return OutputJudge(Tolerance(options.rtol, options.atol, precision, _END_TO_END), is_quantised)
 
 
 def is_decided_by_rounding(found: Comparison, spread: Spread) -> bool:

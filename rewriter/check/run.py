@@ -1,7 +1,6 @@
 """The check as a whole: finds inputs, takes each pass's result through them, then runs the saved file."""
 
 import bisect
-import functools
 import importlib.util
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,28 +14,25 @@ from .. import limits
 from ..errors import InputError
 from ..files.loading import Source
 from ..files.samples import Sample
-from ..graph.traversal import all_nodes, label
+from ..graph.traversal import label
 from ..opsets.versions import NEWEST_OPSET, OLDEST_OPSET
 from ..options import Options
 from ..passes.records import Transformed
-from ..record import Blocker, Comparison, Unchecked
-from ..runtimes.adapters import RUNTIMES
+from ..record import Comparison, Unchecked
 from ..runtimes.failures import CannotFeed, CannotLoad, Rejected, TooSlow
 from ..runtimes.onnxruntime import Pieces
-from ..runtimes.worker import is_installed, run_elsewhere
-from .file_check import FileCheck, OutputDiffers, Run, comparable_file
+from .file_check import FileCheck, OutputDiffers, Run
 from .findings import Checked, Different, Doubt, Findings, Remedy
 from .hazards import downstream_of_chance, past_a_limit
 from .inputs import CannotGenerate, Generator
 from .lockstep import Lockstep
 from .oracles import ONNX_RUNTIME
-from .outputs import OutputJudge
+from .outputs import judge_for
 from .regions import Regions
-from .tolerance import Tolerance, coarsest, compare
+from .tolerance import compare
 from .whole_model import WholeModel, feedable, with_draws_fed
 
 _INPUT_SETS, _MOST_INPUT_SETS = 2, 4
-_END_TO_END = 10  # how much looser than at one node
 
 
 class Stage(Protocol):
@@ -80,14 +76,8 @@ class _Check:
         self._notes: list[str] = []
         self._names = [str(value.name) for value in self._legalized.model.graph.outputs]
         self._chosen: set[str] = set()  # outputs that hang on a choice, which rounding may make otherwise
-        dtypes = [value.dtype for value in self._legalized.values.values() if getattr(value, "shape", None)]
-        narrowed = any(rewrite.narrowed for rewrite in self._legalized.rewrites.values())
-        precision = coarsest([*set(dtypes), np.dtype(np.float32) if narrowed else None])
-        self._tolerance = Tolerance(options.rtol, options.atol, precision, _END_TO_END)
-        is_quantised = any(map(_rounds_activations, all_nodes(self._legalized.model.graph)))
-        self._judge = OutputJudge(self._tolerance, is_quantised)
+        self._judge = judge_for(self._legalized, options)
         self._comparisons: list[Comparison] = []
-        self._blockers: list[Blocker] = []
         self._at_one_size = False
         self._true_original: WholeModel | None = None
         self._original_runs = source.proto is not None  # until it is seen not to
@@ -98,7 +88,7 @@ class _Check:
         notes = [*self._notes, *(note for stage in self._stages for note in stage.findings.notes)]
         if difference and difference.rewrite is None:
             difference.advice = ". ".join(filter(None, (difference.advice, self._maker_of(difference.comparison))))
-        found = agreed, self._comparisons, input_sets, self._unchecked, notes, self._blockers
+        found = agreed, self._comparisons, input_sets, self._unchecked, notes
         return Checked(*found, difference, self._at_one_size)
 
     def _maker_of(self, found: Comparison) -> str:
@@ -125,12 +115,12 @@ class _Check:
         rejections = []
         for kinds in generator.candidates():
             for feeds in kinds:
-                shapes = ", ".join(f"{name}{list(array.shape)}" for name, array in feeds.items())
+                sample = Sample.generated(feeds)
                 try:
-                    self._run(Sample(f"generated {shapes or 'without inputs'}", feeds), given=False)
+                    self._run(sample, given=False)
                     break
                 except Rejected as error:
-                    rejections.append(f"with {shapes}: {error}")
+                    rejections.append(f"on {sample.name}: {error}")
             if len(self._runs) - given >= (_MOST_INPUT_SETS if self._wants_more_inputs() else _INPUT_SETS):
                 return
         if not self._runs:
@@ -180,7 +170,7 @@ class _Check:
         others = self._first.run(sample.inputs, False, self._legalized.rewrites, self._first.draws)
         self._first.findings.choices.clear()
         for name, ours, theirs in zip(self._names, outputs, others):
-            if compare(Comparison("", ""), [ours], [theirs], self._tolerance).problem:
+            if compare(Comparison("", ""), [ours], [theirs], self._judge.tolerance).problem:
                 self._chosen.add(name)
                 self._notes.append(
                     f"the output {name} depends on a choice that {rules} leaves open, such as the sign of a vector or "
@@ -237,39 +227,6 @@ class _Check:
         by_chance = self._by_chance if any(run.sample.expected for run in self._runs) else unfed
         if by_chance and not unchecked and (not untouched or any(run.sample.expected for run in self._runs)):
             unchecked.append(Unchecked(", ".join(sorted(by_chance)), "random numbers flow into it"))
-        if (runtime := self._legalized.target.runtime) is not None:
-            self._in_runtime(runtime, saved)
-
-    def _in_runtime(self, runtime: str, saved: FileCheck) -> None:
-        shown, runs = RUNTIMES[runtime][0], [run for run in self._runs if run.outputs]
-        if not runs or not is_installed(runtime):
-            why = f"it is not installed; install the `{runtime}` extra" if runs else "no inputs were found"
-            self._notes.append(f"the result was not run in {shown}: {why}")
-            return
-        self._options.progress(f"running in {runtime}", 0, 1)
-        file = comparable_file(self._file, runs[0].draws)
-        try:
-            results = run_elsewhere(runtime, file, [run.feeds for run in runs], self._names)
-        except CannotLoad as error:
-            advice = "find the operator in its message, and --forbid it"
-            self._blockers.append(Blocker("the model", shown, f"{shown} cannot run it: {error}", advice))
-            return
-        precision = coarsest([np.dtype(np.float32), np.dtype(self._tolerance.coarsest)])
-        judge = replace(self._judge, tolerance=replace(self._tolerance, coarsest=precision))
-        model = WholeModel(file, self._draft.weights)
-        for run, arrays in zip(runs, results):
-            want = {name: it for name, it in model.run(run.feeds).items() if name not in {*saved.random, *self._chosen}}
-            got = {
-                name: it.reshape(want[name].shape) if want[name].ndim < 2 and it.size == want[name].size else it
-                for name, it in zip(self._names, arrays)
-                if name in want
-            }
-            for found in judge(
-                got, want, f"ONNX Runtime, when run in {shown}", functools.partial(model.spread, run.feeds)
-            ):
-                if found.problem:
-                    raise Different(found)
-                self._comparisons.append(found)
 
     def _blamed(self, difference: OutputDiffers) -> Different:
         """Finds the first rewrite whose small difference later nodes magnify, by walking with ever more of them."""
@@ -279,7 +236,7 @@ class _Check:
         def differs(count: int) -> bool:
             got = self._first.run(run.sample.inputs, False, set(nodes[count:]), run.draws)[self._names.index(name)]
             return bool(
-                compare(Comparison("", ""), [got], [run.outputs[name]], self._tolerance).error > found.error / 4
+                compare(Comparison("", ""), [got], [run.outputs[name]], self._judge.tolerance).error > found.error / 4
             )
 
         if run.original is None or not nodes or not found.error or differs(0) or not differs(len(nodes)):
@@ -292,8 +249,3 @@ class _Check:
 
 def _sizes(run: Run) -> object:
     return tuple(np.shape(array) for array in run.sample.inputs.values() if isinstance(array, np.ndarray))
-
-
-def _rounds_activations(node: ir.Node) -> bool:
-    is_integer_kernel = node.op_type.startswith(("QLinear", "QGemm", "QAttention", "QEmbed", "QMoE"))
-    return is_integer_kernel or "Quantize" in node.op_type or node.attributes.get_int("accuracy_level") == 4

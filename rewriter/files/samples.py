@@ -23,6 +23,11 @@ class Sample:
     inputs: dict[str, Any]
     expected: dict[str, Any] = field(default_factory=dict)
 
+    @staticmethod
+    def generated(inputs: dict[str, Any]) -> "Sample":
+        shapes = ", ".join(f"{name}{list(np.shape(array))}" for name, array in inputs.items())
+        return Sample(f"generated {shapes or 'without inputs'}", inputs)
+
 
 def read_samples(inputs: Any, expected: Any, graph: ir.Graph) -> list[Sample]:
     if inputs is None:

@@ -6,11 +6,12 @@ import mmap
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -60,6 +61,18 @@ def write_text(destination: Path, text: str) -> None:
 def spare_the_weights(source: Source, destination: Path | None) -> None:
     if destination in [file.resolve() for file in source.data_files]:
         raise InputError(f"{destination} holds the model's weights; choose another output")
+
+
+def write_minimal(report: Location, model: onnx.ModelProto, inputs: Mapping[str, Any]) -> Path:
+    """Saves a failing part and its inputs beside the report, and returns the model's path."""
+    page = Path(os.path.realpath(report))
+    with staging(page) as folder, _writing(page):
+        (folder / "part.onnx").write_bytes(model.SerializeToString())
+        arrays: dict[str, Any] = {name: it for name, it in inputs.items() if isinstance(it, np.ndarray)}
+        np.savez(folder / "part.npz", **arrays)
+        for suffix in (".npz", ".onnx"):
+            os.replace(folder / f"part{suffix}", saved := page.with_name(f"{page.name}.minimal{suffix}"))
+    return saved
 
 
 def _outgrows_protobuf(draft: Draft) -> bool:

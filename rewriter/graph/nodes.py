@@ -43,6 +43,11 @@ class Value:
         return self.array is not None or self.weight is not None
 
     @property
+    def is_stored(self) -> bool:
+        """Whether it is a constant in the file, and not just computed from constants."""
+        return self.is_constant and (self.producer is None or self.producer.op_type == "Constant")
+
+    @property
     def count(self) -> int | None:
         """The number of elements, if it is static."""
         if self.shape is None:

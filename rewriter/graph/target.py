@@ -1,10 +1,11 @@
 """A target says which standard nodes may stay. It is data: rules know nothing of it, and it nothing of rules."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from .kinds import Kind
 from .nodes import Array, DType, Shape, Value
 
 
@@ -33,8 +34,7 @@ class Use:
 
     def is_stored(self, position: int) -> bool:
         """Whether the input is a constant in the file, and not just computed from constants."""
-        value = self._input(position)
-        return value.is_constant and (value.producer is None or value.producer.op_type == "Constant")
+        return self._input(position).is_stored
 
     def _input(self, position: int) -> Value:
         return (self._inputs[position] if self.has(position) else None) or Value()
@@ -51,6 +51,17 @@ class Limit:
 
 
 @dataclass(frozen=True)
+class Runtime:
+    """A runtime that can be asked. docs/runtimes.md says how to write `run`, which gets a process of its own."""
+
+    name: str
+    run: Callable[[str, dict[str, Any], list[str]], Sequence[Any]]  # the file, its inputs, the names of its outputs
+    module: str = "numpy"  # that must be installed, and whose `__version__` the report names
+    computes: bool = True  # False if it only loads or builds the model
+    narrows: bool = False  # whether it may answer in a smaller type than the file declares
+
+
+@dataclass(frozen=True)
 class Target:
     """A runtime to deploy to. It has the limits of `base` as well as its own."""
 
@@ -62,8 +73,10 @@ class Target:
     keeps: Sequence[str] = ()  # domains, or single `domain::op_type`s, that may stay
     functions: bool = True  # whether the model's own functions may stay
     caveat: str = ""  # for the report of each run
-    runtime: str | None = None  # where the check also runs the result
+    runtime: str | Runtime | None = None  # where the result has to run
     without_types: Sequence[str] = ()  # element types, by NumPy's names, that no node may compute in
+    table: Sequence[Limit] = ()  # further limits, which apply only if the runtime cannot be asked
+    faults: Mapping[Kind, str] = field(default_factory=dict)  # what the runtime did, for each kind that it failed on
 
     @cached_property
     def _by_operator(self) -> dict[str, list[Limit]]:
@@ -72,6 +85,11 @@ class Target:
             for op_type in limit.op_types.split():
                 found.setdefault(op_type, []).append(limit)
         return found
+
+    @cached_property
+    def doubted(self) -> frozenset[str]:
+        """The operators of which the runtime failed on some kind."""
+        return frozenset(kind.op_type for kind in self.faults)
 
     def limits_on(self, op_type: str) -> list[Limit]:
         return self._by_operator.get(op_type, [])

@@ -10,6 +10,7 @@ from ..errors import InputError
 RULE_OPSET = 20  # the one whose spelling rules use, with all that later ones added
 NEWEST_SCHEMAS = onnx.defs.onnx_opset_version()
 OLDEST_OPSET, NEWEST_OPSET = 7, 28  # what ONNX Runtime runs in full
+WELL_TRODDEN_OPSETS = (17, 13, 11)  # what exporters wrote for years, and so what runtimes read best
 OLDEST_IR_VERSION = 4  # below it, weights had to be listed as inputs
 NEWEST_IR_VERSION = 14  # that ONNX Runtime loads
 PIECE_IR_VERSION = 13  # of the small models that the check makes

@@ -11,4 +11,5 @@ declared_sizes  restores the outputs' declared sizes that hold
 validate   ONNX's checker
 optimize   `--optimize`
 fuse       a second sweep, for patterns in what the first one left
+declarations  plain shapes, for a runtime that is strict about them
 """

@@ -1,5 +1,6 @@
 """What one attempt at a model works with. When an attempt shows that it needs more, the pipeline makes a new plan."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
@@ -8,7 +9,7 @@ from ..authoring.registry import Registry
 from ..authoring.rule import Rule
 from ..graph.target import Target
 from ..graph.traversal import all_nodes, label
-from ..opsets.versions import starting_opset
+from ..opsets.versions import NEWEST_OPSET, starting_opset
 from ..options import Options, Progress
 from ..reasons import NeedsOpset
 from ..runtimes.kernels import newest_runnable
@@ -31,6 +32,8 @@ class Plan:
     progress: Progress
     first_opset: int
     oldest_ir: bool = False  # the IR version is to be the oldest that the opset allows
+    newest_opset: int = NEWEST_OPSET  # that the target's runtime takes
+    axis_names: Mapping[tuple[str, int], str] | None = None  # for a runtime that is strict about declared shapes
     raised_for: str = ""
     decisions: tuple[str, ...] = ()
 
@@ -56,6 +59,9 @@ class Plan:
         raised = f"the opset was raised from {self.first_opset} to {self.opset}, which {self.raised_for} needs"
         return (*self.decisions, raised) if self.raised_for else self.decisions
 
+    def may_take(self, opset: int) -> bool:
+        return not self.keep_opset and opset <= self.newest_opset
+
     def noting(self, *decisions: str) -> "Plan":
         return replace(self, decisions=(*self.decisions, *decisions))
 
@@ -65,6 +71,12 @@ class Plan:
             return replace(self, opset=need.opset, raised_for=need.what)
         lowered = replace(self, opset=need.opset, keep_opset=True, oldest_ir=True, raised_for="")
         return lowered.noting(f"the opset became {need.opset}, which {need.what} needs")
+
+    def lowered(self, opset: int) -> "Plan":
+        """At this opset or its own, whichever is older, with the oldest IR version that allows it."""
+        if opset >= self.opset:
+            return replace(self, oldest_ir=True)
+        return replace(self, opset=opset, oldest_ir=True, first_opset=opset, raised_for="")
 
     def with_defaults(self, need: NeedsDefaults) -> "Plan":
         why = "became a constant, because a rule needs its value"

@@ -84,10 +84,11 @@ class Transformed:
     first: Assembled
     optimized: Optimized | None = None
     fused: Assembled | None = None
+    redeclared: Draft | None = None  # the same nodes
 
     @property
     def draft(self) -> Draft:
-        return (self.fused or self.optimized or self.first).draft
+        return self.redeclared or (self.fused or self.optimized or self.first).draft
 
     @property
     def sweeps(self) -> list[Assembled]:

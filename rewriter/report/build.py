@@ -20,6 +20,8 @@ from ..passes.records import Blocked, Legalized, Rewrite, Transformed
 from ..reasons import NoRule
 from ..record import Blocker, Drawn, Report, Rewritten
 from ..runtimes.kernels import is_runtimes_own
+from ..search.answer import Answer
+from .runtime import add_answer, where_it_ran, why_not_run
 from .starter import described, starter_rule
 from .text import blocker_lines, printable
 
@@ -35,7 +37,7 @@ _LIBRARY_FRAME = re.compile(r"[/\\]torch[/\\]|<eval_with_key>|<string>")
 _FRAMES = re.compile(r'File "([^"\n]+)", line (\d+)|^(\S[^\n(]*\.py)\((\d+)\)', re.MULTILINE)
 
 
-def add_attempt(report: Report, plan: Plan, transformed: Transformed, checked: Checked) -> None:
+def add_attempt(report: Report, plan: Plan, transformed: Transformed, checked: Checked, answer: Answer | None) -> None:
     report.note(*plan.notes)
     records: dict[ir.Node, Rewritten] = {}
     for assembled in transformed.sweeps:
@@ -48,10 +50,11 @@ def add_attempt(report: Report, plan: Plan, transformed: Transformed, checked: C
         report.keep_worst(comparison)
     report.input_sets += checked.input_sets
     report.unchecked += checked.unchecked
-    report.blockers += checked.blockers
     report.note(*checked.notes)
     if difference := checked.difference:
         _add_difference(report, plan, difference, records[difference.rewrite.node] if difference.rewrite else None)
+    elif answer:
+        add_answer(report, answer, records)
 
 
 def add_files(report: Report, files: Sequence[Path], outgrew: bool) -> None:
@@ -85,7 +88,9 @@ def _add_difference(report: Report, plan: Plan, difference: Different, record: R
     report.verdict, report.message = "different", ". ".join(filter(None, sentences))
 
 
-def conclude(report: Report, checked: Checked | None, plan_only: bool, wanted_output: bool) -> None:
+def conclude(
+    report: Report, checked: Checked | None, answer: Answer | None, plan_only: bool, wanted_output: bool
+) -> None:
     """Gives the verdict, and raises it unless it is a success."""
     done = f"{len(report.rewrites)} node{'s' * (len(report.rewrites) != 1)}"
     if report.verdict == "different":
@@ -102,7 +107,9 @@ def conclude(report: Report, checked: Checked | None, plan_only: bool, wanted_ou
     report.verdict = "not checked" if checked is None else "partly checked" if report.unchecked else "equivalent"
     one_size = " at one size only" if checked and checked.at_one_size else ""
     saved = f"; saved as {report.after.path}" if report.after.path else ""
-    report.message = f"{done} rewritten, {_VERDICTS[report.verdict]}{one_size}{saved}"
+    report.message = (
+        f"{done} rewritten, {_VERDICTS[report.verdict]}{one_size}{where_it_ran(answer)}{saved}{why_not_run(answer)}"
+    )
 
 
 def _add_sweep(report: Report, legalized: Legalized, nodes: Sequence[Node]) -> dict[ir.Node, Rewritten]:

@@ -73,6 +73,10 @@ def _lines(report: Report, verbose: bool) -> Iterator[str]:
             rows.append((f"{len(group):5}", group[0].operator, replacement_of(group), error))
         yield from table(rows)
         yield ""
+    for repair in report.repairs:
+        count = f", {len(repair.nodes)} node{'s' * (len(repair.nodes) > 1)}" if repair.nodes else ""
+        yield f"repaired for {report.runtime}: {repair.subject}{count}, by {repair.replacement}"
+        yield f"  it said: {repair.fault if verbose else textwrap.shorten(repair.fault, 160, placeholder=' ...')}"
     for rewrite in report.rewrites if verbose else ():
         yield f"{rewrite.node}: {rewrite.operator} was taken by the rule {rewrite.rule}"
         yield from (f"  declined by {reason}" for reason in rewrite.declined)

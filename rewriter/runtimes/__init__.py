@@ -5,5 +5,5 @@ onnxruntime  sessions in this process, for whole files and for pieces of a graph
 kernels      the element types that ONNX Runtime's kernels take
 precision    turns off the shortcuts of its quantised kernels
 adapters     the list of the other runtimes, and one small function for each
-worker       the process that those run in
+worker       the process that those run in; `serve` is its program, and `shipping` sends it an adapter
 """

@@ -13,5 +13,9 @@ class CannotFeed(CannotLoad):
     """An input or output is of a type that the runtime does not exchange with NumPy."""
 
 
+class NotInstalled(CannotLoad):
+    """The interpreter cannot import the runtime."""
+
+
 class TooSlow(CannotLoad):
     """A run passed its time limit."""

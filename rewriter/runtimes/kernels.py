@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from onnxruntime.capi import onnxruntime_pybind11_state
 from ..graph.nodes import DType, Value, onnx_type
 from ..opsets.versions import NEWEST_OPSET, schema_at, type_variables
 
+# What ONNX Runtime has beyond the standard, as `Target.keeps` names it.
+OWN_OPERATORS = ("com.microsoft", "com.microsoft.nchwc", "::LayerNormalization", "::SimplifiedLayerNormalization")
 _OPEN = 2**31 - 1  # a kernel with no last version serves only its first
 
 # In order of preference. Each holds every value, but for float32 in place of float64.
@@ -138,6 +140,23 @@ def stand_ins(
             options = map(np.dtype, _options(schema, value.dtype, small, avoided))
             found[variable] = value.dtype, next((o for o in options if _takes(schema, variable, o, reduces)), None)
     return found
+
+
+def other_types(
+    schema: onnx.defs.OpSchema,
+    inputs: Sequence[Value | None],
+    attributes: dict[str, Any],
+    is_small: Callable[[Value], bool],
+) -> Iterator[tuple[str, DType, DType]]:
+    """Each type variable with its type, and another one that the node could compute in. float32 is the best served."""
+    reduces = schema.name.startswith("Scatter") and attributes.get("reduction", "none") != "none"
+    typed = [(name, it) for name, it in zip(type_variables(schema, len(inputs)), inputs) if it and it.dtype is not None]
+    for variable, own in {name: np.dtype(value.dtype) for name, value in typed if value.dtype != np.float32}.items():
+        small = all(is_small(value) for name, value in typed if name == variable)
+        names = [*["int32"] * (small and own == np.int64), *_options(schema, own, small, ())]
+        for dtype in map(np.dtype, sorted(names, key=lambda name: name == "float64")):
+            if _takes(schema, variable, dtype, reduces):
+                yield variable, own, dtype
 
 
 @functools.cache

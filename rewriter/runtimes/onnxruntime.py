@@ -115,7 +115,7 @@ class Pieces:
             if isinstance(value, np.ndarray) and value.dtype.isbuiltin == 2 and onnx_type(value.dtype).bitwidth < 8:
                 model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(name), name))
             else:
-                model.graph.input.add(name=name, type=_type_of(value))
+                model.graph.input.add(name=name, type=type_of(value))
         _declare_biases(model.graph, feeds)
         large = sum(value.size for value in feeds.values() if isinstance(value, np.ndarray)) > _WORTH_THREADS
         key = model.SerializeToString(), large
@@ -135,9 +135,9 @@ def _declare_biases(graph: onnx.GraphProto, feeds: Mapping[str, Any]) -> None:
             info.type.tensor_type.shape.dim.add(dim_value=size)
 
 
-def _type_of(value: Any) -> onnx.TypeProto:
+def type_of(value: Any) -> onnx.TypeProto:
     if isinstance(value, list):
-        return onnx.helper.make_sequence_type_proto(_type_of(value[0] if value else np.float32(0)))
+        return onnx.helper.make_sequence_type_proto(type_of(value[0] if value else np.float32(0)))
     if not isinstance(value, np.ndarray | np.generic):
         raise CannotLoad(f"a value of type {type(value).__name__} cannot be passed between pieces of the model")
     return onnx.helper.make_tensor_type_proto(onnx_type(value.dtype), None)

@@ -1,45 +1,133 @@
-"""Runs a saved model in OpenVINO or OpenCV, in a process of its own, so that a crash there stays there."""
+"""Runs files in a runtime, in a long-lived process of its own. A crash or a hang there is an answer like any other."""
 
-import importlib.util
+import atexit
+import os
+import pickle
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from ..errors import InputError
+from ..graph.target import Runtime
+from .failures import CannotLoad, NotInstalled, TooSlow
+from .serve import packed, unpacked
+from .shipping import script_of
 
-from .. import limits
-from .adapters import RUNTIMES
-from .failures import CannotLoad
+_SECONDS_TO_START = 120.0
+_QUOTED = 4000  # characters of what a runtime says
+_QUIET = {"ORT_DISABLE_TELEMETRY": "1", "RUST_BACKTRACE": "0", "PYTHONDONTWRITEBYTECODE": "1"}
+# The script's folder holds a file named onnxruntime.py, so the script is run without it on the path.
+_LAUNCH = "import runpy, sys; sys.path[:] = filter(None, sys.path); runpy.run_path(sys.argv[1], run_name='__main__')"
+
+_workers: dict[tuple[str, str, str], "Worker"] = {}
 
 
-def is_installed(runtime: str) -> bool:
-    return importlib.util.find_spec(RUNTIMES[runtime][1]) is not None
+def worker_for(runtime: Runtime, python: str | None) -> "Worker":
+    """Raises NotInstalled. A script that rewrites many models starts each runtime once."""
+    program = os.path.abspath(shutil.which(python) or python) if python else sys.executable
+    key = program, runtime.module, script_of(runtime.run)
+    if key not in _workers:
+        _workers[key] = Worker(program, runtime.module, key[2], runtime.run.__name__)
+    return _workers[key]
 
 
-def run_elsewhere(
-    runtime: str, model: Path, feeds: Sequence[Mapping[str, Any]], outputs: Sequence[str]
-) -> list[list[Any]]:
-    with tempfile.TemporaryDirectory() as scratch:
-        for turn, feed in enumerate(feeds):
-            np.savez(Path(scratch, f"in{turn}"), np.array(list(feed), str), np.array(outputs), *feed.values())
-        script = Path(__file__).with_name("adapters.py")
-        command = [sys.executable, "-P", str(script), runtime, str(model), scratch, str(len(feeds))]
+@atexit.register
+def stop_workers() -> None:
+    for worker in _workers.values():
+        worker.stop()
+
+
+class Worker:
+    def __init__(self, python: str, module: str, script: str, function: str) -> None:
+        self._python, self._greeting = python, (module, script, function)
+        self._process: subprocess.Popen[bytes] | None = None
+        self._lock = threading.Lock()
+        self.version = self._start()
+
+    def run(self, file: Path, feed: Mapping[str, Any], outputs: Sequence[str], seconds: float) -> list[Any]:
+        """Raises CannotLoad with the runtime's own words."""
+        request = str(file), {name: packed(value) for name, value in feed.items()}, list(outputs)
+        with self._lock:
+            if self._process is not None:
+                with suppress(_Died):  # an earlier model may have spoiled its memory, so only a new process counts
+                    return list(unpacked(self._ask(request, seconds)))
+            self._start()
+            return list(unpacked(self._ask(request, seconds)))
+
+    def stop(self) -> None:
+        if (process := self._process) is not None:
+            self._process = None
+            process.kill()
+            process.communicate()
+            self._log.close()
+            self._folder.cleanup()
+
+    def _start(self) -> str:
+        # Another interpreter must not find our packages.
+        hidden = () if self._python == sys.executable else ("PYTHONPATH", "PYTHONHOME")
+        environment = {name: value for name, value in os.environ.items() if name not in hidden} | _QUIET
+        self._folder = tempfile.TemporaryDirectory(prefix="rewriter-")
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115  (it lives as long as the process)
+        command = [self._python, "-c", _LAUNCH, str(Path(__file__).with_name("serve.py"))]
+        pipe = subprocess.PIPE
         try:
-            done = subprocess.run(
-                command, capture_output=True, text=True, errors="replace", timeout=limits.SECONDS_PER_RUN
+            self._process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=self._log, cwd=self._folder.name, env=environment
             )
-        except subprocess.TimeoutExpired:
-            raise CannotLoad(f"it took more than {limits.SECONDS_PER_RUN:.0f} seconds, the limit") from None
-        if done.returncode:
-            said = Path(scratch, "error")
-            raise CannotLoad(
-                " ".join(said.read_text("utf-8").split())[-400:] if said.exists() else f"it crashed ({done.returncode})"
-            )
-        results = []
-        for turn in range(len(feeds)):
-            with np.load(Path(scratch, f"out{turn}.npz")) as archive:
-                results.append([archive[name] for name in archive.files])
-        return results
+        except OSError as error:
+            self._log.close()
+            self._folder.cleanup()
+            raise InputError(f"--runtime-python: {self._python} cannot be run: {error.strerror}") from None
+        try:
+            return str(self._ask(self._greeting, _SECONDS_TO_START))
+        except CannotLoad as error:
+            self.stop()
+            raise NotInstalled(str(error)) from None
+
+    def _ask(self, request: object, seconds: float) -> Any:
+        process = self._process
+        assert process and process.stdin and process.stdout
+        self._log.truncate(0)
+        late = threading.Event()
+
+        def give_up() -> None:
+            late.set()
+            process.kill()
+
+        watch = threading.Timer(seconds, give_up)
+        watch.start()
+        try:
+            pickle.dump(request, process.stdin, 4)
+            process.stdin.flush()
+            succeeded, answer = pickle.load(process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            process.kill()
+            said, code = self._said(), process.wait()
+            self.stop()
+            if late.is_set():
+                raise TooSlow(f"it gave no answer in {seconds:.0f} seconds") from None
+            raise _Died(f"it crashed with exit code {code}. {said}".strip()) from None
+        except BaseException:  # Ctrl-C: the answer would come to the next request
+            self.stop()
+            raise
+        finally:
+            watch.cancel()
+        if not succeeded:
+            raise CannotLoad(" ".join(f"{answer} {self._said()}".split())[:_QUOTED])
+        return answer
+
+    def _said(self) -> str:
+        self._log.seek(0)
+        text = re.sub(r"\x1b\[[0-9;]*m", "", self._log.read().decode(errors="replace"))
+        return " ".join(text.split())[-_QUOTED // 2 :]
+
+
+class _Died(CannotLoad):
+    """The process ended without an answer."""

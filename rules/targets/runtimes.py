@@ -35,6 +35,7 @@ ONNX = Target(
     base=None,
     version="ONNX Runtime 1.32",
     source="measured",
+    runtime="onnxruntime",
 )
 ONNXRUNTIME = Target(
     "onnxruntime",
@@ -44,7 +45,7 @@ ONNXRUNTIME = Target(
 
 OPENVINO = Target(
     "openvino",
-    [
+    table=[
         Limit(f"Det {_CLASSICAL}", "OpenVINO lacks it"),
         Limit("IsInf IsNaN", "on AVX2 processors, OpenVINO spoils its input for the other nodes that read it"),
         Limit("AveragePool MaxPool", "OpenVINO gets the last window of `ceil_mode` wrong", when.sets("ceil_mode")),
@@ -64,7 +65,7 @@ OPENVINO = Target(
 
 OPENCV = Target(
     "opencv",
-    [
+    table=[
         Limit(f"Col2Im DeformConv STFT {_SEQUENCES} {_CLASSICAL}", "OpenCV lacks it"),
         Limit("Loop", "OpenCV fails on most loop bodies, and computes some wrongly"),
         Limit("MaxUnpool", "OpenCV unpools only one plane"),
@@ -98,6 +99,10 @@ OPENCV = Target(
     runtime="opencv",
 )
 
+TRACT = Target("tract", version="tract 0.23", runtime="tract")
+MNN = Target("mnn", version="MNN 3.6", runtime="mnn")
+TENSORRT_RTX = Target("tensorrt-rtx", version="TensorRT-RTX 1.7", runtime="tensorrt-rtx")
+
 _NOT_IN_TENSORRT = f"""AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im
     Compress ConvInteger DFT Det DynamicQuantizeLinear ImageDecoder MatMulInteger MaxRoiPool MaxUnpool MelWeightMatrix
     Multinomial NegativeLogLikelihoodLoss Optional OptionalGetElement OptionalHasElement QLinearConv QLinearMatMul
@@ -110,7 +115,7 @@ _COMPUTING = " ".join(
 
 TENSORRT = Target(
     "tensorrt",
-    [
+    table=[
         Limit(_NOT_IN_TENSORRT, "TensorRT lacks it"),
         Limit(_COMPUTING, "TensorRT computes in no integer type but int32 and int64", when.has_unusual_integers),
         Limit(
@@ -154,5 +159,6 @@ TENSORRT = Target(
     version="TensorRT 10.15",
     source="docs/operators.md of github.com/onnx/onnx-tensorrt",
     caveat="the result follows NVIDIA's published table for TensorRT 10.15, and was not run in TensorRT",
+    runtime="tensorrt",
     functions=False,
 )

@@ -19,11 +19,12 @@ from ...authoring.rule import Rule
 from ...authoring.tensor import Tensor
 from ...errors import InputError, Unsupported
 from ...graph.attributes import attributes_of, constant_of
+from ...graph.kinds import kind_of
 from ...graph.nodes import Graph, Node, Value, sharper, stored_value
 from ...graph.traversal import all_nodes, label, subgraphs
 from ...opsets.control_flow import too_new, unbatched_scan
 from ...opsets.versions import has_batched_scan, schema_at
-from ...reasons import FollowsBlocked, NeedsOpset, NoOtherForm, NoRule, RuleRaised, RuleSkipped, Several
+from ...reasons import Avoided, FollowsBlocked, NeedsOpset, NoOtherForm, NoRule, RuleRaised, RuleSkipped, Several
 from ...shapes.inference import Invalid
 from ..plan import NeedsDefaults, Plan
 from ..records import Blocked, Legalized, Rewrite
@@ -59,7 +60,7 @@ class _Sweep:
         self.model, self.registry, self.target, self.opset = model, plan.registry, plan.target, plan.opset
         self.plan, self.matches, self.first = plan, matches, first
         self.emitter = Emitter(self.opset, self.target)
-        self.emitter.may_raise_opset = not plan.keep_opset
+        self.emitter.newest_opset = plan.opset if plan.keep_opset else plan.newest_opset
         self.inference, self.op = self.emitter.inference, Op(self.emitter, self.registry.rules_for)
         self.op._source_opset = model.opset_imports[""]
         self.values: dict[ir.Value, Any] = {}
@@ -87,7 +88,8 @@ class _Sweep:
         producer = value.producer() or ir.node("Identity", [], name=value.name)
         result = self._materialized(value, producer)
         self.emitter.begin(producer)
-        result = as_declared(self.op, value, result, bool(self.rewrites)) if of_the_model else result
+        with self.emitter.lenient(True):
+            result = as_declared(self.op, value, result, bool(self.rewrites)) if of_the_model else result
         if self.op.allows("Identity") or needs_no_copy(value, result, of_the_model):
             return result
         try:
@@ -103,7 +105,7 @@ class _Sweep:
             return known
         self.emitter.begin(producer)
         new, reason = materialize(self.op, known, producer)
-        if isinstance(reason, NeedsOpset) and not self.plan.keep_opset:
+        if isinstance(reason, NeedsOpset) and self.plan.may_take(reason.opset):
             raise reason
         if reason:
             self.blocked.setdefault(reader, Blocked(read_call(reader, self.registry, self.model), reason))
@@ -153,10 +155,20 @@ class _Sweep:
                 self._standard(node, schema, inputs, rules)
             except Invalid as invalid:
                 self._repair(node, self._as_standard(node, schema, inputs), rules, invalid)
-        elif plain and self._may_stay(node):
+        elif plain and self._may_stay(node) and not self._is_replaced_for_the_runtime(node, inputs):
             self._append(node, inputs, attributes_of(node), self._foreign_outputs(node, inputs))
-        else:
+        elif node not in self.rewrites:
             self._rewritten(node, None)
+
+    def _is_replaced_for_the_runtime(self, node: ir.Node, inputs: list[Value | None]) -> bool:
+        """A vendor's node that the runtime failed on goes, even if its rule emits something else that is in doubt."""
+        if node.op_type not in self.target.doubted:
+            return False
+        count = max((i + 1 for i, value in enumerate(node.outputs) if value.name), default=len(node.outputs))
+        if kind_of(node.op_type, inputs, attributes_of(node), count) not in self.target.faults:
+            return False
+        with self.emitter.lenient(True):
+            return self._rewritten(node, None, quietly=True)
 
     def _stays_a_list(self, items: list[Value]) -> bool:
         same = len({value.dtype for value in items}) == 1
@@ -189,7 +201,10 @@ class _Sweep:
             return
         standard = self._as_standard(node, schema, inputs)
         outputs = standard.outputs()
-        if (why := standard.objection()) is None:
+        why = standard.objection()
+        if isinstance(why, Avoided) and self._rewritten(node, standard.alternatives(rules), True, why, outputs):
+            return
+        if why is None or isinstance(why, Avoided):
             if node.domain and any(it.shape is None and it.other_type is None for it in outputs):  # such as Scaler
                 outputs = [
                     b if b.shape is not None else a for a, b in zip(outputs, self._foreign_outputs(node, inputs))
@@ -228,10 +243,9 @@ class _Sweep:
             return
         outputs = self._subgraphs.outputs(node, inputs, attributes)
         self.nested[node] = self._append(node, inputs, attributes, outputs)
-        own, refusal = (
-            self.model.opset_imports[""],
-            self.emitter.refusal(node.op_type, inputs, attributes, len(outputs)),
-        )
+        own = self.model.opset_imports[""]
+        with self.emitter.lenient(True):
+            refusal = self.emitter.refusal(node.op_type, inputs, attributes, len(outputs))
         if reason := refusal or too_new(node, inputs, outputs, own, self.opset):
             self.blocked[node] = Blocked(read_call(node, self.registry, self.model), reason)
         elif node.op_type == "Scan" and has_batched_scan(own) and not has_batched_scan(self.opset):
@@ -265,13 +279,14 @@ class _Sweep:
         if node.op_identifier() in self.model.functions:
             return self.inference.call_outputs(node, inputs, self.model)
         call = read_call(node, self.registry, self.model)
-        may_raise, self.emitter.may_raise_opset = self.emitter.may_raise_opset, False
+        newest, self.emitter.newest_opset = self.emitter.newest_opset, self.opset
         try:
-            results = self._try(node, call, self.registry.rules_for(call.operator)).results
+            with self.emitter.lenient(True):
+                results = self._try(node, call, self.registry.rules_for(call.operator)).results
         except Declined:
             return [Value() for _ in node.outputs]
         finally:
-            self.emitter.may_raise_opset = may_raise
+            self.emitter.newest_opset = newest
         self.emitter.undo()
         return [Value(x._value.dtype, x._value.shape) if isinstance(x, Tensor) else Value() for x in results]
 
@@ -343,10 +358,13 @@ class _Sweep:
                     self.op._adopt(result._value, known, values_of([self.values[it] for it in call.values()]))
             self._accept(rewrite)
         except Declined as declined:
-            if isinstance(declined.reason, NeedsOpset) and not self.plan.keep_opset:
+            if isinstance(declined.reason, NeedsOpset) and self.plan.may_take(declined.reason.opset):
                 raise NeedsOpset(f"{call.operator} ({declined.reason.what})", declined.reason.opset) from None
             if quietly and not isinstance(declined.reason, RuleRaised):
                 return False
+            if self.target.faults and not self.emitter.is_lenient:
+                with self.emitter.lenient(True):
+                    return self._rewritten(node, rules, quietly, why, inferred)
             self.defaults.update(dict.fromkeys(self._needed_defaults(node, call, rules)))
             self._block(node, call, declined, rules, why, inferred)
         return True

@@ -1,0 +1,310 @@
+"""The search for a plan whose result is right in the target's runtime.
+
+The whole model is tried first, and if it is right, nothing is touched. Otherwise each step learns something that the
+runtime fails on, and asks for another attempt that avoids it. The steps are written as a generator, which yields a plan
+and receives its attempt, so that the pipeline keeps the loop.
+"""
+
+import functools
+import re
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from .. import limits
+from ..check.file_check import comparable_file
+from ..check.hazards import downstream_of_chance
+from ..check.outputs import is_decided_by_rounding, judge_for
+from ..check.whole_model import WholeModel
+from ..files.samples import Sample
+from ..graph.kinds import Kind, kind_of_node
+from ..graph.nodes import declared_dim
+from ..opsets.versions import OLDEST_OPSET, WELL_TRODDEN_OPSETS, oldest_ir_version
+from ..options import Options
+from ..passes.plan import Plan
+from ..passes.records import Transformed
+from ..record import Comparison
+from ..runtimes.failures import CannotLoad, Rejected
+from .answer import Answer, Culprit, Failure, Fault
+from .bisection import smallest_failure
+from .hard import on_hard_values
+from .inputs import Feed, feeds_for
+from .judge import Judge
+from .kinds import Kinds
+from .probes import Cutter, Probe
+from .start import Started
+
+_BISECTIONS = 4  # at one opset; each costs some twenty runs of large parts
+
+
+@dataclass(frozen=True)
+class Attempt:
+    plan: Plan
+    transformed: Transformed
+    file: Path | None  # None if nodes are blocked
+
+    @functools.cached_property
+    def cutter(self) -> Cutter:
+        return Cutter(self.transformed.sweeps[-1], self.transformed.draft.skeleton.producer_name)
+
+    @functools.cached_property
+    def kinds(self) -> set[Kind]:
+        return set(map(kind_of_node, self.transformed.sweeps[-1].nodes))
+
+
+@dataclass(frozen=True)
+class _Failed:
+    feed: Feed
+    failure: Failure
+
+
+class Inquiry:
+    """`revised` takes each attempt, and gives the plan for another, or None once there is an `answer`."""
+
+    def __init__(self, started: Started, samples: Sequence[Sample], options: Options) -> None:
+        self._started, self._samples, self._options = started, samples, options
+        self._steps: Generator[Plan, Attempt, None] | None = None
+        self._faults: list[tuple[Kind | None, Fault]] = []
+        self._comparisons: list[Comparison] = []
+        self._notes: list[str] = []
+        self._attempts = 0
+        self._last: tuple[Transformed | None, _Failed | None] = None, None
+        self.answer = started.answer
+
+    def revised(self, attempt: Attempt) -> Plan | None:
+        try:
+            if self._steps is not None:
+                return self._steps.send(attempt)
+            self._steps = self._search(attempt)
+            return next(self._steps)
+        except StopIteration:
+            self._steps = None
+            return None
+
+    def _search(self, attempt: Attempt) -> Generator[Plan, Attempt, None]:
+        runtime, worker = self._started.runtime, self._started.worker
+        if attempt.file is None or runtime is None or worker is None:
+            return
+        self._now, self._runtime = attempt, runtime
+        outputs = judge_for(attempt.transformed.first.legalized, self._options, "float32")
+        self._judge = Judge(runtime, worker, outputs, attempt.file.parent)
+        self._kinds = Kinds(self._judge, self._options.progress)
+        self._feeds = feeds_for(attempt.transformed, attempt.file, self._samples, self._options)
+        if not self._feeds:
+            self.answer = Answer(self._judge.name, "no inputs were found")
+            return
+        culprit = None
+        if failed := self._whole():
+            culprit = yield from self._mended(failed)
+        if culprit is None and self._runtime.computes:
+            yield from self._hardened()
+        repairs = [fault for kind, fault in self._faults if kind not in self._now.kinds]
+        found = self._comparisons, repairs, self._notes, culprit
+        self.answer = Answer(self._judge.name, "", True, self._runtime.computes, *found)
+
+    def _adopted(self, plan: Plan) -> Generator[Plan, Attempt, bool]:
+        """Goes on with this plan, unless it leaves nodes blocked."""
+        self._attempts += 1
+        before, self._now = self._now.plan, (yield plan)
+        if self._now.file is None:
+            self._now = yield before
+            return False
+        return True
+
+    # From the whole model down
+
+    def _mended(self, failed: _Failed) -> Generator[Plan, Attempt, Culprit | None]:
+        plan, newest = self._now.plan, self._newest_opset()
+        if newest < plan.opset and self._options.keep_opset:
+            return Culprit(
+                None, Failure(f"it takes no opset above {newest}; drop --keep-opset. {failed.failure.words}")
+            )
+        if newest < plan.opset and self._options.opset is not None:
+            return Culprit(None, Failure(f"it takes no opset above {newest}; pass that. {failed.failure.words}"))
+        lowered = replace(plan.lowered(newest), newest_opset=newest)
+        if newest < plan.opset or self._has_a_newer_ir_than_needed():
+            self._now = yield lowered
+            if self._now.file is None:
+                return None  # the nodes that are blocked at that opset say why
+            self._faults.append(
+                (None, Fault("the opset and IR version", failed.failure, remedy=f"opset {lowered.opset}"))
+            )
+        else:
+            self._now = replace(self._now, plan=replace(plan, newest_opset=newest))
+        culprit = yield from self._mended_at_this_opset()
+        best, faults = self._now.plan, list(self._faults)
+        for opset in WELL_TRODDEN_OPSETS if culprit and not (self._options.opset or self._options.keep_opset) else ():
+            older = replace(best.lowered(opset), newest_opset=opset, target=replace(best.target, faults={}))
+            if opset < best.opset and self._may_go_on() and culprit and (yield from self._adopted(older)):
+                self._kinds = Kinds(self._judge, self._options.progress)
+                self._faults = [(None, Fault("the opset", culprit.failure, remedy=f"opset {opset}"))]
+                if (yield from self._mended_at_this_opset()) is None:
+                    return None
+        if self._now.plan.opset != best.opset:
+            self._now, self._faults = (yield best), faults
+        return culprit and replace(culprit, static_helps=self._is_right_if_static(culprit))
+
+    def _mended_at_this_opset(self) -> Generator[Plan, Attempt, Culprit | None]:
+        bisections, failed = 0, self._whole()
+        while failed:
+            known = self._now.cutter.fed(failed.feed.arrays)
+            new = self._kinds.try_new(self._now.cutter, known, failed.feed.sample.name) if self._may_go_on() else {}
+            if new and (yield from self._avoiding(new)):
+                continue
+            if (failed := self._whole()) is None or (yield from self._redeclared(failed)):
+                break
+            known = self._now.cutter.fed(failed.feed.arrays)
+            if self._may_go_on() and (new := self._kinds.try_new(self._now.cutter, known, failed.feed.sample.name)):
+                yield from self._avoiding(new)
+                continue
+            part, culprit = smallest_failure(self._judge, self._now.cutter, known, failed.failure)
+            suspects = [kind for kind in map(kind_of_node, part[::-1][:8]) if kind not in self._now.plan.target.faults]
+            bisections += 1
+            for kind in dict.fromkeys(suspects) if bisections <= _BISECTIONS and self._may_go_on() else ():
+                if (yield from self._avoiding({kind: culprit.failure})):
+                    break
+            else:
+                return culprit
+        return None
+
+    def _may_go_on(self) -> bool:
+        return self._attempts < limits.SEARCH_ATTEMPTS and self._judge.calls < limits.SEARCH_RUNS
+
+    def _avoiding(self, failures: Mapping[Kind, Failure]) -> Generator[Plan, Attempt, bool]:
+        """Whether any of these kinds could be replaced."""
+        plan, nodes = self._now.plan, self._now.transformed.sweeps[-1].nodes
+        for kind, failure in failures.items():
+            sources = dict.fromkeys(
+                it.source for it in nodes if it.op_type == kind.op_type and kind_of_node(it) == kind
+            )
+            self._faults.append((kind, Fault(kind.op_type, failure, list(sources))))
+        faults = {kind: f"{self._judge.name} fails on it: {it.words}" for kind, it in failures.items()}
+        before = self._now.kinds
+        yield from self._adopted(replace(plan, target=replace(plan.target, faults={**plan.target.faults, **faults})))
+        return self._now.kinds != before
+
+    def _hardened(self) -> Generator[Plan, Attempt, None]:
+        """A kind that is wrong on hard values is replaced if the model stays right. Otherwise the user is told."""
+        tried: set[Kind] = set()
+        right, faults, comparisons = self._now.plan, list(self._faults), self._comparisons
+        first: dict[Kind, Failure] = {}
+        while self._may_go_on():
+            known = self._now.cutter.fed(self._feeds[0].arrays)
+            if not (new := on_hard_values(self._judge, self._now.cutter, known, tried)):
+                break
+            first = first or new
+            if (yield from self._avoiding(new)) and (yield from self._mended_at_this_opset()):
+                self._now, self._faults, self._comparisons = (yield right), faults, comparisons
+                break
+        for kind in first.keys() & self._now.kinds:
+            self._notes.append(f"{self._judge.name} passed, but its {kind.op_type} is wrong {first[kind].words}")
+        self._notes.sort()
+
+    # The file's form
+
+    def _newest_opset(self) -> int:
+        def is_taken(opset: int) -> bool:
+            x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 2, 2, 2]) for name in "xy")
+            graph = onnx.helper.make_graph([onnx.helper.make_node("Relu", ["x"], ["y"])], "opset", [x], [y])
+            imports = [onnx.helper.make_opsetid("", opset)]
+            model = onnx.helper.make_model(graph, opset_imports=imports, ir_version=oldest_ir_version(imports))
+            return self._judge.probe(Probe(model, {"x": np.ones((1, 2, 2, 2), np.float32)})) is None
+
+        newest = self._now.plan.newest_opset
+        return next(filter(is_taken, range(newest, OLDEST_OPSET - 1, -1)), newest)
+
+    def _has_a_newer_ir_than_needed(self) -> bool:
+        skeleton = self._now.transformed.draft.skeleton
+        return skeleton.ir_version > oldest_ir_version(skeleton.opset_import)
+
+    def _redeclared(self, failed: _Failed) -> Generator[Plan, Attempt, bool]:
+        """Whether the model is right once its shapes are declared more plainly, or its functions inlined."""
+        plan = self._now.plan
+        apart, shared = self._axis_names(shared=False), self._axis_names(shared=True)
+        if not apart and not self._now.transformed.draft.skeleton.functions:
+            return False
+        for names in (apart, shared)[plan.axis_names is not None : 1 + (apart != shared)]:
+            yield from self._adopted(replace(plan, axis_names=names, target=replace(plan.target, functions=False)))
+            if plan.axis_names is None and names is apart:
+                remedy = "a name for each dynamic axis of an input, and no symbolic shapes inside"
+                self._faults.append((None, Fault("the declared shapes", failed.failure, remedy=remedy)))
+            if self._whole() is None:
+                return True
+        if self._now.plan.axis_names != apart:
+            yield from self._adopted(replace(self._now.plan, axis_names=apart))
+        return False
+
+    def _axis_names(self, shared: bool) -> dict[tuple[str, int], str]:
+        """The user's names stay if they are plain and true. If `shared`, axes that were always equal get one name."""
+        names: dict[tuple[str, int], str] = {}
+        taken: dict[object, object] = {}
+        for number, value in enumerate(self._now.transformed.first.legalized.model.graph.inputs):
+            for axis, dim in enumerate(map(declared_dim, value.shape or ())):
+                if isinstance(dim, int) or value.name not in self._feeds[0].arrays:
+                    continue
+                sizes = tuple(np.shape(feed.arrays[value.name])[axis] for feed in self._feeds)
+                name = re.sub(r"\W+", "_", f"{dim}", flags=re.ASCII)
+                if dim is None or not name.isidentifier() or taken.setdefault(name, sizes) != sizes:
+                    name = f"size{number}_{axis}"
+                names[value.name, axis] = str(taken.setdefault(sizes, name)) if shared else name
+        return names
+
+    def _is_right_if_static(self, culprit: Culprit) -> bool:
+        if culprit.model is None or not culprit.inputs:
+            return False
+        model = onnx.ModelProto()
+        model.CopyFrom(culprit.model)
+        dims = [
+            pair
+            for it in model.graph.input
+            for pair in zip(it.type.tensor_type.shape.dim, np.shape(culprit.inputs[it.name]))
+        ]
+        is_dynamic = any(dim.dim_param for dim, _ in dims)
+        for dim, size in dims:
+            dim.dim_value = size
+        return is_dynamic and self._judge.probe(Probe(model, dict(culprit.inputs))) is None
+
+    # The whole model
+
+    def _whole(self) -> _Failed | None:
+        """The first failure of the file as it is now. The answer is kept for as long as the file stays the same."""
+        if self._last[0] is not self._now.transformed:
+            self._last = self._now.transformed, self._run_whole()
+        return self._last[1]
+
+    def _run_whole(self) -> _Failed | None:
+        transformed, file = self._now.transformed, self._now.file
+        assert file
+        self._options.progress(f"running in {self._runtime.name}", 0, 1)
+        names, draws = [info.name for info in transformed.draft.skeleton.graph.output], self._feeds[0].draws
+        if draws and isinstance(failure := self._judge.run(file, self._feeds[0].sample.inputs, names), Failure):
+            return _Failed(self._feeds[0], failure)
+        file = comparable_file(file, draws)
+        random = downstream_of_chance(transformed.first.legalized, draws)
+        reference, self._comparisons, self._notes = WholeModel(file, transformed.draft.weights), [], []
+        for feed in self._feeds:
+            got = self._judge.run(file, feed.arrays, names)
+            if isinstance(got, Failure) and feed.may_be_refused:
+                self._notes.append(f"{self._judge.name} refuses the small sizes of {feed.sample.name}")
+            elif isinstance(got, Failure):
+                return _Failed(feed, got)
+            if isinstance(got, Failure) or not got:
+                continue
+            spread = functools.cache(functools.partial(reference.spread, feed.arrays))
+            try:
+                want = reference.run(feed.arrays)
+            except (CannotLoad, Rejected):
+                want, spread = feed.sample.expected, functools.cache(lambda: dict.fromkeys(names, 0.0))
+            found = self._judge.compare(got, {name: it for name, it in want.items() if name not in random}, spread)
+            if not isinstance(found, Failure):
+                self._comparisons += found
+            elif (
+                feed.is_given
+                or not self._comparisons
+                or not (found.difference and is_decided_by_rounding(found.difference, spread))
+            ):
+                return _Failed(feed, found)
+        return None
