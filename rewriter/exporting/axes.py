@@ -88,7 +88,8 @@ class Axes:
         label = wish if isinstance(wish, str) else getattr(wish, "__name__", default)
         root, factor, offset = getattr(wish, "root", wish), 1, 0
         if root is not wish:
-            factor, offset = wish.fn(1) - wish.fn(0), wish.fn(0)
+            derived: Any = wish  # as in `2 * Dim("half") + 1`
+            factor, offset = derived.fn(1) - derived.fn(0), derived.fn(0)
         name, example = getattr(root, "__name__", label), (size - offset) // factor
         if name in self.by_name and self.by_name[name].example != example:
             name = label = f"{name}_of_{default}"  # one name in a file would promise one size

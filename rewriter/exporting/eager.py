@@ -1,5 +1,6 @@
 """What the module itself gives: on the example, on the user's other samples, and on inputs made from the example."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from .torch_private import silently
 _CHANGES = ((1, 1), (1, 2), (1, 8), (1, 32), (2, 0), (1, -1), (0.5, 0))
 _STEPS = (1, 2, 3, 4, 8, 16, 32, 64)
 _LARGEST_PROBE = 16  # times the example's size
+_SMALL = 2**16  # positions, which any machine can run
 
 
 @dataclass(eq=False)
@@ -98,7 +100,8 @@ class Eager:
                 is_batch = not turn and factor >= 1 and len(example) > 1
                 wish = axis.example + 1 if is_batch else int(axis.example * factor) + step * (2 * turn + 1)
                 sizes[name] = int(min(max(wish, axis.least, 1), axis.most))
-            self.probe(sizes)
+            if math.prod(sizes.values()) <= max(_LARGEST_PROBE * math.prod(example.values()), _SMALL):
+                self.probe(sizes)
         for name in list(example)[:1]:
             self.probe({name: 1})
         self.probe_alone([name for name in example if all(it.sizes[name] == example[name] for it in self.samples)])

@@ -152,14 +152,16 @@ class Survey:
                 yield f"{name} must equal {' + '.join(terms)}, as in the example"
         if limits := self._range(self.stops()):
             yield f"{limits}: at the other sizes that were tried, the file stops with an error"
-        if limits := self._range(self._eager.rejected):
-            yield f"{limits}: the module itself fails at the other sizes that were tried"
+        if rejected := [it for it in self._eager.rejected if self._axes.tied(it) == it]:
+            first = ", ".join(f"{name}={size}" for name, size in self._axes.changes(rejected[0]).items())
+            limits = self._range(rejected, "was") if all(any(self._limits(it)) for it in rejected) else ""
+            yield f"the module itself fails at some sizes, such as {first}" + (limits and f". Where it ran, {limits}")
 
-    def _range(self, failures: Sequence[Sizes]) -> str:
+    def _range(self, failures: Sequence[Sizes], verb: str = "must be") -> str:
         """The limits that explain `failures`. One that a single axis showed is not also blamed on the others."""
         found: set[tuple[str, str]] = set()
         for limits in sorted(({*self._limits(sizes)} for sizes in failures), key=len):
             if found.isdisjoint(limits):
                 found |= limits
         by_axis = {name: sorted(it for axis, it in found if axis == name) for name in self._axes.by_name}
-        return "; ".join(f"{name} must be {' and '.join(limits)}" for name, limits in by_axis.items() if limits)
+        return "; ".join(f"{name} {verb} {' and '.join(limits)}" for name, limits in by_axis.items() if limits)

@@ -52,7 +52,7 @@ class Capture:
         self._sizes = {
             it: fakes[it.input] if it.dim is None else fakes[it.input].shape[it.dim] for it in request.axes.places
         }
-        self._shape_env = next((it.fake_mode.shape_env for it in fakes if isinstance(it, torch.Tensor)), None)
+        self._shape_env: Any = next((it.fake_mode.shape_env for it in fakes if isinstance(it, torch.Tensor)), None)
         self._is_functional = False
         calls = [node for node in _nodes(self._program) if operator_of(node)]
         self.with_rule = {operator_of(node) for node in calls if registry.rules_for(operator_of(node))}

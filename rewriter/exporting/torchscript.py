@@ -92,7 +92,7 @@ class Trace:
             with contextlib.suppress(Exception), _Branches(example.inputs, flipped=line):
                 outputs = [it for _, it in eager.call(example.inputs)]
                 if len(outputs) != len(example.outputs) or not all(map(_close, outputs, example.outputs)):
-                    return line
+                    return str(line)
         return None
 
 
