@@ -12,7 +12,7 @@ from ..errors import first_line
 from ..graph.traversal import all_nodes, captured, label
 from ..runtimes.failures import CannotLoad, Rejected, TooSlow
 from ..runtimes.onnxruntime import Pieces
-from ..runtimes.precision import without_rounding, without_saturation
+from ..runtimes.precision import depends_on_threads, without_rounding, without_saturation
 
 Fetch = Callable[[ir.Value], Any]
 
@@ -47,6 +47,7 @@ class Original:
         model, feeds, outputs = self._piece(nodes, fetch, wanted)
         as_written = model.SerializeToString(), list(map(id, feeds.values()))
         for node in model.graph.node:
+            self.has_shortcuts |= depends_on_threads(node, feeds)
             without_rounding(node)
             if not saturate:
                 without_saturation(node, feeds)

@@ -33,9 +33,8 @@ class OutputJudge:
         """One comparison for each output that both have. The first that has a problem is the last."""
         found = []
         for name, array in got.items():
-            is_comparable = isinstance(array, np.ndarray) or (isinstance(array, list) and dict not in map(type, array))
-            if name in want and is_comparable:
-                found.append(self._output(name, array, want[name], against, spread, outliers))
+            if name in want and isinstance(array, np.ndarray | list):
+                found.append(self._output(name, _as_table(array), _as_table(want[name]), against, spread, outliers))
                 if found[-1].problem:
                     break
         return found
@@ -75,6 +74,13 @@ def judge_for(legalized: Legalized, options: Options, at_best: str = "float64") 
     nodes = all_nodes(legalized.model.graph)
     is_quantised = any(rounds_activations(it.op_type, attributes_of(it) if it.domain else {}) for it in nodes)
     return OutputJudge(Tolerance(options.rtol, options.atol, precision, _END_TO_END), is_quantised)
+
+
+def _as_table(output: Any) -> Any:
+    """ZipMap's list of dicts, with a column for each key in ascending order. Anything else stays."""
+    if not (isinstance(output, list) and output and isinstance(output[0], dict)):
+        return output
+    return np.array([[row[key] for key in sorted(row)] for row in output], np.float32)
 
 
 def is_decided_by_rounding(found: Comparison, spread: Spread) -> bool:

@@ -4,7 +4,7 @@
 pairs in 16 bits, which saturate; that of two uint8 does not. A model goes in, and is changed in place.
 """
 
-from collections.abc import MutableMapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,11 @@ SATURATING = {
     "QLinearConv": {3: 5},
     "QLinearMatMul": {3: 5},
 }
+
+
+def depends_on_threads(node: onnx.NodeProto, feeds: Mapping[str, Any]) -> bool:
+    """Each thread of this kernel rounds its own rows of a batch, so no run of the whole original can be matched."""
+    return node.op_type == "DynamicQuantizeLSTM" and np.shape(feeds.get(node.input[0], ()))[1:2] > (1,)
 
 
 def without_rounding(node: onnx.NodeProto) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from rewriter import Op, Tensor, Unsupported, node
 
-from .scores import TRANSFORM_NOISE, as_rows, both_classes, labelled, transformed
+from .scores import TRANSFORM_NOISE, as_rows, both_classes, labelled, transformed, without_near_ties
 
 
 def _scores(x: Tensor, coefficients: list[float], intercepts: list[float] | None, count: int) -> Tensor:
@@ -25,7 +25,7 @@ def regressor(
     return transformed(op, _scores(x, coefficients, intercepts, targets), post_transform)
 
 
-@node("ai.onnx.ml::LinearClassifier", noise=TRANSFORM_NOISE)
+@node("ai.onnx.ml::LinearClassifier", noise=TRANSFORM_NOISE, align=without_near_ties)
 def classifier(
     op: Op,
     x: Tensor,

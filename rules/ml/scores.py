@@ -1,12 +1,14 @@
 """What every predictor does last: it transforms its scores [rows, classes], and names the best class."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from rewriter import Op, Tensor, Unsupported
 
 TRANSFORM_NOISE = 4e-6  # of Sigmoid and Softmax
+_TIE = 2e-6  # the share by which two sums of the same votes may differ
 
 
 def as_rows(x: Tensor) -> Tensor:
@@ -18,9 +20,11 @@ def _probit(op: Op, p: Tensor) -> Tensor:
     """√2 erfinv(2p - 1), by Winitzki's approximation with a = 0.147, which ONNX Runtime uses."""
     x = p * 2 - 1
     log = op.Log((1 - x) * (1 + x))
-    centre = log * 0.5 + 2 / (3.14159 * 0.147)
+    centre = log * 0.5 + 2 / (np.float32(3.14159) * np.float32(0.147))
     return (
-        op.Where(x < 0, op.tensor(-1, x.dtype), 1) * op.Sqrt(op.Sqrt(centre**2 - log / 0.147) - centre) * math.sqrt(2)
+        op.Where(x < 0, op.tensor(-1, x.dtype), 1)
+        * op.Sqrt(op.Sqrt(centre**2 - log * (1 / np.float32(0.147))) - centre)
+        * math.sqrt(2)
     )
 
 
@@ -47,6 +51,21 @@ def both_classes(op: Op, score: Tensor, post_transform: str, is_probability: boo
     if post_transform == "LOGISTIC":
         return op.Sigmoid(op.concat([-score, score], 1))
     return op.concat([1 - score if is_probability else -score, score], 1)
+
+
+def best_class(op: Op, scores: Tensor) -> Tensor:
+    """The first of the highest. Equal votes are common, and must stay equal in whatever order a runtime adds them."""
+    top = scores.max(1, keepdim=True)
+    return op.ArgMax(op.Min(scores, top - abs(top) * _TIE), axis=1, keepdims=0)
+
+
+def without_near_ties(got: tuple[Any, Any], want: tuple[Any, Any], *_: object, **__: object) -> tuple[Any, Any]:
+    """Where the two best scores are nearly alike, rounding chooses the label."""
+    if got[0] is None or want[1] is None:
+        return got, want
+    second, first = np.sort(want[1], 1)[:, -2:].T
+    is_open = first - second <= 2 * _TIE * np.maximum(abs(first), 1)
+    return (np.where(is_open, want[0], got[0]), got[1]), want
 
 
 def labelled(op: Op, classes: Tensor, integers: list[int] | None, strings: list[str] | None) -> Tensor | None:

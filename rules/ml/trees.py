@@ -7,7 +7,7 @@ import numpy as np
 
 from rewriter import Array, Op, Size, Tensor, Unsupported, node
 
-from .scores import TRANSFORM_NOISE, as_rows, both_classes, labelled, transformed
+from .scores import TRANSFORM_NOISE, as_rows, best_class, both_classes, labelled, transformed, without_near_ties
 
 _UNROLLED_LEVELS = 64
 # The modes by number, and whether each holds for a feature that is below, at or above the threshold, or NaN.
@@ -139,7 +139,12 @@ def regressor(
     return transformed(op, scores.cast(np.float32), post_transform)
 
 
-@node("ai.onnx.ml::TreeEnsembleClassifier", noise=TRANSFORM_NOISE, limits="with two classes, weights for one of them")
+@node(
+    "ai.onnx.ml::TreeEnsembleClassifier",
+    noise=TRANSFORM_NOISE,
+    align=without_near_ties,
+    limits="with two classes, weights for one of them",
+)
 def classifier(
     op: Op,
     x: Tensor,
@@ -156,7 +161,7 @@ def classifier(
     if count > 2:
         scores = scores + base if base.size else scores
         ranked = scores if base.size else _where_scored(op, scores, leaves, forest, -np.inf)
-        best, scores = op.ArgMax(ranked, axis=1, keepdims=0), transformed(op, scores.cast(np.float32), post_transform)
+        best, scores = best_class(op, ranked), transformed(op, scores.cast(np.float32), post_transform)
     elif count == 2 and set(trees["class_ids"]) == {0}:
         # The one score is that of the second class: a probability, or with any negative weight a margin.
         score = scores[:, :1] + float(base[0]) if base.size else scores[:, :1]

@@ -41,8 +41,10 @@ def _as_lstm(op: Op, x: Tensor, w: Weights, r: Weights, /, *rest: Tensor | None,
         directions = range(codes.static(0))
         return op.stack([dequantized(op, codes[i], scale[i], zero_point[i]).transpose() for i in directions])
 
-    op.note("the LSTM computes with its 8-bit weights in float32, and no longer rounds its input and state to 8 bits")
-    return op.several(3, "LSTM", x, floats(*w), floats(*r), *rest, **attributes)
+    op.note("the LSTM computes with its 8-bit weights in float32, and no longer rounds its state to 8 bits")
+    codes, scale, zero_point = op.several(3, "DynamicQuantizeLinear", x)
+    rounded = dequantized(op, codes, scale, zero_point)
+    return op.several(3, "LSTM", rounded, floats(*w), floats(*r), *rest, **attributes)
 
 
 @node("com.microsoft::DynamicQuantizeLSTM", noise=_ROUNDING_NOISE)

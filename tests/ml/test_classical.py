@@ -102,7 +102,7 @@ VECTORS = {"coefficients": [0.5, -1.0], "rho": [0.1], "n_supports": 2, "support_
         row("OneHotEncoder", ints(4, 2), cats_int64s=[3, 0, 1]),
         row("LabelEncoder", ints(9), keys_int64s=[3, 0], values_floats=[0.5, 2.0], default_float=7.0),
         *(row("LinearRegressor", X, targets=3, post_transform=it, **LINEAR) for it in TRANSFORMS),
-        row("LinearRegressor", rand(5, 1), coefficients=[1.0], post_transform="PROBIT"),
+        row("LinearRegressor", rand(5, 1, low=0.6), coefficients=[1.0], post_transform="PROBIT"),
         row("LinearClassifier", X, classlabels_strings=list("abc"), post_transform="SOFTMAX", outputs=2, **LINEAR),
         *(row("LinearClassifier", X, post_transform=it, **BINARY) for it in TRANSFORMS[:3]),
         *(
@@ -121,8 +121,8 @@ def with_zipmap():
         g (float[rows, 2] x) => (int64[rows] label, seq(map(int64, float)) chances) {
             scaled = ai.onnx.ml.Scaler<offset = [1.0], scale = [2.0]>(x)
             label, scores = ai.onnx.ml.LinearClassifier<coefficients = [1.0, -1.0], intercepts = [0.0],
-                classlabels_ints = [3, 8], post_transform = "LOGISTIC">(scaled)
-            chances = ai.onnx.ml.ZipMap<classlabels_int64s = [3, 8]>(scores) }""")
+                classlabels_ints = [8, 3], post_transform = "LOGISTIC">(scaled)
+            chances = ai.onnx.ml.ZipMap<classlabels_int64s = [8, 3]>(scores) }""")
 
 
 @pytest.mark.parametrize("options", [{}, {"forbid": "LinearClassifier"}, {"forbid": "Scaler", "optimize": True}])

@@ -209,6 +209,8 @@ class _Sweep:
                 outputs = [
                     b if b.shape is not None else a for a, b in zip(outputs, self._foreign_outputs(node, inputs))
                 ]
+            if node.op_type == "Reshape" and all(it and it.is_constant for it in inputs):
+                self.emitter.from_sizes.update(outputs)  # a rule may read the weight itself, so this is no data
             self._append(node, inputs, standard.attributes, outputs)
             return
         self._rewritten(node, standard.alternatives(rules), why=why, inferred=outputs)
