@@ -3,9 +3,9 @@
 import numpy as np
 from cases import EDGES, INF, bools, ints, rand, randn
 
-BASIC = """Abs Add And ArgMax AveragePool Cast Concat Constant Conv Cos Div Equal Exp Expand Floor Gather Greater Identity
-    Less Log MatMul Max MaxPool Min Mul Neg Not Or Pad Pow ReduceMax ReduceSum Relu Reshape Sigmoid Sin Slice Softmax Sqrt
-    Sub Tanh Transpose Where"""
+BASIC = """Abs Add And ArgMax AveragePool Cast Concat Constant Conv Cos Div Equal Exp Expand Floor Gather Greater
+    Identity Less Log MatMul Max MaxPool Min Mul Neg Not Or Pad Pow ReduceMax ReduceSum Relu Reshape Sigmoid Sin Slice
+    Softmax Sqrt Sub Tanh Transpose Where"""
 
 
 def stored(array):

@@ -293,6 +293,8 @@ class Op:
             if [(x.dtype, x.rank) for x in after] != [(x.dtype, x.rank) for x in state]:
                 raise TypeError(f"a loop's state changed from {list(state)} to {list(after)}")
             graph.outputs = [going if until is None else (~until(*after))._value, *(x._value for x in results)]
+            if not self.allows("Identity"):  # which the file would need for an output that the body does not make
+                graph.outputs = [self._emitter.copy(value) for value in graph.outputs]
         length = self._shape_of([count])[0] if until is None else self._emitter.inference.symbols.fresh()
         outputs = [
             *(Value(x.dtype, x.shape) for x in state),

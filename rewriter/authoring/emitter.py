@@ -320,9 +320,15 @@ class Emitter:
         """`value` in the type that the node computes in. Only a float64, or a type to be avoided, loses anything."""
         own = np.dtype(value.dtype)
         if own.itemsize > dtype.itemsize and own.name in ("float64", *self.target.without_types):
-            why = "the target avoids it" if own.name in self.target.without_types else "the runtime has no such kernel"
             self.narrowed = True
-            self.notes.append(f"{op_type} on {own.name} is computed in {dtype.name}: {why}")
+            if own.name in self.target.without_types:
+                self.notes.append(
+                    f"{own.name} is forbidden, so it is computed in {dtype.name}, which its values must fit"
+                )
+            else:
+                self.notes.append(
+                    f"{op_type} on {own.name} is computed in {dtype.name}: ONNX Runtime has no such kernel"
+                )
         array = value.constant() if own.kind in "iu" and dtype == np.int32 and own.itemsize >= 4 else None
         if array is not None and (array != array.astype(dtype)).any():
             if op_type not in _SATURATING.split() or (abs(array[array != array.astype(dtype)] / 2) < 2**61).any():

@@ -1,4 +1,4 @@
-"""Respells one node for a newer opset. ONNX's converter sees that node alone, so time stays linear."""
+"""Respells one node from before opset 7 for that one. ONNX's converter sees that node alone, so time stays linear."""
 
 import functools
 from collections.abc import Sequence

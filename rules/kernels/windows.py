@@ -9,6 +9,8 @@ import numpy as np
 
 from rewriter import Op, Size, Tensor, Unsupported
 
+from .ordering import neutral
+
 
 def per_axis(values: Sequence[Any], n: int) -> list[Any]:
     """PyTorch lets one number stand for every axis."""
@@ -118,14 +120,14 @@ def average_pool(op: Op, x: Tensor, window: Window, count_pads: bool, divisor: i
 
 def max_pool(op: Op, x: Tensor, window: Window, indices: bool = False) -> tuple[Tensor, Tensor | None]:
     """The maxima and, if asked for, the position of each within its plane."""
-    if not x.is_float:
+    if not x.is_float and x.dtype.itemsize < 8:
         values, positions = max_pool(op, x.cast(np.float64 if x.dtype.itemsize > 2 else np.float32), window, indices)
         return values.cast(x.dtype), positions
     ends = window.ends(op, x)
     if window.fits_attribute(ends):
         source, pads = x, [*window.before, *ends]
     else:
-        source, pads = _padded(x, [0] * len(ends), ends, -np.inf), [*window.before, *[0] * len(ends)]
+        source, pads = _padded(x, [0] * len(ends), ends, neutral("max", x.dtype)), [*window.before, *[0] * len(ends)]
     if not indices:
         return op.MaxPool(source, **window.attributes, pads=pads), None
     values, positions = op.several(2, "MaxPool", source, **window.attributes, pads=pads)

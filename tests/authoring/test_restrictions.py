@@ -53,8 +53,8 @@ def test_neither_identity_nor_constant_is_slipped_in():
 
 
 INTEGERS = """g (int64[n] x, float[n, 6] z) => (int64[n] y, float[m] w) <int64 two = {2}, int64[1] first = {0}> {
-    a = Mul(x, two)  y = Add(a, x)
-    shape = Shape(z)  n = Gather(shape, first)  six = Constant<value_ints = [6]>()  m = Mul(n, six)  w = Reshape(z, m) }"""
+    a = Mul(x, two)  y = Add(a, x)  shape = Shape(z)
+    n = Gather(shape, first)  six = Constant<value_ints = [6]>()  m = Mul(n, six)  w = Reshape(z, m) }"""
 
 
 def test_a_forbidden_type_remains_only_where_onnx_demands_it():
