@@ -270,6 +270,8 @@ class Emitter:
             raise self._newer_opset(op_type, inputs, attributes, count, str(misfit)) from None
         detours = self.stand_ins(schema, spelled, spelled_attributes)
         if not detours and isinstance(self.refusal(schema.name, spelled, spelled_attributes, count), Avoided):
+            if op_type == "Cast" and (source := spelled[0]) and (middle := self._between(source, attributes["to"])):
+                return [self.cast(self.cast(source, middle), ir.DataType(attributes["to"]).numpy())]
             detours = self._in_another_type(schema, spelled, spelled_attributes, count)
         if missing := next((dtype for dtype, stand_in in detours.values() if stand_in is None), None):
             raise self._without_type(op_type, inputs, attributes, count, missing)
@@ -302,9 +304,24 @@ class Emitter:
         variables = type_variables(schema, len(inputs))
         for variable, own, dtype in kernels.other_types(schema, inputs, attributes, self._is_small):
             cast = [_as_if_cast(it, dtype) if it and name == variable else it for name, it in zip(variables, inputs)]
-            if dtype.name not in self.target.without_types and not self.refusal(schema.name, cast, attributes, count):
+            is_reachable = all(
+                self._can_cast(it, dtype) for name, it in zip(variables, inputs) if it and name == variable
+            )
+            if is_reachable and not self.refusal(schema.name, cast, attributes, count):
                 return {variable: (own, dtype)}
         return {}
+
+    def _can_cast(self, value: Value, dtype: DType) -> bool:
+        is_refused = not value.is_constant and self.refusal("Cast", [value], {"to": int(onnx_type(dtype))}, 1)
+        return dtype.name not in self.target.without_types and not is_refused
+
+    def _between(self, value: Value, to: int) -> DType | None:
+        """A type that holds every value of this one, for a Cast that the runtime cannot do in one step."""
+        for dtype in kernels.wider_types(np.dtype(value.dtype)):
+            is_another = onnx_type(dtype) != to and self._can_cast(value, dtype)
+            if is_another and self._can_cast(Value(dtype, value.shape), ir.DataType(to).numpy()):
+                return dtype
+        return None
 
     def _leaner(
         self, schema: onnx.defs.OpSchema, inputs: list[Value | None], attributes: dict[str, Any], count: int

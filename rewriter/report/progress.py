@@ -1,5 +1,6 @@
 """Shows that long work goes on: one line that changes on a terminal, plain lines anywhere else."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,19 +16,18 @@ def progress_on(stream: TextIO) -> Iterator[Progress]:
     live = stream.isatty()
     interval = 0.1 if live else 10.0
     start = time.monotonic()
-    shown_at, shown_stage = start, ""
+    shown_at: dict[str, float] = {}  # a search passes through the same stages many times
 
     def show(stage: str, done: int, total: int) -> None:
-        nonlocal shown_at, shown_stage
         now = time.monotonic()
-        if (not live and now - start < _QUIET_SECONDS) or (stage == shown_stage and now - shown_at < interval):
+        if (not live and now - start < _QUIET_SECONDS) or now - shown_at.get(stage, -math.inf) < interval:
             return
-        shown_at, shown_stage = now, stage
+        shown_at[stage] = now
         line = f"{stage}: {done * 100 // total}% of {total} nodes" if total > 1 else f"{stage}..."
         print(f"\r\x1b[K{line}" if live else line, end="" if live else "\n", file=stream, flush=True)
 
     try:
         yield show
     finally:
-        if live and shown_stage:
+        if live and shown_at:
             print("\r\x1b[K", end="", file=stream, flush=True)

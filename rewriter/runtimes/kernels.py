@@ -142,6 +142,10 @@ def stand_ins(
     return found
 
 
+def wider_types(dtype: DType) -> list[DType]:
+    return [np.dtype(name) for name in _STAND_INS.get(dtype.name, ()) if dtype != np.float64]
+
+
 def other_types(
     schema: onnx.defs.OpSchema,
     inputs: Sequence[Value | None],

@@ -74,7 +74,7 @@ class Worker:
         hidden = () if self._python == sys.executable else ("PYTHONPATH", "PYTHONHOME")
         environment = {name: value for name, value in os.environ.items() if name not in hidden} | _QUIET
         self._folder = tempfile.TemporaryDirectory(prefix="rewriter-")
-        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115  (it lives as long as the process)
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (it lives as long as the process)
         command = [self._python, "-c", _LAUNCH, str(Path(__file__).with_name("serve.py"))]
         pipe = subprocess.PIPE
         try:
@@ -94,7 +94,8 @@ class Worker:
     def _ask(self, request: object, seconds: float) -> Any:
         process = self._process
         assert process and process.stdin and process.stdout
-        self._log.truncate(0)
+        self._log.seek(0)  # the process shares this position
+        self._log.truncate()
         late = threading.Event()
 
         def give_up() -> None:

@@ -21,6 +21,7 @@ def smallest_failure(judge: Judge, cutter: Cutter, known: Known, whole: Failure)
     # Errors pile up in a long part, and a value in the middle of a model need not be as exact as its outputs.
     outputs = OutputJudge(replace(judge.outputs.tolerance, has_floor=True), judge.outputs.is_quantised)
     last_read = {value: position for position, node in enumerate(nodes) for value in reads(node)}
+    last_read |= dict.fromkeys(cutter.outputs, len(nodes))
 
     def tried(part: Sequence[Node], results: Sequence[Value]) -> tuple[Probe, Failure] | None:
         part = cutter.with_sizes(needed(part, set(results)))

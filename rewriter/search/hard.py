@@ -90,6 +90,7 @@ def _cases(cutter: Cutter, node: Node, known: Known) -> Iterator[tuple[HardValue
         > _LARGEST
     ):
         return
+    varied = varied[:1] if known[varied[0]].dtype.kind == "i" else varied  # a product of two would overflow 32 bits
     family = sets_for(known[varied[0]])
     for values in family if family in (FLOATS, INTEGERS) else ():
         if values.strain in (Strain.EXACT, Strain.EXTREME) and values is not PAST_53_BITS:

@@ -45,7 +45,7 @@ class Cutter:
         self._legalized, self._names, self._producer = assembled.legalized, assembled.names, producer
         self._pieces = Pieces()
         graph = self._legalized.graph
-        self.nodes = needed(graph.nodes, set(graph.outputs))
+        self.nodes, self.outputs = needed(graph.nodes, set(graph.outputs)), graph.outputs
         self._place = {node: position for position, node in enumerate(assembled.nodes)}
         # A runtime often takes a size that it can follow back to a Shape, but not one that comes as an input.
         self.sizes: set[Value] = set()

@@ -10,13 +10,19 @@ from rewriter import Op, Size, Tensor, Unsupported, node
 
 from ..kernels.interpolation import LINEAR, clamp, cubic, pick, resample
 
+_NEAR_A_TIE = 1e-6  # ONNX Runtime takes a position this close to a half for a half, which the scale's rounding moved
 _ROUNDINGS: dict[str, Callable[[Op, Tensor], Tensor]] = {
     "floor": lambda op, position: op.Floor(position),
     "ceil": lambda op, position: op.Ceil(position),
-    "round_prefer_floor": lambda op, position: op.Ceil(position - 0.5),
-    "round_prefer_ceil": lambda op, position: op.Floor(position + 0.5),
+    "round_prefer_floor": lambda op, position: _rounded(op, position, lambda rest: rest > 0.5 + _NEAR_A_TIE),
+    "round_prefer_ceil": lambda op, position: _rounded(op, position, lambda rest: rest > 0.5 - _NEAR_A_TIE),
 }
 _REPEATING = {("asymmetric", "floor"), ("half_pixel", "round"), ("pytorch_half_pixel", "round")}
+
+
+def _rounded(op: Op, position: Tensor, goes_up: Callable[[Tensor], Tensor]) -> Tensor:
+    below = op.Floor(position)
+    return below + goes_up(position - below).cast(position.dtype)
 
 
 def source_positions(op: Op, transformation: str, size: Size, count: Size, scale: Tensor) -> Tensor:
