@@ -58,6 +58,7 @@ class Emitter:
         self._shared: dict[object, list[Value]] = {}  # what follows from sizes and constants, across rewrites
         self.from_sizes: set[Value] = set()
         self._local: dict[object, list[Value]] = {}  # everything else, within one rewrite
+        self._wider: dict[Value, Value] = {}  # the same integers, in the type that they were just moved in
         self._marks = (0, 0)
         self._emitted = 0
 
@@ -144,6 +145,8 @@ class Emitter:
     def cast(self, value: Value, dtype: DType) -> Value:
         if value.dtype == dtype:
             return value
+        if value in self._wider:
+            return self.cast(self._wider[value], dtype)
         source = _before_widening(value) if self.target.without_types else None
         if source and source.dtype == dtype:
             return source
@@ -270,6 +273,8 @@ class Emitter:
             raise self._newer_opset(op_type, inputs, attributes, count, str(misfit)) from None
         detours = self.stand_ins(schema, spelled, spelled_attributes)
         if not detours and isinstance(self.refusal(schema.name, spelled, spelled_attributes, count), Avoided):
+            if op_type == "Cast" and (source := spelled[0]) and source in self._wider:
+                return [self.cast(source, ir.DataType(attributes["to"]).numpy())]
             if op_type == "Cast" and (source := spelled[0]) and (middle := self._between(source, attributes["to"])):
                 return [self.cast(self.cast(source, middle), ir.DataType(attributes["to"]).numpy())]
             detours = self._in_another_type(schema, spelled, spelled_attributes, count)
@@ -292,10 +297,13 @@ class Emitter:
         if not detours:
             return outputs
         variables = type_variables(schema, count, True)
-        return [
-            self.cast(output, detours[variable][0]) if variable in detours else output
-            for output, variable in zip(outputs, variables)
-        ]
+        results = [self.cast(it, detours[name][0]) if name in detours else it for it, name in zip(outputs, variables)]
+        if self.target.faults and op_type in kernels.MOVERS:
+            pairs = zip(results, outputs)
+            self._wider |= {
+                a: b for a, b in pairs if a is not b and not a.is_constant and np.dtype(a.dtype).itemsize < 2
+            }
+        return results
 
     def _in_another_type(
         self, schema: onnx.defs.OpSchema, inputs: list[Value | None], attributes: dict[str, Any], count: int

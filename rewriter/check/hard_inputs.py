@@ -72,8 +72,9 @@ class HardInputs:
         read = [it for it in dict.fromkeys((*arguments, *self._piece.inputs, *passed_on)) if not it.is_constant]
         data = [it for it in read if it.sizes is None and it not in legalized.from_sizes]
         self._data = [it for it in data if it in arguments and isinstance(held.get(it), np.ndarray)]
-        # A replacement may read past an argument, to the integers that it was computed from.
-        self._is_closed = all(it in arguments for it in data)
+        # A replacement may read past an argument, to the value that it was computed from.
+        earlier = {it.dtype for it in data if it not in arguments}
+        self._families = (FLOATS, INTEGERS, TRUTHS)[: 3 if not earlier else int(earlier == {np.dtype(np.int64)})]
         self._resizer = Resizer(legalized, self._data, (it for it in read if it not in self._data), seen)
         self._loops = any(node.subgraphs for node in self._piece.nodes)
 
@@ -97,9 +98,10 @@ class HardInputs:
         for size in HARD_SIZES[:3] if len(groups) > 1 else ():
             self._on_sizes(self._resized({name: size for group in groups for name in group}, most))
         base = base if base and not _FEW <= self._elements({}) <= _SMALL else {}
-        for family in (FLOATS, INTEGERS, TRUTHS) if self._is_closed else (FLOATS,):
+        for family in self._families:
             self._on_values(family, base)
-        self._in_double_precision(base)
+        if self._families:
+            self._in_double_precision(base)
 
     def _resized(self, sizes: Mapping[str, int], most: int) -> Case | None:
         try:

@@ -57,7 +57,7 @@ def _mnn(path: str, feed: dict[str, Any], outputs: list[str]) -> Any:
     if not os.path.exists(converted):
         raise RuntimeError("the converter refused it")
     slots = expr.get_inputs_and_outputs(expr.load_as_dict(converted))[0]
-    types = {expr.float: np.float32, expr.int: np.int32, expr.uint8: np.uint8}
+    types = {expr.float: np.float32, expr.int: np.int32, expr.uint8: np.uint8, getattr(expr, "int8", None): np.int8}
     inputs = {
         name: expr.const(np.array(x, types[slots[name].dtype], order="C"), list(x.shape), expr.NCHW, slots[name].dtype)
         for name, x in feed.items()

@@ -14,13 +14,13 @@ from ..check.whole_model import WholeModel
 from ..graph.kinds import Kind, kind_of_node
 from ..graph.nodes import RANDOM, Node
 from ..runtimes.failures import CannotLoad, Rejected
+from ..runtimes.kernels import MOVERS
 from .answer import Failure
 from .judge import Judge
 from .probes import Cutter, Known, Probe, used_outputs
 
-# Operators that only move elements, or whose input decides a size. Nor does a sum of products care what it sums.
-_INDIFFERENT = """Concat ConstantOfShape DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Pad Range
-    Reshape Shape Size Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze Where"""
+# Besides those that only move elements: operators whose input is or decides a size. Nor does a sum care what it sums.
+_INDIFFERENT = MOVERS | RANDOM | {"ConstantOfShape", "Range", "Shape", "Size", "Where"}
 _LINEAR = """Add AveragePool BatchNormalization Conv ConvTranspose Div Einsum Gemm GlobalAveragePool MatMul MaxPool Mul
     Neg ReduceMean ReduceSum Relu Resize Sub"""
 _OF_TWO = "Add Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Sub"
@@ -47,16 +47,7 @@ def on_hard_values(judge: Judge, cutter: Cutter, known: Known, tried: set[Kind])
         return {}
     found: dict[Kind, Failure] = {}
     for number, (kind, values, probe, want) in enumerate(cases):
-        ours = {name: np.asarray(got[f"c{number}_{name}"]) for name in want}
-        ours = dict(
-            zip(
-                ours,
-                where_finite(
-                    [it.reshape(want[name].shape) if it.size == want[name].size else it for name, it in ours.items()],
-                    list(want.values()),
-                ),
-            )
-        )
+        ours = {name: _where_fair(np.asarray(got[f"c{number}_{name}"]), array) for name, array in want.items()}
         strict = judge.for_one_node(probe)
         loose = OutputJudge(replace(strict.tolerance, looseness=_LOOSENESS, noise=1e-3), strict.is_quantised)
         failure = judge.compare(ours, want, lambda want=want: dict.fromkeys(want, 0.0), loose)  # type: ignore[misc]
@@ -65,9 +56,19 @@ def on_hard_values(judge: Judge, cutter: Cutter, known: Known, tried: set[Kind])
     return found
 
 
+def _where_fair(got: Any, want: Any) -> Any:
+    """`got`, but right wherever the result is not finite or needs 64 bits, which many runtimes never promise."""
+    if got.size != want.size or got.dtype == object:
+        return got
+    got = got.reshape(want.shape)
+    if want.dtype.kind in "iu" and got.dtype.kind in "iu":
+        return np.where(np.abs(want.astype(float)) < 2**31, got.astype(want.dtype), want)
+    return where_finite([got], [want])[0]
+
+
 def _is_at_risk(node: Node, cutter: Cutter) -> bool:
     first = node.inputs[0] if node.inputs else None
-    if first is None or first.dtype is None or node.subgraphs or node.op_type in (*_INDIFFERENT.split(), *RANDOM):
+    if first is None or first.dtype is None or node.subgraphs or node.op_type in _INDIFFERENT:
         return False
     if node.outputs[0] in cutter.sizes or node.op_type.endswith(("Window", "Matrix")) or node.source.domain:
         return False

@@ -21,7 +21,8 @@ from ..check.outputs import is_decided_by_rounding, judge_for
 from ..check.whole_model import WholeModel
 from ..files.samples import Sample
 from ..graph.kinds import Kind, kind_of_node
-from ..graph.nodes import declared_dim
+from ..graph.nodes import Node, declared_dim
+from ..graph.traversal import all_nodes
 from ..opsets.versions import OLDEST_OPSET, WELL_TRODDEN_OPSETS, oldest_ir_version
 from ..options import Options
 from ..passes.plan import Plan
@@ -37,7 +38,8 @@ from .kinds import Kinds
 from .probes import Cutter, Probe
 from .start import Started
 
-_BISECTIONS = 4  # at one opset; each costs some twenty runs of large parts
+_SUSPECTS = 8  # the last nodes of a failing part, whose alternatives are tried
+_BISECTIONS, _BISECTED_NODES = 16, 6000  # the most of each in one search; a bisection costs some twenty runs
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Inquiry:
         self._faults: list[tuple[Kind | None, Fault]] = []
         self._comparisons: list[Comparison] = []
         self._notes: list[str] = []
-        self._attempts = 0
+        self._attempts = self._bisections = self._bisected = 0
         self._last: tuple[Transformed | None, _Failed | None] = None, None
         self.answer = started.answer
 
@@ -148,27 +150,47 @@ class Inquiry:
         return culprit and replace(culprit, static_helps=self._is_right_if_static(culprit))
 
     def _mended_at_this_opset(self) -> Generator[Plan, Attempt, Culprit | None]:
-        bisections, failed = 0, self._whole()
-        while failed:
-            known = self._now.cutter.fed(failed.feed.arrays)
-            new = self._kinds.try_new(self._now.cutter, known, failed.feed.sample.name) if self._may_go_on() else {}
-            if new and (yield from self._avoiding(new)):
-                continue
-            if (failed := self._whole()) is None or (yield from self._redeclared(failed)):
-                break
-            known = self._now.cutter.fed(failed.feed.arrays)
-            if self._may_go_on() and (new := self._kinds.try_new(self._now.cutter, known, failed.feed.sample.name)):
-                yield from self._avoiding(new)
-                continue
-            part, culprit = smallest_failure(self._judge, self._now.cutter, known, failed.failure)
-            suspects = [kind for kind in map(kind_of_node, part[::-1][:8]) if kind not in self._now.plan.target.faults]
-            bisections += 1
-            for kind in dict.fromkeys(suspects) if bisections <= _BISECTIONS and self._may_go_on() else ():
+        """Where each kind alone is right and the whole is not, the nodes of the smallest failing part take turns."""
+        found = yield from self._stuck_at()
+        while found:
+            (part, culprit), plan, faults = found, self._now.plan, list(self._faults)
+            suspects = dict.fromkeys(it for it in map(kind_of_node, part[::-1]) if it not in plan.target.faults)
+            for kind in list(suspects)[:_SUSPECTS]:
+                if self._bisections >= _BISECTIONS or self._bisected >= _BISECTED_NODES or not self._may_go_on():
+                    return culprit
                 if (yield from self._avoiding({kind: culprit.failure})):
-                    break
+                    found = yield from self._stuck_at()
+                    if found is None or self._place(found[1]) > self._place(culprit):
+                        break
+                self._now, self._faults = (yield plan), list(faults)
             else:
                 return culprit
         return None
+
+    def _stuck_at(self) -> Generator[Plan, Attempt, tuple[list[Node], Culprit] | None]:
+        """Replaces each kind that fails alone. If the whole then still fails, gives the smallest part that does."""
+        failed = self._whole()
+        while failed:
+            known = self._now.cutter.fed(failed.feed.arrays)
+            unsettled = self._now.kinds - self._now.plan.target.faults.keys()
+            if self._may_go_on() and (
+                new := self._kinds.try_new(self._now.cutter, known, failed.feed.sample.name, unsettled)
+            ):
+                yield from self._avoiding(new)
+                continue
+            before, failed = failed, self._whole()
+            if failed is None or (failed.feed is before.feed and (yield from self._redeclared(failed))):
+                break
+            if (failed := self._whole()) and failed.feed is before.feed:
+                self._bisections, self._bisected = self._bisections + 1, self._bisected + len(self._now.cutter.nodes)
+                cutter = self._now.cutter
+                return smallest_failure(self._judge, cutter, cutter.fed(failed.feed.arrays), failed.failure)
+        return None
+
+    def _place(self, culprit: Culprit) -> int:
+        """How far into the original a culprit lies, which shows whether a change got further."""
+        nodes = all_nodes(self._now.transformed.first.legalized.model.graph)
+        return next((i for i, node in enumerate(nodes) if culprit.node and node is culprit.node.source), -1)
 
     def _may_go_on(self) -> bool:
         return self._attempts < limits.SEARCH_ATTEMPTS and self._judge.calls < limits.SEARCH_RUNS

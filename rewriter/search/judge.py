@@ -48,6 +48,8 @@ class Judge:
             return Failure(str(error).replace(f"{file.parent}/", ""))
         if self.runtime.computes and len(results) != len(names):
             return Failure(f"it gives {len(results)} outputs for {len(names)}")
+        if missing := [name for name, result in zip(names, results) if result is None]:
+            return Failure(f"it gives nothing for the output {missing[0]}")
         return dict(zip(names, results))
 
     def compare(

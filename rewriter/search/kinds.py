@@ -1,6 +1,6 @@
 """Tries one node of each kind alone in the runtime, with the values that reach it, and remembers the answers."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,17 +21,16 @@ class Kinds:
         self._asked: set[tuple[Kind, str]] = set()  # with the name of the inputs
         self.failed: dict[Kind, Failure] = {}
 
-    def try_new(self, cutter: Cutter, known: Known, inputs: str) -> dict[Kind, Failure]:
-        """The failures among the kinds that have not met these inputs yet."""
-        before = set(self.failed)
-        self._try(cutter, cutter.nodes, known, inputs, before)
-        return {kind: failure for kind, failure in self.failed.items() if kind not in before}
+    def try_new(self, cutter: Cutter, known: Known, inputs: str, present: Collection[Kind]) -> dict[Kind, Failure]:
+        """Asks about the kinds that have not met these inputs yet, and gives the failures among those `present`."""
+        self._try(cutter, cutter.nodes, known, inputs)
+        return {kind: failure for kind, failure in self.failed.items() if kind in present}
 
     def _is_new(self, node: Node, inputs: str) -> bool:
         kind = kind_of_node(node)
         return node.op_type != "Constant" and (kind, inputs) not in self._asked and kind not in self.failed
 
-    def _try(self, cutter: Cutter, nodes: Sequence[Node], known: Known, inputs: str, old: set[Kind]) -> None:
+    def _try(self, cutter: Cutter, nodes: Sequence[Node], known: Known, inputs: str) -> None:
         firsts = {kind_of_node(node): node for node in reversed(nodes) if self._is_new(node, inputs)}
         chosen = {*firsts.values(), *(node for node in nodes if node.subgraphs)}
         parts = {node: cutter.with_sizes([node]) for node in nodes if node in chosen}
@@ -47,7 +46,7 @@ class Kinds:
             failures = len(self.failed)
             for graph in node.subgraphs:
                 inner = {**known, **_first_inputs(node, graph, known)}
-                self._try(cutter, needed(graph.nodes, set(graph.outputs)), inner, inputs, old)
+                self._try(cutter, needed(graph.nodes, set(graph.outputs)), inner, inputs)
             # The answer would be about a node inside it or before it. Once that is mended, this one has its turn.
             if len(self.failed) > failures or any(kind_of_node(it) in self.failed for it in part[:-1]):
                 continue
