@@ -18,14 +18,11 @@ from ..errors import Unsupported
 from ..graph.nodes import Dim, DType, Graph, Shape, Value, is_float, is_stored_tensor, onnx_type
 from ..opsets.respell import attributes_as_inputs
 from ..opsets.versions import name_at, rule_schema, schema_at, type_variables
-from ..reasons import Mismatch, NeedsOpset, NeedsStaticSize, Several
+from ..reasons import NeedsOpset, NeedsStaticSize
 from ..runtimes import kernels
-from ..shapes.inference import Invalid
 from ..shapes.propagation import elements
-from .binding import apply, bind, leaves
 from .emitter import Emitter
-from .function_bodies import expand
-from .lowering import Search, adopt, form_of, in_order
+from .lowering import Lowering
 from .rule import Rule
 from .tensor import Operand, Size, Tensor
 
@@ -39,10 +36,8 @@ class Op:
     """
 
     def __init__(self, emitter: Emitter, rules_for: Callable[[str], Sequence[Rule]]) -> None:
-        self._emitter, self._rules_for = emitter, rules_for
-        self._wanted: Sequence[bool] = ()
+        self._emitter, self._lowering = emitter, Lowering(emitter, rules_for)
         self._list_length: int | None = None
-        self._search = Search()
         self._source_opset, self._may_stay = emitter.opset, False
 
     # The node being replaced
@@ -64,11 +59,11 @@ class Op:
     @property
     def outputs(self) -> int:
         """How many outputs the node has, whether they are read or not."""
-        return len(self._wanted)
+        return len(self._lowering.wanted)
 
     def wants(self, output: int) -> bool:
         """Whether anything reads this result. Return None for one that nothing reads."""
-        return output < len(self._wanted) and self._wanted[output]
+        return output < len(self._lowering.wanted) and self._lowering.wanted[output]
 
     @property
     def list_length(self) -> int | None:
@@ -107,7 +102,7 @@ class Op:
         try:
             return self._emit(count, op_type, tensors, attributes)
         except Unsupported as refusal:
-            return self._lower(count, op_type, tensors, attributes, refusal)
+            return self._lowering.lower(self, _schema(op_type), tensors, attributes, count, refusal)
 
     def _arguments(
         self, op_type: str, inputs: Sequence[Any], attributes: dict[str, Any]
@@ -123,50 +118,6 @@ class Op:
     def _emit(self, count: int, op_type: str, inputs: list[Tensor | None], attributes: dict[str, Any]) -> list[Tensor]:
         with self._emitter.attempt():
             return [Tensor(self, it) for it in self._emitter.emit(op_type, _values(inputs), attributes, count)]
-
-    def _lower(
-        self, count: int, op_type: str, inputs: list[Tensor | None], attributes: dict[str, Any], refusal: Unsupported
-    ) -> list[Tensor]:
-        """A node that may not stay is rewritten in turn: by a rule, or else by ONNX's own definition of it."""
-        values, schema, reasons = _values(inputs), _schema(op_type), [refusal]
-        form, rules = (
-            form_of(op_type, values, attributes, count),
-            in_order(self._rules_for(op_type), self.allows(op_type)),
-        )
-        if self._search.is_circular(form):
-            raise Several([refusal, Unsupported("its rule rewrites it to itself")])
-        wanted, self._wanted = self._wanted, [True] * count
-        try:
-            for rule in self._search.candidates(
-                op_type, form, [it for it in rules if not it.random and not it.repairs]
-            ):
-                try:
-                    with self._search.step(op_type, form, rule), self._emitter.attempt():
-                        if rule is None:
-                            returned = expand(self, schema, inputs, attributes, count)
-                        else:
-                            returned = apply(self, rule, bind(self, rule, inputs, attributes))[0]
-                        results = [self.tensor(result) for result in list(leaves(returned))[:count]]
-                except (Mismatch, Invalid):
-                    continue
-                except Unsupported as reason:
-                    reasons += [] if rule and rule.plainer and not isinstance(reason, NeedsOpset) else [reason]
-                    continue
-                with suppress(Invalid):
-                    for x, inferred in zip(
-                        results, self._emitter.inference.outputs(schema, values, attributes, count, 0)
-                    ):
-                        self._adopt(x._value, inferred, values)
-                return results
-        finally:
-            self._wanted = wanted
-        newer = [reason for reason in reasons if isinstance(reason, NeedsOpset)]
-        raise min(newer, key=lambda need: need.opset) if newer else Several(reasons)
-
-    def _adopt(self, result: Value, inferred: Value, inputs: Sequence[Value | None]) -> None:
-        adopt(result, inferred, inputs)
-        if result.sizes is not None and result.origin is None:
-            self._emitter.from_sizes.add(result)
 
     def _typed(self, schema: onnx.defs.OpSchema, inputs: list[Any]) -> list[Tensor | None]:
         """A literal takes the type of the tensors that share its type variable."""

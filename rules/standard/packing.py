@@ -72,7 +72,7 @@ def _numbers(digits: Tensor, radix: int, count: int) -> Tensor:
     """The reverse. Zeros fill the last number."""
     numbers = (digits.size(-1) + (count - 1)) // count
     groups = digits.pad({-1: (0, numbers * count - digits.size(-1))}).unflatten(-1, [numbers, count])
-    return reduce(Tensor.__add__, (groups[..., place] * radix**place for place in range(count)))
+    return reduce(Tensor.__add__, (groups[..., place] * int(radix**place) for place in range(count)))
 
 
 def _grouping(bits: int = 0, radix: int = 0, group_size: int = 1) -> tuple[int, int, int]:

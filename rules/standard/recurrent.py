@@ -67,7 +67,8 @@ def _by_direction(
     if w is None or r is None:
         raise Unsupported("it has no weights")
     if layout:
-        x, (h, c) = x.transpose(0, 1), (None if it is None else it.transpose(0, 1) for it in (h, c))
+        x = x.transpose(0, 1)
+        h, c = (None if it is None else it.transpose(0, 1) for it in (h, c))
     backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
     count = len(_DEFAULT_ACTIVATIONS[op_type])
     names = activations or _DEFAULT_ACTIVATIONS[op_type] * 2

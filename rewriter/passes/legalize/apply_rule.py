@@ -35,15 +35,14 @@ def engine_rule(name: str, function: Callable[[Op], Any], random: bool = False) 
 def first_that_works(op: Op, node: ir.Node, call: Call, given: Call, rules: Sequence[Rule]) -> Rewrite:
     """`given` is `call` with a tensor for each value."""
     emitter = op._emitter
-    op._wanted = [is_read(value) for value in node.outputs]
+    wanted = [is_read(value) for value in node.outputs]
     op._list_length = len(node.outputs) if call.spreads else None
     refusals: list[Unsupported] = []
     form = form_of(call.operator, values_of(given.arguments), call.attributes, len(node.outputs))
     for rule in rules:
         emitter.begin(node)
-        op._search.restart()
         try:
-            with op._search.step(call.operator, form if rule.operator else None, rule):
+            with op._lowering.step(call.operator, form if rule.operator else None, rule, wanted):
                 bound = bind(op, rule, given.arguments if rule.operator else [], given.attributes)
                 results, promoted = apply(op, rule, bound)
             results = _fitted(op, node, call, results, keep_unread=rule.align is not None)

@@ -355,9 +355,7 @@ class _Sweep:
             rules = [rule for rule in self.registry.rules_for(call.operator) if own <= (rule.until or own)]
         try:
             rewrite = self._try(node, call, rules)
-            for result, known in zip(rewrite.results, inferred):
-                if isinstance(result, Tensor):
-                    self.op._adopt(result._value, known, values_of([self.values[it] for it in call.values()]))
+            self.op._lowering.adopt(rewrite.results, inferred, values_of([self.values[it] for it in call.values()]))
             self._accept(rewrite)
         except Declined as declined:
             if isinstance(declined.reason, NeedsOpset) and self.plan.may_take(declined.reason.opset):
