@@ -109,7 +109,19 @@ class HardInputs:
         except (CannotLoad, Rejected):
             return None
 
+    def _holds_no_window(self, case: Case) -> bool:
+        """A pool has no result there by the specification, but ONNX Runtime rounds the count towards zero."""
+        call, get = self._check.rewrite.call, self._check.rewrite.call.attributes.get
+        if call.operator not in ("AveragePool", "LpPool", "MaxPool") or get("ceil_mode") or not self._data:
+            return False
+        sizes, kernel = np.array(case[self._data[0]].shape[2:]), np.array(get("kernel_shape"))
+        padded = sizes + np.reshape(get("pads", 0), (-1, len(sizes) if get("pads") else 1)).sum(0)
+        is_short = (padded < (kernel - 1) * get("dilations", 1) + 1).any()
+        return bool(is_short) and not get("auto_pad", "").startswith("SAME")
+
     def _on_sizes(self, case: Case | None) -> Outcome | None:
+        if case and self._holds_no_window(case):
+            return None
         shapes = ", ".join(str(list(case[value].shape)) for value in self._data) if case else ""
         return self._tried(f"inputs of shape {shapes}", case, Strain.MILD) if case else None
 

@@ -63,7 +63,7 @@ def _by_direction(
     **options: Any,
 ) -> tuple[Tensor, ...]:
     """The node's results from `run`, which has to know only forward layers with time first."""
-    w, r, bias, lengths, h, c, peepholes = [*inputs, *[None] * (7 - len(inputs))]
+    w, r, bias, lengths, h, c, peepholes = (inputs + (None,) * 7)[:7]
     if w is None or r is None:
         raise Unsupported("it has no weights")
     if layout:

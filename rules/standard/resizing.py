@@ -34,7 +34,8 @@ def source_positions(op: Op, transformation: str, size: Size, count: Size, scale
         case "pytorch_half_pixel":
             return ((i + 0.5) / scale - 0.5) * clamp(new - 1, 0, 1)
         case "half_pixel_symmetric":
-            return old / 2 * (1 - new / (scale * old)) + (i + 0.5) / scale - 0.5
+            offset, wide = old / 2 * (1 - new / (scale * old)), np.float64  # rounded once, as by ONNX Runtime
+            return (offset.cast(wide) + (i.cast(wide) + 0.5) / scale.cast(wide) - 0.5).cast(scale.dtype)
         case "tf_half_pixel_for_nn":
             return (i + 0.5) / scale
         case "asymmetric":

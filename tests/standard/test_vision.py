@@ -64,4 +64,4 @@ def test_resize(attributes):
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 def test_a_cropping_resize(mode):
     roi, crop = [np.float32(it) for it in (0.1, -0.2, 0.9, 1.1)], "tf_crop_and_resize"
-    lowers("Resize", randn(4, 5), roi, None, [3, 6], coordinate_transformation_mode=crop, mode=mode)
+    lowers("Resize", randn(4, 5), roi, None, [9, 6], coordinate_transformation_mode=crop, mode=mode)
