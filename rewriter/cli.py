@@ -32,6 +32,13 @@ def _shape(given: str) -> tuple[str, list[int]]:
     return name, [int(item) for item in items]
 
 
+def _pin(given: str) -> tuple[str, str]:
+    name, _, value = given.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"write NAME=16000, not {given!r}")
+    return name, value
+
+
 def _names(given: str) -> list[str]:
     return given.replace(",", " ").split()
 
@@ -57,6 +64,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--only", metavar="FILE", help="the operators that may stay; all others are rewritten")
     add("--forbid", metavar="OP", type=_names, action="extend", help="an operator, an Op.attribute or a type to avoid")
+    add("--static", action="store_true", help="give every value a static shape, for the sizes of --shape or --inputs")
+    add("--pin", metavar="NAME=VALUE", type=_pin, action="append", help="turn an input into a constant")
+    add("--max-rank", metavar="N", type=int, help="no value may have more axes")
     add("--opset", metavar="N", type=int, help="raise or lower the model to this opset")
     add("--keep-opset", action="store_true", help="refuse rather than change the opset")
     add("--optimize", action="store_true", help="also fold constants and fuse nodes in the whole graph")
@@ -113,7 +123,7 @@ def _run(flags: dict[str, Any]) -> int:
     from .report.catalogue import listing
 
     model, output, list_rules = flags.pop("model"), flags.pop("output"), flags.pop("list_rules", False)
-    options = Options(shape=dict(flags.pop("shape", ())), **flags)
+    options = Options(shape=dict(flags.pop("shape", ())), pin=dict(flags.pop("pin", ())), **flags)
     try:
         if list_rules:
             _say(listing(options))

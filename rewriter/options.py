@@ -19,6 +19,9 @@ class Keywords(TypedDict, total=False):
     target: Any
     only: Location | Sequence[str] | None
     forbid: Sequence[str]
+    static: bool
+    pin: Mapping[str, Any]
+    max_rank: int | None
     rules: Sequence[Any]
     skip: Sequence[str]
     optimize: bool
@@ -38,13 +41,14 @@ class Keywords(TypedDict, total=False):
 
 
 _KINDS: dict[str, tuple[Any, str]] = {
-    **dict.fromkeys(("opset", "seed"), (Integral, "a whole number")),
+    **dict.fromkeys(("opset", "seed", "max_rank"), (Integral, "a whole number")),
     **dict.fromkeys(("rtol", "atol"), (Real, "a number")),
     "inputs": (
         str | os.PathLike | Mapping | list | tuple,
         "a path, a dict of arrays by input name, or a list of those",
     ),
     "only": (str | os.PathLike | list | tuple | set, "the path of a list of operators, or their names"),
+    "pin": (Mapping, "a dict such as {'sr': 16000}"),
     "shape": (Mapping, "a dict such as {'image': [2, 3, 64, 64]}"),
     "runtime_python": (str | os.PathLike, "the path of a Python interpreter"),
     "report": (str | os.PathLike, "the path of a .json or .html file"),
@@ -58,6 +62,9 @@ class Options:
     target: Any = "onnx"
     only: Location | Sequence[str] | None = None
     forbid: Sequence[str] = ()
+    static: bool = False
+    pin: Mapping[str, Any] = field(default_factory=dict)
+    max_rank: int | None = None
     rules: Sequence[Any] = ()
     skip: Sequence[str] = ()
     optimize: bool = False
@@ -89,6 +96,8 @@ class Options:
                 raise InputError(f"{name} takes {kinds[1]}, not {type(value).__name__}")
         if not all(isinstance(size, Integral) for sizes in self.shape.values() for size in sizes):
             raise InputError(f"shape takes {_KINDS['shape'][1]}")
+        if self.max_rank is not None and self.max_rank < 1:
+            raise InputError(f"--max-rank must be 1 or more; it is {self.max_rank}")
         if self.reference not in ("numpy", "torch"):
             raise InputError(f"--reference takes numpy or torch, not {self.reference!r}")
         if self.opset is not None and self.keep_opset:

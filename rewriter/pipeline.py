@@ -7,18 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from .authoring.registry import Registry
-from .authoring.restrictions import restricted
+from .authoring.restrictions import restricted, with_shapes
 from .check.findings import Checked
 from .check.run import check
 from .files import saving
 from .files.loading import Source, load
-from .files.samples import Sample, read_samples
+from .files.samples import Sample
 from .graph.draft import Draft
 from .graph.traversal import all_nodes
 from .options import Location, Options
 from .passes.assemble import assemble
 from .passes.declarations import with_plain_declarations
 from .passes.declared_sizes import with_confirmed_sizes
+from .passes.fixed_inputs import fix_inputs
 from .passes.functions import inline
 from .passes.fuse import fuse
 from .passes.legalize.matches import before_legalizing
@@ -98,8 +99,10 @@ def _start(
     report.note(target.caveat, unknown_names, *prepare(source.model))
     opset = source.model.opset_imports[""]
     report.before = Summary(report.before.path, opset, nodes, source.size)
-    samples = [] if options.no_check else read_samples(options.inputs, options.expected, source.model.graph)
-    return source, samples, Plan.first(source.model, registry, target, options), started
+    fixed = fix_inputs(source.model, options)
+    report.note(*fixed.notes)
+    plan = Plan.first(source.model, registry, with_shapes(target, options.static, options.max_rank), options)
+    return replace(source, pinned=fixed.pinned), fixed.samples, plan, started
 
 
 def _transform(source: Source, plan: Plan) -> Transformed:

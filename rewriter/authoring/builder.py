@@ -76,6 +76,11 @@ class Op:
         refused = any(limit.when is None for limit in self._emitter.target.limits_on(name))
         return schema_at(name, self.opset) is not None and not refused
 
+    @property
+    def max_rank(self) -> int | None:
+        """The most axes that a value may have, if the target limits that."""
+        return self._emitter.target.max_rank
+
     def prefer_opset(self, opset: int, what: str) -> None:
         """Raises the opset for a better form, such as smaller weights, unless the user fixed it."""
         if self.opset < opset <= self._emitter.newest_opset:

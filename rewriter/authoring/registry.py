@@ -74,6 +74,8 @@ class Registry:
             without_types=[name for target in chain for name in target.without_types],
             keeps=[kept for target in chain for kept in target.keeps],
             functions=all(target.functions for target in chain),
+            static=any(target.static for target in chain),
+            max_rank=min((target.max_rank for target in chain if target.max_rank), default=None),
             caveat=next((target.caveat for target in chain if target.caveat), ""),
             runtime=next((target.runtime for target in chain if target.runtime), None),
         )

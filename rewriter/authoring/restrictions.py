@@ -1,4 +1,4 @@
-"""Turns `--only` and `--forbid` into limits of the target, so that nothing further in knows which flag was given."""
+"""Turns `--only`, `--forbid` and the like into limits of the target, so that nothing further in knows the flags."""
 
 import difflib
 import functools
@@ -20,6 +20,7 @@ from ..options import Location
 _TYPES = ["bfloat16", "float16", "float32", "float64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64))]
 _SYNONYMS = {"double": "float64", "float": "float32", "half": "float16"}
 _CLASSICAL = "ai.onnx.ml"
+VIEWS = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _SHOWN = 8  # unknown names in a note
 
 
@@ -58,6 +59,32 @@ def restricted(target: Target, only: Location | Sequence[str] | None, forbid: Se
     keeps += [kept for kept in target.keeps if kept.rpartition("::")[2] in allowed]
     note = shown and f"--only: these words of the list are no ONNX operators: {shown}"
     return replace(target, limits=[others, *target.limits], keeps=keeps, functions=False), note
+
+
+def with_shapes(target: Target, static: bool, max_rank: int | None) -> Target:
+    """A view may have too many axes for now: `passes/legalize/views.py` goes around it in the end."""
+    static, most = static or target.static, min(filter(None, (max_rank, target.max_rank)), default=None)
+    if not static and most is None:
+        return target
+    computing = " ".join(_parts().keys() - {*VIEWS, "Constant", "Shape", "Size"})
+    added = [Limit(computing, f"it has more than {most} axes", lambda use: _rank(use) > most)] if most else []
+    return replace(target, limits=[*added, *target.limits], static=static, max_rank=most, functions=False)
+
+
+def _rank(use: Use) -> int:
+    """The most axes among a node's inputs and results."""
+    ranks = [len(use.shape(i) or ()) for i in range(max(len(use._inputs), 2))]
+    if use.op_type in ("ConstantOfShape", "Expand"):
+        ranks += [dim for dim in use.shape(int(use.op_type == "Expand")) or () if isinstance(dim, int)]
+    elif use.op_type == "Gather":
+        ranks.append(ranks[0] + ranks[1] - 1)
+    elif use.op_type == "OneHot":
+        ranks.append(ranks[0] + 1)
+    elif use.op_type == "GatherND" and isinstance(depth := (use.shape(1) or "?")[-1], int):
+        ranks.append(ranks[0] + ranks[1] - 1 - depth - use.attributes.get("batch_dims", 0))
+    elif use.op_type == "Einsum":
+        ranks.append(sum(map(str.isalpha, use.attributes.get("equation", "").partition("->")[2])))
+    return max(ranks)
 
 
 def _read(file: Location) -> list[str]:

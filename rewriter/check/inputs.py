@@ -82,7 +82,9 @@ class Generator:
         self._shapes = {value: tuple(shapes[str(value.name)]) for value in self._inputs if value.name in shapes}
         self._pinned: dict[Dim, int] = {}
         self._decoder = Decoder.among({str(it.name): new.shape or () for it, new in self._inputs.items()})
-        for name in sorted(shapes.keys() - {value.name for value in self._inputs}):
+        for name in sorted(
+            shapes.keys() - {value.name for value in self._inputs} - legalized.model.graph.initializers.keys()
+        ):
             raise InputError(
                 f"--shape: the model has no input {name}; it has {', '.join(str(it.name) for it in self._inputs)}"
             )

@@ -101,7 +101,7 @@ class Lockstep:
                     new for new in inputs if new.producer and new.producer.source is not new_node.source
                 )
 
-        visit(self.legalized.graph)
+        visit(self.legalized.swept)
         for node, position in place.items():
             use((*filter(None, node.inputs), *node.outputs), position)
             use((value for graph in subgraphs(node) for value in graph.outputs), position)

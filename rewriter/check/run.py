@@ -153,7 +153,7 @@ class _Check:
                 proto = with_draws_fed(self._source.proto(), run.draws) if run.draws else self._source.proto()
                 self._original_runs = proto.ByteSize() <= limits.PROTOBUF_BYTES
             model = path if path and not run.draws else proto.SerializeToString() if self._original_runs else b""
-            self._true_original = WholeModel(model, weights, path and path.parent)
+            self._true_original = WholeModel(model, weights, path and path.parent, self._source.pinned)
         try:
             return replace(run, outputs=self._true_original.run(run.feeds), original=self._true_original)
         except Rejected:  # stale shapes in the file can do that

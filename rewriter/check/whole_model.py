@@ -23,7 +23,14 @@ _SMALL_WEIGHT = 2**14  # elements; moving the biases and the gains is enough
 class WholeModel:
     """`weights` are the model's own, by name. `folder` holds the external data of a model that is passed as bytes."""
 
-    def __init__(self, model: Path | bytes, weights: Mapping[str, ir.TensorProtocol], folder: Path | None = None):
+    def __init__(
+        self,
+        model: Path | bytes,
+        weights: Mapping[str, ir.TensorProtocol],
+        folder: Path | None = None,
+        pinned: Mapping[str, Any] | None = None,
+    ):
+        self._pinned = pinned or {}  # inputs that every run is fed
         self._model, self._weights, self._folder = model, weights, folder
         self._open: tuple[bool, Any] | None = None
 
@@ -31,7 +38,7 @@ class WholeModel:
         """Raises CannotLoad or Rejected."""
         self.load(optimise)
         assert self._open
-        return _outputs(self._open[1], feeds)
+        return _outputs(self._open[1], {**feeds, **self._pinned})
 
     def load(self, optimise: bool) -> None:
         if self._open is None or self._open[0] != optimise:
@@ -49,7 +56,7 @@ class WholeModel:
         """
         centre, random = self.run(feeds), np.random.default_rng(0)
         self.close()
-        small = {name: array_of(it) for name, it in self._weights.items() if _is_small(it)}
+        small = {name: array_of(it) for name, it in self._weights.items() if _is_small(it) and name not in self._pinned}
         # A number with few digits, such as 2 or 0.5, is exact, and may be a scale that decides a size.
         with np.errstate(over="ignore"):
             small = {name: it for name, it in small.items() if (it != it.astype(np.float16)).any()}
@@ -57,7 +64,9 @@ class WholeModel:
         for _ in range(_PERTURBATIONS):
             weights, inputs = ({name: _moved(it, random) for name, it in arrays.items()} for arrays in (small, feeds))
             try:
-                moved = _outputs(open_session(self._model, folder=self._folder, weights=weights), inputs)
+                moved = _outputs(
+                    open_session(self._model, folder=self._folder, weights=weights), {**inputs, **self._pinned}
+                )
             except (CannotLoad, Rejected):
                 continue
             found = {name: max(it, _distance(moved[name], centre[name])) for name, it in found.items()}

@@ -162,7 +162,7 @@ class Request:
 
     def _follow(self, options: Options) -> None:
         """`shape` adds a sample. `static` and `pin` take away the axes and the samples that would no longer fit."""
-        sizes, pinned = dict(self.axes.example), dict(vars(options).get("pin") or {})
+        sizes, pinned = dict(self.axes.example), options.pin
         for flag, named in (("shape", options.shape), ("pin", pinned)):
             if unknown := [name for name in named if name not in self.input_names]:
                 raise InputError(f"{flag} names {unknown[0]}, but the inputs are {', '.join(self.input_names)}")
@@ -175,7 +175,7 @@ class Request:
             if list(shape) != list(np.shape(self.further[0][self.input_names.index(name)])):
                 raise InputError(f"shape gives {name} the sizes {list(shape)}, which dynamic_shapes does not allow")
         fixed = set[str]()
-        if vars(options).get("static"):
+        if options.static:
             self.inputs = self.further.pop(0) if self.further else self.inputs
             fixed = set(sizes)
         self.pinned = {self.input_names.index(name) for name in pinned}

@@ -5,9 +5,9 @@ import functools
 import logging
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,7 @@ class Source:
     size: int | None = None
     data_files: tuple[Path, ...] = ()
     proto: Callable[[], onnx.ModelProto] | None = None  # the model as it came, without its external data
+    pinned: Mapping[str, Any] = field(default_factory=dict)  # inputs of that model which `model` has as constants
 
 
 def load(given: Any) -> Source:

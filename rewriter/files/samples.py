@@ -3,7 +3,7 @@
 import os
 import re
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,8 @@ class Sample:
         return Sample(f"generated {shapes or 'without inputs'}", inputs)
 
 
-def read_samples(inputs: Any, expected: Any, graph: ir.Graph) -> list[Sample]:
+def read_samples(inputs: Any, expected: Any, graph: ir.Graph, pinned: Collection[str] = ()) -> list[Sample]:
+    """A sample need not hold the inputs that are `pinned`."""
     if inputs is None:
         return []
     if isinstance(inputs, str | os.PathLike) and Path(inputs).is_dir():
@@ -47,7 +48,7 @@ def read_samples(inputs: Any, expected: Any, graph: ir.Graph) -> list[Sample]:
         for sample, answer in zip(samples, answers):
             sample.expected = _by_name(_arrays(answer, "--expected"), graph.outputs, "--expected")
     for sample in samples:
-        sample.inputs = _fitted(sample.inputs, graph)
+        sample.inputs = _fitted(sample.inputs, graph, pinned)
     return samples
 
 
@@ -105,16 +106,16 @@ def _from_folder(folder: Path, graph: ir.Graph) -> list[Sample]:
     return samples
 
 
-def _fitted(arrays: dict[str, Any], graph: ir.Graph) -> dict[str, Any]:
+def _fitted(arrays: dict[str, Any], graph: ir.Graph, pinned: Collection[str]) -> dict[str, Any]:
     inputs = {str(value.name): value for value in graph.inputs}
-    required = [name for name, value in inputs.items() if not value.is_initializer()]
+    required = [name for name, value in inputs.items() if not value.is_initializer() and name not in pinned]
     if not set(required) <= arrays.keys() <= inputs.keys() | graph.initializers.keys():
         raise InputError(f"--inputs holds {', '.join(arrays) or 'nothing'}, but the model takes {', '.join(required)}")
     fitted = {}
     for name, array in ((name, array) for name, array in arrays.items() if name in inputs):
         value = inputs[name]
         if isinstance(value.type, ir.TensorType):
-            array = _cast(name, np.asarray(array), value.type.dtype.numpy())
+            array = cast_input("--inputs", name, np.asarray(array), value.type.dtype.numpy())
             dims = list(array.shape) if value.shape is None else [declared_dim(dim) for dim in value.shape]
             if len(dims) != array.ndim or any(isinstance(dim, int) and dim != n for dim, n in zip(dims, array.shape)):
                 raise InputError(
@@ -124,7 +125,7 @@ def _fitted(arrays: dict[str, Any], graph: ir.Graph) -> dict[str, Any]:
     return fitted
 
 
-def _cast(name: str, array: Any, dtype: Any) -> Any:
+def cast_input(flag: str, name: str, array: Any, dtype: Any) -> Any:
     """NumPy's default types are accepted wherever the values fit the declared one."""
     if array.dtype.kind in "biuf" or is_float(array.dtype):
         with np.errstate(all="ignore"):
@@ -133,4 +134,4 @@ def _cast(name: str, array: Any, dtype: Any) -> Any:
             return cast
     elif dtype.kind == "O" or array.dtype == dtype:
         return array.astype(dtype)
-    raise InputError(f"--inputs: {name} holds {array.dtype.name} values, but the model takes {dtype.name}")
+    raise InputError(f"{flag}: {name} holds {array.dtype.name} values, but the model takes {dtype.name}")

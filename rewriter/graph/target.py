@@ -76,6 +76,8 @@ class Target:
     runtime: str | Runtime | None = None  # where the result has to run
     without_types: Sequence[str] = ()  # element types, by NumPy's names, that no node may compute in
     table: Sequence[Limit] = ()  # further limits, which apply only if the runtime cannot be asked
+    static: bool = False  # whether every value needs a static shape
+    max_rank: int | None = None  # the most axes that a value may have
     faults: Mapping[Kind, str] = field(default_factory=dict)  # what the runtime did, for each kind that it failed on
 
     @cached_property

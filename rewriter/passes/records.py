@@ -49,6 +49,7 @@ class Legalized:
     opset: int
     target: Target
     graph: Graph
+    swept: Graph  # the same, with the views of too many axes that the rewrites still read
     values: Mapping[ir.Value, Any]  # what each value became: a Value, a Complex, a list or a string
     rewrites: Mapping[ir.Node, Rewrite]
     blocked: Mapping[ir.Node, Blocked]

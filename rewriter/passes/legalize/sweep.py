@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -29,10 +30,13 @@ from ...shapes.inference import Invalid
 from ..plan import NeedsDefaults, Plan
 from ..records import Blocked, Legalized, Rewrite
 from .apply_rule import Declined, first_that_works
+from .leftovers import leftovers
 from .matches import Match
 from .materialize import as_argument, as_declared, materialize, needs_no_copy
 from .standard_nodes import Standard
+from .static_shapes import Evaluator, is_static, is_worth_storing
 from .subgraphs import Subgraphs
+from .views import Views, require_few_axes
 
 _SMALL_DEFAULT = 64  # elements of an optional input that may become a rule's constant argument
 _MEND_YOUR_RULE = "mend your rule. A parameter with neither an annotation nor a default takes a tensor"
@@ -46,11 +50,14 @@ def sweep(model: ir.Model, plan: Plan, matches: Mapping[ir.Node, list[Match]], f
     state = _Sweep(model, plan, matches, first)
     inputs = [state.inference.declared(value, True) for value in model.graph.inputs]
     state.inference.symbols.batches.update(value.shape[0] for value in inputs if value.shape)
-    graph = state.graph(model.graph, inputs)
+    swept = state.graph(model.graph, inputs)
+    graph = state.finished(swept)
     if state.defaults:
         raise NeedsDefaults(list(state.defaults))
     found = state.values, state.rewrites, state.blocked, state.decided, state.nested, state.absorbed
-    return Legalized(model, plan.opset, plan.target, graph, *found, state.emitter.from_sizes, state.inference.symbols)
+    return Legalized(
+        model, plan.opset, plan.target, graph, swept, *found, state.emitter.from_sizes, state.inference.symbols
+    )
 
 
 class _Sweep:
@@ -71,6 +78,7 @@ class _Sweep:
         self.absorbed: set[ir.Node] = set()
         self.defaults: dict[ir.Value, None] = {}  # optional inputs that a rule needs as constants
         self._subgraphs = Subgraphs(self.graph, self.inference, model.opset_imports[""])
+        self._evaluator = Evaluator({**model.opset_imports, "": self.opset})
         self._position = {node: i for i, node in enumerate(all_nodes(model.graph))}
         self._has_foreign = any(self._schema(node) is None for node in self._position)
         self._unknown: set[Value] = set()  # values without a type, because they follow a blocked node
@@ -82,6 +90,17 @@ class _Sweep:
                 new.origin, self.values[value] = value, new
             self._walk(source)
             graph.outputs = [self._output(value, source is self.model.graph) for value in source.outputs]
+        return graph
+
+    def finished(self, graph: Graph) -> Graph:
+        """The graph to be written. What it still holds against the target is blocked."""
+        if most := self.target.max_rank:
+            require_few_axes(self.model.graph, graph, most)
+            emitter = Emitter(self.opset, self.target)
+            emitter.inference = self.inference
+            graph = Views(Op(emitter, self.registry.rules_for), most).bypassed(graph)
+        for node, reason in leftovers(graph, self.emitter).items() if not self.blocked else ():
+            self.blocked[node] = Blocked(read_call(node, self.registry, self.model), reason)
         return graph
 
     def _output(self, value: ir.Value, of_the_model: bool) -> Value:
@@ -200,7 +219,10 @@ class _Sweep:
             self._nest(node, inputs, attributes_of(node))
             return
         standard = self._as_standard(node, schema, inputs)
-        outputs = standard.outputs()
+        outputs = self._static_outputs(node, standard, inputs) if self.target.static else standard.outputs()
+        if self.target.static and len(outputs) == 1 and is_worth_storing(inputs, outputs[0]):
+            self.values[node.outputs[0]] = self.emitter.constant(np.asarray(outputs[0].array))
+            return
         why = standard.objection()
         if isinstance(why, Avoided) and self._rewritten(node, standard.alternatives(rules), True, why, outputs):
             return
@@ -216,6 +238,17 @@ class _Sweep:
         self._rewritten(node, standard.alternatives(rules), why=why, inferred=outputs)
         if (rewrite := self.rewrites.get(node)) and standard.misleads_the_runtime:
             self.rewrites[node] = replace(rewrite, misleads_runtime=True)
+
+    def _static_outputs(self, node: ir.Node, standard: Standard, inputs: list[Value | None]) -> list[Value]:
+        outputs = standard.outputs()
+        if all(map(is_static, outputs)) or not all(is_static(it) for it in inputs if it):
+            return outputs
+        if sum(self._evaluator.compute(it) for it in inputs if it):
+            outputs = standard.outputs()
+        if not all(map(is_static, outputs)):
+            own = Evaluator(self.model.opset_imports)
+            own.measure(Node(node.op_type, inputs, standard.attributes, outputs, node, kept=True))
+        return outputs
 
     def _constant(self, node: ir.Node) -> None:
         """A Constant that the opset or the target does not allow becomes an initializer."""

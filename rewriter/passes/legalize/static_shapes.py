@@ -1,0 +1,101 @@
+"""For `--static`: folds the arithmetic on sizes, and finds the sizes that inference does not.
+
+Where a node's result has an open size although those of its inputs are static, ONNX Runtime computes the constants that
+the size hangs on. Only a size that depends on data stays open.
+"""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import onnx
+
+from ...graph.draft import array_of
+from ...graph.nodes import RANDOM, Array, Node, Value
+from ...graph.serialize import Writer
+from ...runtimes.failures import CannotLoad, Rejected
+from ...runtimes.onnxruntime import Pieces
+
+_ALWAYS_FOLDED = 64  # elements
+_COMPUTED = 2**24  # elements of a value that is computed to learn a size
+# The sizes of their results depend on the values of a float input.
+_SIZED_BY_FLOATS = "Compress NonMaxSuppression NonZero OneHot Range Resize Unique Upsample"
+
+
+def is_static(value: Value) -> bool:
+    return value.dtype is not None and value.count is not None
+
+
+def is_worth_storing(inputs: Sequence[Value | None], result: Value) -> bool:
+    """Whether a known result can replace its node without swelling the weights."""
+    if result.array is None or result.array.dtype.isbuiltin != 1 or result.array.dtype == object:
+        return False
+    stored = sum(value.count or 0 for value in inputs if value and value.is_stored)
+    return result.array.size <= max(_ALWAYS_FOLDED, stored)
+
+
+class Evaluator:
+    """Runs nodes of the new graph while it is being built."""
+
+    def __init__(self, opsets: Mapping[str, int]) -> None:
+        self._opsets, self._pieces = opsets, Pieces()
+
+    def run(self, nodes: Sequence[Node], wanted: Sequence[Value], fill: Callable[[Value], Array]) -> list[Array]:
+        """`fill` gives each input that is no constant. Raises CannotLoad or Rejected."""
+        names: dict[Value, str] = {}
+        model, numbers = onnx.ModelProto(), iter(range(2**62))
+        writer = Writer(lambda it: names.setdefault(it, f"v{len(names)}"), lambda _: f"t{next(numbers)}", False)
+        writer.nodes(model.graph, nodes)
+        for domain in {"", *(node.source.domain for node in writer.written if node.kept)}:
+            model.opset_import.add(domain=domain, version=max(self._opsets.get(domain, 1), 1))
+        own = {value for node in writer.written for value in node.outputs}
+        own.update(value for node in writer.written for graph in node.subgraphs for value in graph.inputs)
+        feeds = {name: _content(it) if it.is_constant else fill(it) for it, name in names.items() if it not in own}
+        return self._pieces.run(model, feeds, [names[value] for value in wanted])
+
+    def compute(self, value: Value) -> bool:
+        """Gives a value its content if it follows from constants alone. Says whether that is news."""
+        if value.is_constant or not is_static(value) or (nodes := _from_constants(value)) is None:
+            return False
+        with contextlib.suppress(CannotLoad, Rejected):
+            (value.array,) = self.run(nodes, [value], _content)
+        return value.is_constant
+
+    def measure(self, node: Node) -> None:
+        """Gives the outputs the shapes that they have on some data, if they have them on any."""
+        data = [value for value in node.inputs if value and not value.is_constant]
+        if not all(is_static(it) and (it.count or 0) <= _COMPUTED for it in data) or node.subgraphs:
+            return
+        is_sized_by_data = node.op_type in _SIZED_BY_FLOATS.split() or node.source.domain
+        if data and (is_sized_by_data or any(np.dtype(it.dtype).kind != "f" for it in data)):
+            return
+        wanted = [value for value, old in zip(node.outputs, node.source.outputs) if old.name]
+        with contextlib.suppress(CannotLoad, Rejected):
+            results = self.run([node], wanted, lambda it: np.ones([int(dim) for dim in it.shape or ()], it.dtype))
+            for value, result in zip(wanted, results):
+                if isinstance(result, np.ndarray):
+                    value.dtype, value.shape = result.dtype, result.shape
+
+
+def _content(value: Value) -> Array:
+    return np.asarray(value.array) if value.weight is None else array_of(value.weight)
+
+
+def _from_constants(value: Value) -> list[Node] | None:
+    """The nodes that compute a value, in order, or None if it depends on data or chance."""
+    ordered: dict[Node, None] = {}
+    pending = [value]
+    while pending:
+        node = pending[-1].producer
+        if node is None or node.op_type in RANDOM or node.op_type == "Dropout" or node.subgraphs:
+            return None
+        if not all(is_static(it) and (it.count or 0) <= _COMPUTED for it in node.outputs):
+            return None
+        if missing := next(
+            (it for it in node.inputs if it and not it.is_constant and it.producer not in ordered), None
+        ):
+            pending.append(missing)
+        else:
+            ordered[node] = None
+            pending.pop()
+    return list(ordered)
