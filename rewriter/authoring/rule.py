@@ -21,6 +21,7 @@ class RuleOptions(TypedDict, total=False):
     per_part: bool
     align: Callable[..., Any] | None
     detects: Callable[..., object] | None
+    requires: Callable[..., object] | None
     noise: float
     requantizes: bool
     random: bool
@@ -43,6 +44,7 @@ class Rule:
     per_part: bool = False
     align: Callable[..., Any] | None = None
     detects: Callable[..., object] | None = None
+    requires: Callable[..., object] | None = None
     noise: float = 0.0
     requantizes: bool = False
     random: bool = False

@@ -39,7 +39,6 @@ _MOVES = frozenset(
     ]
 )
 _WITHOUT_A_BOUND = 8
-_NAMED = 4
 
 
 def _positive_definite(random: np.random.Generator, shape: tuple[int, ...]) -> Any:
@@ -59,14 +58,6 @@ PROBES: tuple[Draw, ...] = (
 def _by_name(value: Value) -> Value:
     """Axes that the user gave one name get one size."""
     return Value(value.dtype, value.shape and tuple(shown(dim) or dim for dim in value.shape))
-
-
-def shapes_in_words(feeds: Mapping[str, Any]) -> str:
-    """A language model has two inputs for each layer, so only the first few are named."""
-    named = [f"{name}{list(array.shape)}" for name, array in feeds.items()]
-    return (
-        ", ".join(named) if len(named) <= 2 * _NAMED else f"{', '.join(named[:_NAMED])} and {len(named) - _NAMED} more"
-    )
 
 
 class CannotGenerate(Exception):

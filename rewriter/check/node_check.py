@@ -146,6 +146,10 @@ class NodeCheck:
     def compare(self, fetch: Fetch, replacement: Callable[[], list[Any]], strain: Strain | None = None) -> Outcome:
         """Raises Different, or Rejected for unfit inputs. Only hard inputs have a `strain`."""
         rewrite, subject = self.rewrite, label(self.rewrite.node)
+        if strain and rewrite.rule.requires:
+            args, kwargs = reference_arguments(rewrite, fetch, self.op)
+            if not rewrite.rule.requires(*args, **kwargs):
+                raise Rejected(f"{subject}: its inputs contradict each other")
         for against, oracle in oracles(rewrite, fetch, self.original, self.op, self.options.reference == "torch"):  # noqa: B007
             try:
                 want = oracle(unhalved)

@@ -25,7 +25,10 @@ class Sample:
 
     @staticmethod
     def generated(inputs: dict[str, Any]) -> "Sample":
-        shapes = ", ".join(f"{name}{list(np.shape(array))}" for name, array in inputs.items())
+        named = [f"{name}{list(np.shape(array))}" for name, array in inputs.items()]
+        if len(named) > 8:  # a language model has two inputs for each layer
+            named[4:] = [f"{len(named) - 4} more"]
+        shapes = ", ".join(named)
         return Sample(f"generated {shapes or 'without inputs'}", inputs)
 
 

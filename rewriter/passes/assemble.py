@@ -98,9 +98,24 @@ class _Assembly:
                 self._writer.copy(graph, new, name)
         for value, new in zip(source.outputs, new_graph.outputs):
             self._declare_output(graph.output.add(), value, new)
+        self._name_residual_sizes(graph, nodes)
         restore_maps(graph)
         _retain(graph.sparse_initializer, lambda tensor: tensor.values.name in self.draft.weights)
         _retain(graph.quantization_annotation, lambda annotation: annotation.tensor_name in self._claimed)
+
+    def _name_residual_sizes(self, graph: onnx.GraphProto, nodes: list[Node]) -> None:
+        """ONNX Runtime fuses a new Add and LayerNormalization again only if it is told that the sizes are equal.
+
+        Its fused kernel rounds otherwise, which a quantised model magnifies. So here made-up sizes do get a name.
+        """
+        norms = (it.inputs[0] for it in nodes if it.op_type == "LayerNormalization" and not it.kept)
+        sums = [it.producer for it in norms if it and it.producer and it.producer.op_type == "Add"]
+        shapes = {self.names.get(it): it.shape for node in sums if not node.kept for it in node.inputs if it}
+        names: dict[int | str, str] = {}
+        for info in graph.value_info if shapes else ():
+            for dim, size in zip(info.type.tensor_type.shape.dim, shapes.get(info.name) or ()):
+                if shown(size) is None:
+                    dim.dim_param = names.setdefault(size, f"residual_size_{len(names)}")
 
     def _declare_output(self, info: onnx.ValueInfoProto, value: ir.Value, new: Value) -> None:
         """Inferred sizes replace declared ones, except that the user's names for dynamic axes stay."""
