@@ -11,11 +11,13 @@ import importlib
 import importlib.metadata
 import os
 import pickle
+import signal
 import sys
 from typing import Any
 
 import numpy as np
 
+_PR_SET_PDEATHSIG = 1
 _SEND_TELEMETRY = ("openvino.tools.ovc", "MNN.tools")  # on import, which their packages do unasked
 
 
@@ -44,6 +46,8 @@ def _version(name: str) -> str:
 def _serve() -> None:
     requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a runtime prints goes to the log
+    if sys.platform == "linux":  # a hanging runtime must not outlive us
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     sys.modules.update(dict.fromkeys(_SEND_TELEMETRY))  # type: ignore[arg-type]
     namespace: dict[str, Any] = {}
     while True:
