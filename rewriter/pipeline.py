@@ -64,7 +64,7 @@ def run_pipeline(
             if revised := inquiry.revised(Attempt(plan, transformed, runnable)):
                 plan = revised
                 continue
-            if runnable and not options.no_check:
+            if runnable and not options.no_check and not inquiry.has_failed:
                 checked = check(source, transformed, runnable, samples, options)
             fusion = checked.difference and checked.difference.rewrite
             if not (fusion and plan.is_optional(fusion.rule)):

@@ -74,7 +74,9 @@ class FileCheck:
         results = [self._result(saved, run, optimise=True) for run in runs]
         undecided = []
         for run, got in zip(runs, results):
-            spread = functools.cache(functools.partial((run.original or saved).spread, run.feeds))
+            spread = functools.cache(
+                functools.partial((run.original or saved).spread, run.feeds, self.judge.is_quantised)
+            )
             try:
                 self._against_the_original(saved, run, got, spread)
             except OutputDiffers as difference:

@@ -58,8 +58,12 @@ class OutputJudge:
                 [slack],
                 outliers,
             )
-        elif self.is_quantised and got.dtype.kind in "iu" and got.dtype.itemsize <= 2:
-            steps = min(max(1, _SPREAD_ALLOWED * spread()[name]), _MOST_IF_QUANTISED * 256**got.dtype.itemsize)
+        elif (
+            self.is_quantised and got.dtype.kind in "iu" and got.dtype.itemsize <= 4
+        ):  # codes, or sums of their products
+            is_code = got.dtype.itemsize <= 2
+            peak = 256**got.dtype.itemsize if is_code else float(np.abs(widened(want)).max())
+            steps = min(max(is_code, _SPREAD_ALLOWED * spread()[name]), _MOST_IF_QUANTISED * peak)
             second = compare(Comparison(first.subject, against), [widened(got)], [widened(want)], Tolerance(), [steps])
         else:
             return first

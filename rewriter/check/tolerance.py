@@ -101,6 +101,9 @@ def where_finite(got: Sequence[Any], want: Sequence[Any]) -> list[Any]:
     def merged(ours: Any, theirs: Any) -> Any:
         if isinstance(ours, list) and isinstance(theirs, list | tuple):
             return where_finite(ours, theirs)
+        if isinstance(ours, np.ndarray) and ours.dtype in (np.int32, np.int64) and np.shape(theirs) == ours.shape:
+            ends = np.iinfo(ours.dtype).min, np.iinfo(ours.dtype).max  # an overflow, which may wrap or saturate
+            return np.where(np.isin(ours, ends) | np.isin(theirs, ends), np.asarray(theirs).astype(ours.dtype), ours)
         if (
             not is_inexact(ours)
             or theirs is None

@@ -17,6 +17,7 @@ from .tolerance import ROUNDING, is_inexact, widened
 Outputs = dict[str, Any]
 
 _PERTURBATIONS = 3
+_TO_FLIP = 2.0**-14
 _SMALL_WEIGHT = 2**14  # elements; moving the biases and the gains is enough
 
 
@@ -49,10 +50,11 @@ class WholeModel:
         """A session holds a copy of the weights."""
         self._open = None
 
-    def spread(self, feeds: Mapping[str, Any]) -> dict[str, float]:
+    def spread(self, feeds: Mapping[str, Any], is_quantised: bool = False) -> dict[str, float]:
         """How far each output moves when the inputs and the small weights move by one rounding.
 
-        The weights count because a language model has no float input.
+        The weights count because a language model has no float input. A quantised model does not move at all until an
+        activation flips, which some rounding is bound to cause; so there the step is large enough to flip a few.
         """
         centre, random = self.run(feeds), np.random.default_rng(0)
         self.close()
@@ -62,7 +64,10 @@ class WholeModel:
             small = {name: it for name, it in small.items() if (it != it.astype(np.float16)).any()}
         found = dict.fromkeys(centre, 0.0)
         for _ in range(_PERTURBATIONS):
-            weights, inputs = ({name: _moved(it, random) for name, it in arrays.items()} for arrays in (small, feeds))
+            weights, inputs = (
+                {name: _moved(it, random, _TO_FLIP if is_quantised else 0) for name, it in arrays.items()}
+                for arrays in (small, feeds)
+            )
             try:
                 moved = _outputs(
                     open_session(self._model, folder=self._folder, weights=weights), {**inputs, **self._pinned}
@@ -81,10 +86,10 @@ def _is_small(tensor: ir.TensorProtocol) -> bool:
     return tensor.dtype == ir.DataType.FLOAT and 1 < tensor.size <= _SMALL_WEIGHT
 
 
-def _moved(array: Any, random: np.random.Generator) -> Any:
+def _moved(array: Any, random: np.random.Generator, at_least: float) -> Any:
     if not is_inexact(array) or array.dtype.name not in ROUNDING:
         return array
-    factors = 1 + ROUNDING[array.dtype.name] * random.choice([-1, 0, 1], array.shape)
+    factors = 1 + max(ROUNDING[array.dtype.name], at_least) * random.choice([-1, 0, 1], array.shape)
     return np.asarray(widened(array) * factors).astype(array.dtype)
 
 

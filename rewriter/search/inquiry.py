@@ -7,6 +7,7 @@ and receives its attempt, so that the pipeline keeps the loop.
 
 import functools
 import re
+import time
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -63,6 +64,12 @@ class _Failed:
     failure: Failure
 
 
+def _seconds_for(attempt: Attempt) -> float:
+    for_nodes = min(len(attempt.transformed.sweeps[-1].nodes) / 4, limits.SEARCH_SECONDS_FOR_NODES)
+    gigabytes = sum(tensor.nbytes for tensor in attempt.transformed.draft.weights.values()) / 1e9
+    return limits.SEARCH_SECONDS + for_nodes + gigabytes * limits.SEARCH_SECONDS_PER_GB
+
+
 class Inquiry:
     """`revised` takes each attempt, and gives the plan for another, or None once there is an `answer`."""
 
@@ -75,6 +82,10 @@ class Inquiry:
         self._attempts = self._bisections = self._bisected = 0
         self._last: tuple[Transformed | None, _Failed | None] = None, None
         self.answer = started.answer
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.answer and self.answer.culprit)
 
     def revised(self, attempt: Attempt) -> Plan | None:
         try:
@@ -92,7 +103,7 @@ class Inquiry:
             return
         self._now, self._runtime = attempt, runtime
         outputs = judge_for(attempt.transformed.first.legalized, self._options, "float32")
-        self._judge = Judge(runtime, worker, outputs, attempt.file.parent)
+        self._judge = Judge(runtime, worker, outputs, attempt.file.parent, time.monotonic() + _seconds_for(attempt))
         self._kinds = Kinds(self._judge, self._options.progress)
         self._feeds = feeds_for(attempt.transformed, attempt.file, self._samples, self._options)
         if not self._feeds:
@@ -147,6 +158,11 @@ class Inquiry:
                     return None
         if self._now.plan.opset != best.opset:
             self._now, self._faults = (yield best), faults
+        if culprit and culprit.node is None:  # no part was found, so a kind that failed alone is the best guess
+            nodes = self._now.transformed.sweeps[-1].nodes
+            culprit = replace(culprit, node=next((it for it in nodes if kind_of_node(it) in best.target.faults), None))
+        if culprit and not self._may_go_on():
+            self._notes.append("the search reached its limit of attempts or time")
         return culprit and replace(culprit, static_helps=self._is_right_if_static(culprit))
 
     def _mended_at_this_opset(self) -> Generator[Plan, Attempt, Culprit | None]:
@@ -182,6 +198,9 @@ class Inquiry:
             if failed is None or (failed.feed is before.feed and (yield from self._redeclared(failed))):
                 break
             if (failed := self._whole()) and failed.feed is before.feed:
+                if self._may_go_on() and (new := self._kinds.doubtful_among(unsettled)):
+                    yield from self._avoiding(new)
+                    continue
                 self._bisections, self._bisected = self._bisections + 1, self._bisected + len(self._now.cutter.nodes)
                 cutter = self._now.cutter
                 return smallest_failure(self._judge, cutter, cutter.fed(failed.feed.arrays), failed.failure)
@@ -193,7 +212,7 @@ class Inquiry:
         return next((i for i, node in enumerate(nodes) if culprit.node and node is culprit.node.source), -1)
 
     def _may_go_on(self) -> bool:
-        return self._attempts < limits.SEARCH_ATTEMPTS and self._judge.calls < limits.SEARCH_RUNS
+        return self._attempts < limits.SEARCH_ATTEMPTS and not self._judge.is_late
 
     def _avoiding(self, failures: Mapping[Kind, Failure]) -> Generator[Plan, Attempt, bool]:
         """Whether any of these kinds could be replaced."""
@@ -315,7 +334,7 @@ class Inquiry:
                 return _Failed(feed, got)
             if isinstance(got, Failure) or not got:
                 continue
-            spread = functools.cache(functools.partial(reference.spread, feed.arrays))
+            spread = functools.cache(functools.partial(reference.spread, feed.arrays, self._judge.outputs.is_quantised))
             try:
                 want = reference.run(feed.arrays)
             except (CannotLoad, Rejected):

@@ -1,6 +1,7 @@
 """Runs one model in the target's runtime and in ONNX Runtime. Gives the comparisons, or what the runtime did wrong."""
 
 import functools
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +21,7 @@ from ..runtimes.worker import Worker
 from .answer import Failure
 from .probes import Probe
 
-_SECONDS, _BYTES_A_SECOND = 30, 2e5  # a runtime that takes longer than this over a file of some size hangs
+_SECONDS, _BYTES_A_SECOND = 20, 2e5  # a runtime that takes longer than this over a file of some size hangs
 
 
 @dataclass
@@ -29,7 +30,11 @@ class Judge:
     worker: Worker
     outputs: OutputJudge
     folder: Path
-    calls: int = 0
+    deadline: float  # on the monotonic clock; after it, no more parts are tried
+
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() > self.deadline
 
     @property
     def name(self) -> str:
@@ -40,10 +45,10 @@ class Judge:
         return f"ONNX Runtime, when run in {self.name}"
 
     def run(self, file: Path, feed: Mapping[str, Any], names: Sequence[str]) -> Outputs | Failure:
-        self.calls += 1
         size = sum(it.stat().st_size for it in file.parent.iterdir() if it == file or it.suffix == ".data")
         try:
-            results = self.worker.run(file, feed, names, min(_SECONDS + size / _BYTES_A_SECOND, limits.SECONDS_PER_RUN))
+            allowed = min(_SECONDS + size / _BYTES_A_SECOND, max(self.deadline - time.monotonic(), 3 * _SECONDS))
+            results = self.worker.run(file, feed, names, min(allowed, limits.SECONDS_PER_RUN))
         except CannotLoad as error:
             return Failure(str(error).replace(f"{file.parent}/", ""))
         if self.runtime.computes and len(results) != len(names):
@@ -81,7 +86,9 @@ class Judge:
         return file
 
     def probe(self, probe: Probe, outputs: OutputJudge | None = None) -> Failure | None:
-        """None too if ONNX Runtime does not run the part, so that nothing can be said."""
+        """None too if ONNX Runtime does not run the part, or time is up, so that nothing can be said."""
+        if self.is_late:
+            return None
         file, names = self.written(probe), [info.name for info in probe.model.graph.output]
         reference = WholeModel(file, {})
         try:
@@ -91,7 +98,7 @@ class Judge:
         got = self.run(file, probe.feed, names)
         if isinstance(got, Failure):
             return got
-        spread = functools.cache(functools.partial(reference.spread, probe.feed))
+        spread = functools.cache(functools.partial(reference.spread, probe.feed, probe.rounds))
         found = self.compare(got, want, spread, outputs or self.for_one_node(probe))
         return found if isinstance(found, Failure) else None
 

@@ -20,6 +20,11 @@ class Kinds:
         self._judge, self._progress = judge, progress
         self._asked: set[tuple[Kind, str]] = set()  # with the name of the inputs
         self.failed: dict[Kind, Failure] = {}
+        self._doubtful: dict[Kind, Failure] = {}
+
+    def doubtful_among(self, present: Collection[Kind]) -> dict[Kind, Failure]:
+        """The kinds that failed only with dynamic sizes, which may be because a part cannot say how its sizes relate."""
+        return {kind: failure for kind, failure in self._doubtful.items() if kind in present}
 
     def try_new(self, cutter: Cutter, known: Known, inputs: str, present: Collection[Kind]) -> dict[Kind, Failure]:
         """Asks about the kinds that have not met these inputs yet, and gives the failures among those `present`."""
@@ -53,7 +58,12 @@ class Kinds:
             if self._is_new(node, inputs):
                 self._asked.add((kind := kind_of_node(node), inputs))
                 if failure := self._judge.probe(cutter.probe(part, used_outputs(node), known)):
-                    self.failed[kind] = failure
+                    is_dynamic = any(it.count is None for it in cutter.inputs_of(part))
+                    may_be_the_cut = is_dynamic and len(cutter.inputs_of(part)) > 1 and not failure.difference
+                    if may_be_the_cut and not self._judge.probe(cutter.probe(part, used_outputs(node), known, True)):
+                        self._doubtful[kind] = failure
+                    else:
+                        self.failed[kind] = failure
 
 
 def _first_inputs(node: Node, body: Graph, known: Known) -> dict[Value, Any]:

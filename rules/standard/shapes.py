@@ -46,6 +46,14 @@ def reshape_allowing_zero(op: Op, x: Tensor, shape: list[Size], *, allowzero: bo
     return x.reshape(shape)
 
 
+@node("Reshape", name="Reshape.stored", plainer=True)
+def reshape_by_a_constant(op: Op, x: Tensor, shape: list[Size], *, allowzero: bool = False) -> Tensor:
+    """With 0 and -1, the builder can often write a computed shape as a constant."""
+    if allowzero or all(isinstance(size, int) for size in shape):
+        raise Unsupported
+    return x.reshape([x.size(axis) if size == 0 else size for axis, size in enumerate(shape)])
+
+
 @node("Flatten")
 def flatten(op: Op, x: Tensor, *, axis: int = 1) -> Tensor:
     return x.reshape([product(x.sizes[:axis]), product(x.sizes[axis:])])
