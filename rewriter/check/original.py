@@ -11,8 +11,11 @@ import onnx_ir as ir
 from ..errors import first_line
 from ..graph.traversal import all_nodes, captured, label
 from ..runtimes.failures import CannotLoad, Rejected, TooSlow
+from ..runtimes.kernels import newest_runnable
 from ..runtimes.onnxruntime import Pieces
 from ..runtimes.precision import depends_on_threads, without_rounding, without_saturation
+
+_LAGS_FROM = 22  # the first opset that ONNX Runtime lacks kernels for
 
 Fetch = Callable[[ir.Value], Any]
 
@@ -88,6 +91,10 @@ class Original:
             for attribute in node.attributes.values():
                 ir.serde.serialize_attribute_into(proto.attribute.add(), attribute)
         opsets = {node.domain: 1 for node in nodes} | self._model.opset_imports
+        if (
+            len(nodes) == 1 and not nodes[0].domain and opsets[""] >= _LAGS_FROM
+        ):  # the versions that have no kernel only added types
+            opsets[""] = newest_runnable(nodes[0].op_type, opsets[""]) or opsets[""]
         for domain, version in opsets.items():
             model.opset_import.add(domain=domain, version=max(version, 1))
         if any(node.op_identifier() in self._model.functions for node in all_nodes(nodes)):

@@ -18,10 +18,6 @@ from .layout import positions_along
 Reduction = Callable[[Tensor, list[int]], Tensor]  # keeps the reduced axes
 
 
-def _dims(x: Tensor, axes: list[int] | None, noop: bool) -> list[int]:
-    return sorted({x.axis(axis) for axis in axes}) if axes else [] if noop else list(range(x.rank))
-
-
 def _folded(reduction: str, op_type: str, x: Tensor, dims: list[int]) -> Tensor:
     """Combines the two halves of each axis until one element is left."""
     op, combine = cast(Op, x.op), getattr(x.op, op_type)
@@ -84,8 +80,9 @@ _REDUCTIONS: dict[str, Reduction] = {
 }
 
 
-def _explicit(
+def _reduction(
     op_type: str,
+    stays: bool,
     op: Op,
     x: Tensor,
     axes: list[int] | None = None,
@@ -93,31 +90,17 @@ def _explicit(
     keepdims: bool = True,
     noop_with_empty_axes: bool = False,
 ) -> Tensor:
-    """With its axes listed from the front, and kept."""
-    dims = _dims(x, axes, noop_with_empty_axes)
-    if not dims or (dims == axes and keepdims and not noop_with_empty_axes):
+    """If the operator `stays`, its axes are listed from the front, and kept."""
+    dims = sorted({x.axis(axis) for axis in axes}) if axes else [] if noop_with_empty_axes else list(range(x.rank))
+    if stays and (not dims or (dims == axes and keepdims and not noop_with_empty_axes)):
         raise Unsupported
-    reduced = x.reduce(op_type, dims, True)
-    return reduced if keepdims else reduced.squeeze(*dims)
-
-
-def _spelled_out(
-    op_type: str,
-    op: Op,
-    x: Tensor,
-    axes: list[int] | None = None,
-    *,
-    keepdims: bool = True,
-    noop_with_empty_axes: bool = False,
-) -> Tensor:
-    dims = _dims(x, axes, noop_with_empty_axes)
-    reduced = _REDUCTIONS[op_type](x, dims)
+    reduced = x.reduce(op_type, dims, True) if stays else _REDUCTIONS[op_type](x, dims)
     return reduced if keepdims else reduced.squeeze(*dims)
 
 
 for _op_type in _REDUCTIONS:
-    node(_op_type, name=f"{_op_type}.explicit", plainer=True, limits="constant axes")(partial(_explicit, _op_type))
-    node(_op_type, widen=True, limits="constant axes")(partial(_spelled_out, _op_type))
+    node(_op_type, name=f"{_op_type}.explicit", plainer=True)(partial(_reduction, _op_type, True))
+    node(_op_type, widen=True, limits="constant axes")(partial(_reduction, _op_type, False))
 
 
 def _global(op_type: str, op: Op, x: Tensor) -> Tensor:
