@@ -20,10 +20,10 @@ def _probit(op: Op, p: Tensor) -> Tensor:
     """√2 erfinv(2p - 1), by Winitzki's approximation with a = 0.147, which ONNX Runtime uses."""
     x = p * 2 - 1
     log = op.Log((1 - x) * (1 + x))
-    centre = log * 0.5 + 2 / (np.float32(3.14159) * np.float32(0.147))
+    centre = log * 0.5 + 2 / (3.14159 * 0.147)
     return (
         op.Where(x < 0, op.tensor(-1, x.dtype), 1)
-        * op.Sqrt(op.Sqrt(centre**2 - log * (1 / np.float32(0.147))) - centre)
+        * op.Sqrt(op.Sqrt(centre**2 - log * (1 / 0.147)) - centre)
         * math.sqrt(2)
     )
 

@@ -52,7 +52,7 @@ def decoded(packed: Tensor, table: Array, length: int) -> Tensor:
     """The first `length` values of each row, where the code `i` stands for `table[i]`."""
     codes = codes_in(np.arange(256, dtype=np.uint8)[:, None], len(table).bit_length() - 1)
     values: Tensor = packed.op.tensor(table[codes], np.float32)
-    return values.take(0, packed.cast(np.int32)).flatten(-2)[..., :length]
+    return values.take(0, packed.cast(np.int32)).flatten(-2).slice(-1, 0, length)
 
 
 def unpacked(packed: Tensor, bits: int, length: int) -> Tensor:
@@ -60,7 +60,8 @@ def unpacked(packed: Tensor, bits: int, length: int) -> Tensor:
     if bits == 8:
         return packed.cast(np.float32)[..., :length]
     shifted = packed.op.Floor(packed.cast(np.float32).unsqueeze(-1) * 0.5 ** np.arange(0, 8, bits))
-    return (shifted - packed.op.Floor(shifted * 0.5**bits) * 2**bits).flatten(-2)[..., :length]
+    codes: Tensor = shifted - packed.op.Floor(shifted * 0.5**bits) * 2**bits
+    return codes.flatten(-2)[..., :length]
 
 
 def from_bytes(packed: Tensor, dtype: DType, length: int) -> Tensor:
