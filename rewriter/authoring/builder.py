@@ -18,7 +18,7 @@ from ..errors import Unsupported
 from ..graph.nodes import Dim, DType, Graph, Shape, Value, is_float, is_stored_tensor, onnx_type
 from ..opsets.respell import attributes_as_inputs
 from ..opsets.versions import name_at, rule_schema, schema_at, type_variables
-from ..reasons import NeedsOpset, NeedsStaticSize
+from ..reasons import Illegal, NeedsOpset, NeedsStaticSize
 from ..runtimes import kernels
 from ..shapes.propagation import elements
 from .emitter import Emitter
@@ -240,6 +240,22 @@ class Op:
             return [*state, *map(self.stack, zip(*rows))]
         if not self.allows("Loop"):
             raise NeedsStaticSize(f"it needs a Loop, which is forbidden, or a static length of at most {unroll}")
+        try:
+            with self._emitter.attempt():
+                return self._loop_node(count, body, state, until)
+        except Unsupported as reason:  # of this Loop, or of something that a constant index would not need
+            if isinstance(reason, NeedsOpset) or not isinstance(count, int) or count > limits.UNROLLED_ITERATIONS:
+                raise
+        return self.loop(count, body, *state, unroll=count)
+
+    def _loop_node(
+        self,
+        count: Size,
+        body: Callable[..., Sequence[Tensor]],
+        state: Sequence[Tensor],
+        until: Callable[..., Tensor] | None,
+    ) -> list[Tensor]:
+        carried = len(state)
         index, going = Value(np.dtype(np.int64), ()), Value(np.dtype(bool), ())
         index.sizes = np.array(self._emitter.inference.symbols.fresh(), object)
         graph = Graph([index, going, *(Value(x.dtype, x.shape) for x in state)])
@@ -256,6 +272,9 @@ class Op:
             *(Value(x.dtype, x.shape) for x in state),
             *(Value(x.dtype, (length, *x.shape)) for x in results[carried:]),
         ]
+        inside = (value for node in graph.nodes for value in node.outputs)
+        if self._emitter.target.static and any(value.count is None for value in (*inside, *outputs)):
+            raise Illegal("Loop", "its sizes change from one turn to the next")
         inputs = [self.tensor(count), self.tensor(True), *state]
         self._emitter.add("Loop", [x._value for x in inputs], {"body": graph}, outputs)
         return [Tensor(self, value) for value in outputs]

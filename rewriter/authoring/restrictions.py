@@ -21,6 +21,11 @@ _TYPES = ["bfloat16", "float16", "float32", "float64", *(f"{u}int{n}" for u in (
 _SYNONYMS = {"double": "float64", "float": "float32", "half": "float16"}
 _CLASSICAL = "ai.onnx.ml"
 VIEWS = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+SEQUENCES = (
+    "ConcatFromSequence",
+    "SplitToSequence",
+    *(f"Sequence{it}" for it in ("At", "Construct", "Empty", "Erase", "Insert", "Length", "Map")),
+)
 _SHOWN = 8  # unknown names in a note
 
 
@@ -68,6 +73,7 @@ def with_shapes(target: Target, static: bool, max_rank: int | None) -> Target:
         return target
     computing = " ".join(_parts().keys() - {*VIEWS, "Constant", "Shape", "Size"})
     added = [Limit(computing, f"it has more than {most} axes", lambda use: _rank(use) > most)] if most else []
+    added += [Limit(" ".join(SEQUENCES), "a sequence has no static shape")] * static
     return replace(target, limits=[*added, *target.limits], static=static, max_rank=most, functions=False)
 
 

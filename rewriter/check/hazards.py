@@ -6,8 +6,9 @@ from typing import Any
 import onnx_ir as ir
 
 from .. import limits
-from ..graph.nodes import RANDOM, Node, Value, describe
+from ..graph.nodes import RANDOM, Value, describe
 from ..graph.traversal import all_nodes, label, reads
+from ..passes.legalize.subgraphs import certain_turns
 from ..passes.records import Legalized
 
 
@@ -17,25 +18,9 @@ def past_a_limit(legalized: Legalized) -> str | None:
         if isinstance(new, Value) and not new.is_constant and (new.count or 0) > limits.CHECKED_ELEMENTS:
             return f"{value.name} is {describe(new)}, more than {limits.CHECKED_ELEMENTS} elements, the limit"
     for node, new_node in legalized.nested.items():
-        if node.op_type == "Loop" and _certain_turns(new_node) > limits.LOOP_ITERATIONS:
+        if node.op_type == "Loop" and certain_turns(new_node.inputs, new_node.subgraphs[0]) > limits.LOOP_ITERATIONS:
             return f"the Loop {label(node)} runs more than {limits.LOOP_ITERATIONS} times, the limit"
     return None
-
-
-def _certain_turns(loop: Node) -> float:
-    """How often a Loop runs, if no condition can end it sooner."""
-    count, going = (*loop.inputs, None, None)[:2]
-    (body,) = loop.subgraphs
-    again: Value | None = body.outputs[0]
-    while again and again.producer and again.producer.op_type in ("Identity", "Cast"):
-        again = again.producer.inputs[0]
-    if going is not None and not (_is_true(going) and (again is body.inputs[1] or _is_true(again))):
-        return 0
-    return float("inf") if count is None else 0 if count.array is None else float(count.array.sum())
-
-
-def _is_true(value: Value | None) -> bool:
-    return value is not None and value.array is not None and bool(value.array.all())
 
 
 def draws(legalized: Legalized, node: ir.Node) -> bool:

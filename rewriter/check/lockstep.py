@@ -19,15 +19,15 @@ from ..authoring.dialects import is_list, literal_of
 from ..authoring.emitter import Emitter
 from ..graph.attributes import attributes_of, constant_of
 from ..graph.draft import array_of
-from ..graph.nodes import Graph, Value
+from ..graph.nodes import Graph, Node, Value
 from ..graph.traversal import all_nodes, label, reads, subgraphs
 from ..opsets.versions import has_batched_scan
 from ..options import Options
-from ..passes.records import Legalized
+from ..passes.records import Legalized, Rewrite
 from ..record import Comparison
 from ..runtimes.failures import Rejected
 from ..runtimes.onnxruntime import Pieces
-from .findings import Different, Findings
+from .findings import Different, Doubt, Findings
 from .hard_inputs import HardInputs, arrays_of, kind_of_rewrite
 from .hazards import draws
 from .node_check import NodeCheck
@@ -81,10 +81,15 @@ class Lockstep:
         nodes = list(self.legalized.model.graph)
         place = {inner: i for i, node in enumerate(nodes) for inner in all_nodes([node])}
         last: dict[Any, int] = {}
+        # The copies of an unrolled body belong to the loop's rewrite.
+        owners = {new: node for node, it in self.legalized.rewrites.items() if subgraphs(node) for new in it.nodes}
 
         def use(items: Iterable[Any], until: int) -> None:
             for item in items:
                 last[item] = max(last.get(item, 0), until)
+
+        def owner(new_node: Node) -> ir.Node:
+            return owners.get(new_node, new_node.source)
 
         def visit(graph: Graph) -> None:
             for new_node in reversed(graph.nodes):
@@ -98,7 +103,7 @@ class Lockstep:
                     len(nodes) if new_node.op_type == "SequenceConstruct" else place.get(new_node.source, len(nodes)),
                 )
                 self._crossing.update(
-                    new for new in inputs if new.producer and new.producer.source is not new_node.source
+                    new for new in inputs if new.producer and owner(new.producer) is not owner(new_node)
                 )
 
         visit(self.legalized.swept)
@@ -108,7 +113,9 @@ class Lockstep:
             if rewrite := self.legalized.rewrites.get(node):
                 arguments = [*rewrite.call.values(), *(it for member in rewrite.members for it in reads(member))]
                 self._arguments.update(arguments)
-                use((*arguments, *values_of(rewrite.results)), position)
+                results = values_of(rewrite.results)
+                use((*arguments, *results), position)
+                self._crossing.update(it for it in results if it.producer and owner(it.producer) is not node)
         for value, position in list(last.items()):
             if isinstance(value, ir.Value) and isinstance(new := self.legalized.values.get(value), Value):
                 use([new], position)
@@ -189,7 +196,7 @@ class Lockstep:
 
     def _handler(self, node: ir.Node) -> Callable[[ir.Node], list[Any]] | None:
         if node in self.legalized.rewrites:
-            return self._rewritten
+            return self._flattened if node in self.legalized.nested else self._rewritten
         if node.outputs and node.outputs[0] in self._random:
             return lambda node: self.original.run([node], self._fetch, [it for it in node.outputs if it.name])
         if is_list(node):
@@ -214,10 +221,13 @@ class Lockstep:
 
     # The replacements
 
+    def _replacement(self, rewrite: Rewrite) -> Piece:
+        shared = (value for new in rewrite.nodes for value in new.outputs if value in self._crossing)
+        return Piece(self.legalized, rewrite.nodes, (*values_of(rewrite.results), *shared))
+
     def _rewritten(self, node: ir.Node) -> list[Any]:
         rewrite = self.legalized.rewrites[node]
-        shared = (value for new in rewrite.nodes for value in new.outputs if value in self._crossing)
-        piece = Piece(self.legalized, rewrite.nodes, (*values_of(rewrite.results), *shared))
+        piece = self._replacement(rewrite)
         found: dict[Value, Any] = {}
 
         def replacement(instead: Mapping[ir.Value, Any]) -> list[Any]:
@@ -259,6 +269,25 @@ class Lockstep:
         if taken is not self.legalized.decided[node]:
             raise Different(Comparison(label(node), "ONNX Runtime", problem="this If took the branch that was removed"))
         return self._walk(taken, [])
+
+    def _flattened(self, node: ir.Node) -> list[Any]:
+        """Control flow around foreign nodes is compared with the form that kept its subgraphs, itself checked."""
+        rewrite, want = self.legalized.rewrites[node], self._nested(node)
+        comparison = Comparison(label(node), "its own body")
+        try:
+            found = self._replacement(rewrite).run(self._pieces, self._held)
+        except Rejected as error:
+            comparison.problem = f"its replacement fails: {error}"
+            raise Different(comparison, rewrite) from None
+        self._held.update(found)
+        got = [arrays_of(result, found.__getitem__) for result in rewrite.results]
+        if rewrite.rule.random:
+            self.findings.doubts[node] = Doubt("it draws random numbers, so its results cannot be equal")
+        elif compare(comparison, got, want, Tolerance(self._options.rtol, self._options.atol, "float32", 10)).problem:
+            raise Different(comparison, rewrite)
+        else:
+            self.findings.record(node, comparison)
+        return got
 
     def _nested(self, node: ir.Node) -> list[Any]:
         """The bodies are walked to check the nodes inside them. The results come from the rewritten node as a whole."""

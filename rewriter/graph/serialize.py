@@ -51,6 +51,7 @@ class Writer:
     def __init__(self, name: Callable[[Value], str], fresh: Callable[[str], str], annotate: bool) -> None:
         self._name, self._fresh, self._annotate = name, fresh, annotate
         self._types: dict[object, onnx.TypeProto] = {}
+        self._copied: set[ir.Node] = set()
         self.written: list[Node] = []
 
     def nodes(self, graph: onnx.GraphProto, nodes: Iterable[Node], outputs: Iterable[Value] = ()) -> None:
@@ -87,6 +88,9 @@ class Writer:
             for field in ("domain", "overload", "name") if self._annotate else ("domain", "overload"):
                 if value := getattr(source, field):
                     setattr(proto, field, value)
+            if proto.name and source in self._copied:  # by unrolling a loop
+                proto.name = self._fresh(proto.name)
+            self._copied.add(source)
             if self._annotate:
                 _describe(proto, source)
         elif self._annotate:

@@ -14,7 +14,7 @@ from ..check.findings import Checked, Different
 from ..errors import CheckError, UnsupportedError
 from ..graph.nodes import Node, describe
 from ..graph.serialize import needed
-from ..graph.traversal import label
+from ..graph.traversal import label, subgraphs
 from ..passes.plan import Plan
 from ..passes.records import Blocked, Legalized, Rewrite, Transformed
 from ..reasons import NoRule
@@ -122,7 +122,9 @@ def _add_sweep(report: Report, legalized: Legalized, nodes: Sequence[Node]) -> d
         record = records[node] = Rewritten(label(node), operator, rewrite.rule.name, origin_of(node))
         record.inputs = [described(legalized.values[value]) for value in rewrite.call.values()]
         record.outputs = [described(result) for result in rewrite.results if result is not None]
-        own = needed(by_source[node], set(values_of(rewrite.results)))  # sizes that it only shares do not count
+        own = needed(
+            rewrite.nodes if subgraphs(node) else by_source[node], set(values_of(rewrite.results))
+        )  # sizes that it only shares do not count
         record.replacement = dict(Counter(new_node.op_type for new_node in own))
         record.declined = list(rewrite.declined)
         if (operator, record.rule) not in drawn:

@@ -9,6 +9,7 @@ from ...authoring.complex import Complex
 from ...authoring.dialects import ATEN_DOMAIN, COMPLEX_FROM_REAL
 from ...authoring.tensor import Tensor
 from ...errors import InputError, Unsupported
+from ...graph.attributes import attributes_of
 from ...graph.nodes import Node, Value
 from ...shapes.inference import Invalid
 
@@ -41,9 +42,12 @@ def materialize(op: Op, known: Any, producer: ir.Node) -> tuple[Value, Unsupport
     elif isinstance(known, list):
         inputs = [None if item is None else materialize(op, item, producer)[0] for item in known]
         source, reason = ir.node("SequenceConstruct", []), Unsupported("it needs a list that ONNX cannot hold")
-        if known and all(isinstance(item, Tensor) for item in known):
+        is_empty = producer.op_type == "SequenceEmpty"
+        if is_empty or (known and all(isinstance(item, Tensor) for item in known)):
+            op_type, attributes = (producer.op_type, attributes_of(producer)) if is_empty else (source.op_type, {})
             try:
-                return op._emitter.emit("SequenceConstruct", inputs, {})[0], None
+                with op._emitter.lenient(True):
+                    return op._emitter.emit(op_type, inputs, attributes)[0], None
             except Unsupported as refusal:
                 reason = refusal
             except Invalid as invalid:

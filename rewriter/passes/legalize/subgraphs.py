@@ -3,6 +3,7 @@
 A loop's state may change shape from one iteration to the next, so its body is swept until the shapes settle.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,7 +29,7 @@ class Subgraphs:
 
     def outputs(self, node: ir.Node, inputs: Sequence[Value | None], attributes: dict[str, Any]) -> list[Value]:
         """Also replaces each graph among `attributes` by its swept form."""
-        handler = None if node.domain else {"If": self._if, "Loop": self._loop, "Scan": self._scan}.get(node.op_type)
+        handler = None if node.domain else {"If": self._if, "Loop": self.loop, "Scan": self._scan}.get(node.op_type)
         try:
             outputs = handler(inputs, attributes) if handler else [Value() for _ in node.outputs]
         except (KeyError, ValueError, IndexError, AttributeError) as error:
@@ -53,13 +54,14 @@ class Subgraphs:
         pairs = zip(attributes["then_branch"].outputs, attributes["else_branch"].outputs, strict=True)
         return [self._either(*pair) for pair in pairs]
 
-    def _loop(self, inputs: Sequence[Value | None], attributes: dict[str, Any]) -> list[Value]:
+    def loop(self, inputs: Sequence[Value | None], attributes: dict[str, Any]) -> list[Value]:
         counter, going = (self.inference.declared(value, True) for value in attributes["body"].inputs[:2])
         given = inputs[1].shape if len(inputs) > 1 and inputs[1] else None
         leading = [Value(np.dtype(np.int64), counter.shape or ()), Value(np.dtype(bool), given or going.shape or ())]
         body = attributes["body"] = self._settled(attributes["body"], list(inputs[2:]), (leading, []), 1)
         state, scanned = self._results(body, slice(2, None), 1)
-        return [*state, *(self._stacked(item, 0) for item in scanned)]
+        turns = certain_turns(inputs, body)
+        return [*state, *(self._stacked(item, 0, int(turns) if 0 < turns < math.inf else None) for item in scanned)]
 
     def _scan(self, inputs: Sequence[Any], attributes: dict[str, Any]) -> list[Value]:
         if not has_batched_scan(self.own_opset):
@@ -70,14 +72,16 @@ class Subgraphs:
 
     def _scan_of_one(self, inputs: Sequence[Any], attributes: dict[str, Any]) -> list[Value]:
         carried = len(inputs) - attributes["num_scan_inputs"]
+        axes = attributes.get("scan_input_axes") or [0] * len(inputs)
+        length = inputs[carried].shape[axes[0]] if inputs[carried].shape else None
         items = [
             Value(it.dtype, it.shape and tuple(dim for i, dim in enumerate(it.shape) if i != axis % len(it.shape)))
-            for it, axis in zip(inputs[carried:], attributes.get("scan_input_axes") or [0] * len(inputs))
+            for it, axis in zip(inputs[carried:], axes)
         ]
         body = attributes["body"] = self._settled(attributes["body"], list(inputs[:carried]), ([], items), 0)
         state, scanned = self._results(body, slice(carried), 0)
         axes = attributes.get("scan_output_axes") or [0] * len(scanned)
-        return [*state, *(self._stacked(item, axis) for item, axis in zip(scanned, axes))]
+        return [*state, *(self._stacked(item, axis, length) for item, axis in zip(scanned, axes))]
 
     def _settled(self, body: ir.Graph, state: list[Any], around: tuple[list[Value], list[Value]], skip: int) -> Graph:
         """Sweeps a body on the guess that its state keeps its shapes, and again with less wherever it does not.
@@ -107,11 +111,11 @@ class Subgraphs:
         before, after = body.inputs[state], body.outputs[skip:]
         return [self._either(*pair) for pair in zip(before, after)], after[len(before) :]
 
-    def _stacked(self, item: Value, axis: int) -> Value:
+    def _stacked(self, item: Value, axis: int, length: Dim | None) -> Value:
         if item.shape is None:
             return Value(item.dtype)
         axis %= len(item.shape) + 1
-        return Value(item.dtype, (*item.shape[:axis], self.inference.symbols.fresh(), *item.shape[axis:]))
+        return Value(item.dtype, (*item.shape[:axis], length or self.inference.symbols.fresh(), *item.shape[axis:]))
 
     def _either(self, a: Value, b: Value) -> Value:
         """What is known of a value that may be `a` or `b`."""
@@ -119,6 +123,21 @@ class Subgraphs:
         if a.shape is not None and b.shape is not None and len(a.shape) == len(b.shape):
             shape = tuple(x if x == y else self.inference.symbols.fresh() for x, y in zip(a.shape, b.shape))
         return Value(a.dtype or b.dtype, shape, other_type=_shapeless(a.other_type or b.other_type))
+
+
+def certain_turns(inputs: Sequence[Value | None], body: Graph) -> float:
+    """How often a Loop runs, if no condition can end it sooner. Otherwise 0."""
+    count, going = (*inputs, None, None)[:2]
+    again: Value | None = body.outputs[0]
+    while again and again.producer and again.producer.op_type in ("Identity", "Cast"):
+        again = again.producer.inputs[0]
+    if not ((going is None or _is_true(going)) and (again is body.inputs[1] or _is_true(again))):
+        return 0
+    return math.inf if count is None else 0 if count.array is None else float(count.array.sum())
+
+
+def _is_true(value: Value | None) -> bool:
+    return value is not None and value.array is not None and bool(value.array.all())
 
 
 def _shapeless(other_type: Any) -> Any:

@@ -3,7 +3,9 @@
 So each node knows the types of its inputs when its turn comes, and time is linear. The original is only read.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+import copy
+from collections import ChainMap
+from collections.abc import Collection, Mapping, MutableMapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,14 +24,17 @@ from ...errors import InputError, Unsupported
 from ...graph.attributes import attributes_of, constant_of
 from ...graph.kinds import kind_of
 from ...graph.nodes import Graph, Node, Value, sharper, stored_value
-from ...graph.traversal import all_nodes, label, subgraphs
+from ...graph.traversal import all_nodes, captured, label, subgraphs
 from ...opsets.control_flow import too_new, unbatched_scan
 from ...opsets.versions import has_batched_scan, schema_at
 from ...reasons import Avoided, FollowsBlocked, NeedsOpset, NoOtherForm, NoRule, RuleRaised, RuleSkipped, Several
 from ...shapes.inference import Invalid
 from ..plan import NeedsDefaults, Plan
 from ..records import Blocked, Legalized, Rewrite
+from . import stacked_sequences
 from .apply_rule import Declined, first_that_works
+from .bodies import Bodies, Budget
+from .control_flow import WAYS, had_better_go, without_control_flow
 from .leftovers import leftovers
 from .matches import Match
 from .materialize import as_argument, as_declared, materialize, needs_no_copy
@@ -70,7 +75,7 @@ class _Sweep:
         self.emitter.newest_opset = plan.opset if plan.keep_opset else plan.newest_opset
         self.inference, self.op = self.emitter.inference, Op(self.emitter, self.registry.rules_for)
         self.op._source_opset = model.opset_imports[""]
-        self.values: dict[ir.Value, Any] = {}
+        self.values: MutableMapping[ir.Value, Any] = {}
         self.rewrites: dict[ir.Node, Rewrite] = {}
         self.blocked: dict[ir.Node, Blocked] = {}
         self.decided: dict[ir.Node, ir.Graph] = {}
@@ -79,6 +84,8 @@ class _Sweep:
         self.defaults: dict[ir.Value, None] = {}  # optional inputs that a rule needs as constants
         self._subgraphs = Subgraphs(self.graph, self.inference, model.opset_imports[""])
         self._evaluator = Evaluator({**model.opset_imports, "": self.opset})
+        self._budget, self._is_inlining = Budget(), False
+        self._weights: dict[ir.Value, Value] = {}  # one for all the copies of a body
         self._position = {node: i for i, node in enumerate(all_nodes(model.graph))}
         self._has_foreign = any(self._schema(node) is None for node in self._position)
         self._unknown: set[Value] = set()  # values without a type, because they follow a blocked node
@@ -133,15 +140,17 @@ class _Sweep:
     def _walk(self, graph: ir.Graph) -> None:
         for value in graph.initializers.values():
             if not value.is_graph_input() and value.const_value is not None:
-                self.values[value] = stored_value(value.const_value, value)
+                self.values[value] = self._weights.setdefault(value, stored_value(value.const_value, value))
         for node in graph:
             if not self._position[node] % 512:
                 self.plan.progress("rewriting", self._position[node], len(self._position))
-            for found in (self.rewrites, self.blocked, self.decided):  # a loop's body may be swept again
+            for found in (self.rewrites, self.blocked, self.decided, self.nested):  # a loop's body may be swept again
                 found.pop(node, None)
             self.absorbed.discard(node)
             if not any(self._fused(node, match) for match in self.matches.get(node, ())):
                 self._visit(node)
+            if node.op_type in WAYS and node in self.nested and not node.domain:
+                self._remove_control_flow(node)
 
     def _schema(self, node: ir.Node) -> onnx.defs.OpSchema | None:
         return schema_at(node.op_type, self.model.opset_imports.get(node.domain, 1), node.domain)
@@ -165,6 +174,11 @@ class _Sweep:
             self.op._may_stay = any(rule.until for rule in first) and self._needs_no_change(node, schema, inputs)
             if first and self._rewritten(node, first, quietly=True):
                 return
+        if self._is_inlining and operator == "Identity" and schema and len(inputs) == len(node.outputs) == 1:
+            self.values[node.outputs[0]] = inputs[0]
+            return
+        if "Sequence" in operator and self._rewritten(node, stacked_sequences.rules_for(node, inputs), quietly=True):
+            return
         if schema is not None and not plain:  # a standard node that reads a rule's list or complex pair
             if self._rewritten(node, in_order(rules, is_allowed=False), quietly=True):
                 return
@@ -220,7 +234,7 @@ class _Sweep:
             return
         standard = self._as_standard(node, schema, inputs)
         outputs = self._static_outputs(node, standard, inputs) if self.target.static else standard.outputs()
-        if self.target.static and len(outputs) == 1 and is_worth_storing(inputs, outputs[0]):
+        if (self.target.static or self._is_inlining) and len(outputs) == 1 and is_worth_storing(inputs, outputs[0]):
             self.values[node.outputs[0]] = self.emitter.constant(np.asarray(outputs[0].array))
             return
         why = standard.objection()
@@ -256,6 +270,9 @@ class _Sweep:
         tensor, schema = constant_of(attributes), schema_at("Constant", self.opset)
         new = Value() if tensor is None else stored_value(tensor)
         why = self.emitter.refusal("Constant", [], attributes, 1)
+        if tensor is not None and self._is_inlining:
+            self.values[node.outputs[0]] = self._weights.setdefault(node.outputs[0], new)
+            return
         if tensor is not None and (why or self.opset < self.model.opset_imports[""]):
             new.origin, self.values[node.outputs[0]] = node.outputs[0], new
             return
@@ -268,7 +285,7 @@ class _Sweep:
         why = self.emitter.refusal(node.op_type, inputs, attributes, len(node.outputs))
         # Exporters guard a squeeze by an If whose branches differ in rank, which would leave later ranks unknown.
         condition = inputs[0].constant(1) if node.op_type == "If" and inputs and inputs[0] else None
-        if condition is not None and (why or self._has_foreign):
+        if condition is not None and (why or self._has_foreign or self.target.static or self._is_inlining):
             branch = attributes.get("then_branch" if condition.all() else "else_branch")
             if not isinstance(branch, ir.Graph) or len(branch.outputs) != len(node.outputs):
                 raise Invalid("the outputs of this If and of its branch do not fit together")
@@ -326,6 +343,46 @@ class _Sweep:
         return [Value(x._value.dtype, x._value.shape) if isinstance(x, Tensor) else Value() for x in results]
 
     # Nodes that go
+
+    def _remove_control_flow(self, node: ir.Node) -> None:
+        """The node has been swept as one that stays. It goes if that left anything in the way, and if it can."""
+        inside = list(all_nodes([node]))
+        is_blocked = not self.blocked.keys().isdisjoint(inside)
+        if not is_blocked and not had_better_go(self.op, self.nested[node]):
+            return
+        try:
+            known = {value: as_argument(self.op, self.values[value]) for value in captured(node)}
+            bodies = Bodies(self.op, self._inlined, self._evaluator, self._budget, known)
+            inputs = [as_argument(self.op, self.values[value]) if value else None for value in node.inputs]
+            rewrite = without_control_flow(bodies, node, inputs)
+        except Unsupported as reason:
+            if isinstance(reason, NeedsOpset) and self.plan.may_take(reason.opset):
+                raise
+            if blocked := self.blocked.get(node):
+                self.blocked[node] = replace(blocked, reason=Several([blocked.reason, reason]))
+            return
+        # No runtime has a foreign node, so the check goes through the form that would have stayed.
+        is_reference = any(self._schema(it) is None for it in inside) and self.blocked.keys().isdisjoint(inside[1:])
+        for found in (self.blocked, *(() if is_reference else (self.rewrites, self.decided, self.nested))):
+            for inner in inside:
+                found.pop(inner, None)
+        self._accept(rewrite)
+
+    def _inlined(self, graph: ir.Graph, given: dict[ir.Value, Any]) -> tuple[list[Any], list[Rewrite]]:
+        """Sweeps a copy of a subgraph into the current graph, and keeps no record of its nodes."""
+        inner = copy.copy(self)
+        inner.values, inner._is_inlining = ChainMap(given, self.values), True
+        inner.rewrites, inner.blocked, inner.decided, inner.nested, inner.absorbed = {}, {}, {}, {}, set()
+        inner._subgraphs = Subgraphs(inner.graph, self.inference, self.model.opset_imports[""])
+        try:
+            inner._walk(graph)
+        except InputError as error:  # with these sizes, which the body may never meet
+            raise Unsupported(str(error)) from None
+        for node, blocked in inner.blocked.items():
+            raise Unsupported(
+                f"it holds {label(node)} ({blocked.call.operator}): {blocked.reason}", way_out=blocked.reason.way_out
+            )
+        return [inner.values[value] for value in graph.outputs], list(inner.rewrites.values())
 
     def _repair(self, node: ir.Node, standard: Standard, rules: Sequence[Rule], invalid: Invalid) -> None:
         """Exporters write standard nodes that break the schema, such as an Add of two types. A rule may know them."""
