@@ -271,8 +271,10 @@ class Lockstep:
         return self._walk(taken, [])
 
     def _flattened(self, node: ir.Node) -> list[Any]:
-        """Control flow around foreign nodes is compared with the form that kept its subgraphs, itself checked."""
+        """The form that kept its subgraphs is checked first. Around foreign nodes, it is also the reference."""
         rewrite, want = self.legalized.rewrites[node], self._nested(node)
+        if not rewrite.misleads_runtime:
+            return self._rewritten(node)
         comparison = Comparison(label(node), "its own body")
         try:
             found = self._replacement(rewrite).run(self._pieces, self._held)

@@ -361,12 +361,15 @@ class _Sweep:
             if blocked := self.blocked.get(node):
                 self.blocked[node] = replace(blocked, reason=Several([blocked.reason, reason]))
             return
-        # No runtime has a foreign node, so the check goes through the form that would have stayed.
-        is_reference = any(self._schema(it) is None for it in inside) and self.blocked.keys().isdisjoint(inside[1:])
+        # The check goes through the form that would have stayed where no runtime has a node of the original, and
+        # for the rewrites in a branch that its inputs may not take.
+        is_foreign = any(self._schema(it) is None for it in inside)
+        has_branches = node.op_type == "If" and not any(it.other_type for it in self.nested[node].outputs)
+        is_reference = (is_foreign or has_branches) and self.blocked.keys().isdisjoint(inside[1:])
         for found in (self.blocked, *(() if is_reference else (self.rewrites, self.decided, self.nested))):
             for inner in inside:
                 found.pop(inner, None)
-        self._accept(rewrite)
+        self._accept(replace(rewrite, misleads_runtime=is_foreign))
 
     def _inlined(self, graph: ir.Graph, given: dict[ir.Value, Any]) -> tuple[list[Any], list[Rewrite]]:
         """Sweeps a copy of a subgraph into the current graph, and keeps no record of its nodes."""
