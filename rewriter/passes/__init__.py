@@ -4,6 +4,7 @@ plan       what one attempt at a model works with
 records    what the passes return
 prepare    repairs the form of a file as users have it
 zipmap     `--no-zipmap`
+fixed_inputs  `--pin` and `--static`
 functions  inlines the model's own functions
 legalize/  replaces each node that may not stay
 assemble   makes a model of the result

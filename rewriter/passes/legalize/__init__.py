@@ -6,4 +6,13 @@ apply_rule      one node against the rules that might take it
 materialize     between what rules compute with and ONNX values
 subgraphs       the types and shapes in and around If, Loop and Scan
 matches         where patterns match
+
+control_flow    replaces an If, Loop or Scan, through `bodies`, by one of the next three
+branches        an If as a select
+unrolling       a Loop or Scan of known length
+stacked_sequences  a sequence of dynamic length as one tensor
+
+static_shapes   `--static`: folds sizes, and finds those that inference does not
+views           `--max-rank`: goes around the reshapes to too many axes
+leftovers       what the finished graph still holds against either
 """

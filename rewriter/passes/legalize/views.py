@@ -16,9 +16,10 @@ from ...authoring.builder import Op
 from ...authoring.restrictions import VIEWS
 from ...authoring.tensor import Size, Tensor
 from ...errors import InputError, Unsupported
-from ...graph.nodes import Graph, Node, Value, describe
+from ...graph.nodes import Graph, Node, Shape, Value, describe
 from ...graph.serialize import needed
 from ...shapes.inference import Invalid
+from ...shapes.propagation import elements
 
 
 def require_few_axes(source: ir.Graph, graph: Graph, max_rank: int) -> None:
@@ -108,8 +109,20 @@ class Views:
             for place in places if node.op_type == "Unsqueeze" else ():
                 before.insert(place, 1)
             return [size for i, size in enumerate(before) if node.op_type != "Squeeze" or i not in places]
-        sizes = self._op._elements(self._tensor(rest[0]))
-        sizes = [before[i] if it == 0 and not node.attributes.get("allowzero") else it for i, it in enumerate(sizes)]
-        sizes = [dim if isinstance(dim, int) else size for dim, size in zip(shape, sizes)]
-        known = math.prod(size for size in sizes if size != -1)
-        return [math.prod(before) // self._op.maximum(known, 1) if size == -1 else size for size in sizes]
+        return self._reshaped_sizes(before, self._tensor(rest[0]), shape, not node.attributes.get("allowzero"))
+
+    def _reshaped_sizes(self, before: list[Size], wish: Tensor, shape: Shape, copies: bool) -> list[Size]:
+        """In Reshape's second input, -1 stands for what is left and 0 may copy a size. Either may be computed."""
+        op, names = self._op, elements(wish._value)
+        sizes: list[Size] = [dim if isinstance(dim, int) else it for dim, it in zip(shape, op._elements(wish))]
+        is_natural = self._emitter.inference.symbols.is_natural
+        unsure = [
+            i for i, it in enumerate(sizes) if isinstance(it, Tensor) and (names is None or not is_natural(names[i]))
+        ]
+        for i, size in enumerate(sizes[: len(before)] if copies else ()):
+            sizes[i] = op.Where(op.Equal(size, 0), before[i], size) if i in unsure else before[i] if size == 0 else size
+        left = math.prod(before) // op.maximum(abs(math.prod(sizes)), 1)
+        return [
+            op.Where(size < 0, left, size) if i in unsure else left if size == -1 else size
+            for i, size in enumerate(sizes)
+        ]
