@@ -40,7 +40,14 @@ def _after(step: Callable[[ir.Model], object], draft: Draft) -> Draft:
     # The optimiser takes sizes of one name to be equal, and they need not be.
     _rename_sizes(model, lambda name: f"{name or ''}#{next(numbers)}")
     names = [value.name for value in (*model.graph.inputs, *model.graph.outputs)]
+    # Its folder takes an input's default for a constant.
+    defaults = {value: value.const_value for value in model.graph.inputs if value.is_initializer()}
+    for value in defaults:
+        model.graph.initializers.pop(str(value.name)).const_value = None
     step(model)
+    for value, tensor in defaults.items():
+        value.const_value = tensor
+        model.graph.register_initializer(value)
     # Its Constant nodes are spelled for opset 12.
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     passes.OutputFixPass()(model)
@@ -83,9 +90,8 @@ def _simplify(model: ir.Model) -> None:
     from onnxscript import rewriter
     from onnxscript.rewriter.rules import common
 
-    # A Flatten as a Reshape fails on an empty batch.
-    chosen = [rule for rule in rewriter._DEFAULT_REWRITE_RULES if rule is not common.flatten_to_reshape_rule]
-    guarded: list[Any] = [_Guarded(rule) for rule in (*chosen, common.matmul_add_to_gemm_rule)]
+    # Its other rules match constants within a tolerance, and so take `+ 1e-8` for `+ 0`.
+    guarded: list[Any] = [_Guarded(common.matmul_add_to_gemm_rule)]
     rewriter.RewriteRuleSet(guarded).apply_to_model(model)
 
 

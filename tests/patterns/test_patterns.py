@@ -131,3 +131,15 @@ def test_optimize_assumes_no_more_than_the_model_says(text, opset, shapes):
     model, feeds = parse(text, opset), {name: randn(*shape) for name, shape in zip("ab", shapes)}
     new = rewriter.rewrite(model, optimize=True).model
     np.testing.assert_allclose(run(new, feeds)[0], run(model, feeds)[0], rtol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize(("operator", "number"), [("Add", 1e-8), ("Sub", 1e-12), ("Mul", 0.999999), ("Div", 1.000001)])
+def test_optimize_keeps_a_constant_that_is_almost_neutral(operator, number):
+    model = parse(f"g (float[n] x) => (y) <float c = {{{number}}}> {{ r = Relu(x)  t = {operator}(r, c)  y = Log(t) }}")
+    assert op_types(rewriter.rewrite(model, optimize=True).model) == ["Relu", operator, "Log"]
+
+
+def test_optimize_leaves_a_default_open():
+    model = parse("g (float[2] x, float k) => (y) <float k = {1}> { d = Add(k, k)  m = Mul(x, k)  y = Mul(m, d) }")
+    feeds = {"x": randn(2), "k": np.array(3, np.float32)}
+    np.testing.assert_array_equal(run(rewriter.rewrite(model, optimize=True).model, feeds), run(model, feeds))
