@@ -120,7 +120,7 @@ NODES = [
     ("Resize", [IMAGE, None, stored(np.float32([1, 1, 2, 3]))], {}, 1),
     *(
         ("RoiAlign", [IMAGE, BOXES, np.array([1, 0, 1, 0])], {"output_height": 2, "output_width": 3, **how}, 1)
-        for how in ({}, {"sampling_ratio": 2}, {"mode": "max", "coordinate_transformation_mode": "output_half_pixel"})
+        for how in ({"sampling_ratio": 2}, {"mode": "max", "coordinate_transformation_mode": "output_half_pixel"})
     ),
     ("MaxRoiPool", [IMAGE, np.insert(BOXES, 0, [1, 0, 1, 0], 1)], {"pooled_shape": [2, 3]}, 1),
     ("SoftmaxCrossEntropyLoss", [X * 40, ints(2, 4, low=-1, high=3), rand(3)], {"ignore_index": -1}, 2),

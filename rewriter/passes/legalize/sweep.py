@@ -44,6 +44,7 @@ from .subgraphs import Subgraphs
 from .views import Views, require_few_axes
 
 _SMALL_DEFAULT = 64  # elements of an optional input that may become a rule's constant argument
+_COSTLY_TO_REWRITE = ("MaxRoiPool", "RoiAlign")  # as gathers they take gigabytes, so an older opset is better
 _MEND_YOUR_RULE = "mend your rule. A parameter with neither an annotation nor a default takes a tensor"
 
 
@@ -249,6 +250,8 @@ class _Sweep:
                 self.emitter.from_sizes.update(outputs)  # a rule may read the weight itself, so this is no data
             self._append(node, inputs, standard.attributes, outputs)
             return
+        if isinstance(why, NeedsOpset) and node.op_type in _COSTLY_TO_REWRITE and not self.plan.keep_opset:
+            raise why
         self._rewritten(node, standard.alternatives(rules), why=why, inferred=outputs)
         if (rewrite := self.rewrites.get(node)) and standard.misleads_the_runtime:
             self.rewrites[node] = replace(rewrite, misleads_runtime=True)
