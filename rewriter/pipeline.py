@@ -99,7 +99,7 @@ def _start(
     report.note(target.caveat, unknown_names, *prepare(source.model))
     opset = source.model.opset_imports[""]
     report.before = Summary(report.before.path, opset, nodes, source.size)
-    fixed = fix_inputs(source.model, options)
+    fixed = fix_inputs(source.model, replace(options, static=options.static or target.static))
     report.note(*fixed.notes)
     plan = Plan.first(source.model, registry, with_shapes(target, options.static, options.max_rank), options)
     return replace(source, pinned=fixed.pinned), fixed.samples, plan, started

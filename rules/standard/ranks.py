@@ -165,6 +165,30 @@ def _along_an_axis(op_type: str, default: int) -> None:
         return tuple(y.reshape(_with_axis(x, axis, y.sizes[1:-1])) for y in results)
 
 
+def _quantizing(op_type: str) -> None:
+    @_merging(op_type, "no blocks")
+    def on_three_axes(
+        op: Op, x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, **attributes: Any
+    ) -> Tensor:
+        _limit(op, lambda: x.rank)
+        if scale.rank > 1:
+            raise Unsupported
+        if scale.shape in ((), (1,)):
+            return op.several(1, op_type, x.flatten(), scale, zero, **attributes)[0].reshape(x.sizes)
+        return op.several(1, op_type, _around(x, axis), scale, zero, axis=1, **attributes)[0].reshape(x.sizes)
+
+
+@_merging("LayerNormalization")
+def layer_norm(
+    op: Op, x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, **attributes: Any
+) -> Tensor:
+    _limit(op, lambda: x.rank)
+    inner = x.rank - x.axis(axis)
+    if op.outputs > 1 or inner == x.rank or any(it is not None and it.rank > inner for it in (scale, bias)):
+        raise Unsupported
+    return op.LayerNormalization(x.flatten(0, -inner - 1), scale, bias, axis=1, **attributes).reshape(x.sizes)
+
+
 @_merging("CumSum", "a constant axis")
 def cumulative_sum(op: Op, x: Tensor, axis: int, **attributes: Any) -> Tensor:
     _limit(op, lambda: x.rank)
@@ -225,5 +249,7 @@ for _op_type in _REDUCTIONS.split():
     _reduction(f"Reduce{_op_type}")
 for _op_type in ("Hardmax", "LogSoftmax", "LpNormalization", "Softmax", "TopK"):
     _along_an_axis(_op_type, -1)
+for _op_type in ("DequantizeLinear", "QuantizeLinear"):
+    _quantizing(_op_type)
 for _op_type in ("ArgMax", "ArgMin", "Split"):
     _along_an_axis(_op_type, 0)

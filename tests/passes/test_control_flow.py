@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from graphs import op_types, parse, run
 
-from rewriter import UnsupportedError, limits, rewrite
+from rewriter import Limit, Target, UnsupportedError, limits, rewrite
 
 CONSTANTS = """<int64 zero = {0}, int64 three = {3}, int64 many = {5000}, int64 two = {2}, bool yes = {1},
     int64[1] first = {0}, float ten = {10}, float[1, 1, 4] window = {1, 2, 3, 4}, int64[2] leading = {0, 1}>"""
@@ -106,6 +106,15 @@ def test_a_loop_that_cannot_be_unrolled_says_why(count, message):
     body = looping(count, "t = Neg(s)", outputs="y", rows="")
     with pytest.raises(UnsupportedError, match=message):
         rewrite(parse(f"net (float[2] x, int64 n) => (float[2] y) {CONSTANTS} {{ {body} }}"), forbid=["Loop"])
+
+
+def test_a_rules_own_loop_is_unrolled_where_the_target_refuses_it():
+    model = parse("net (float[40, 40] x) => (float[40, 40] y) { y = aten.linalg_inv(x) }")
+    fussy = Target("fussy", [Limit("Loop", "it takes no matrix as a state", lambda use: len(use.shape(2)) > 1)])
+    assert "Loop" in op_types(rewrite(model, no_check=True).model)
+    result, matrix = rewrite(model, target=fussy, no_check=True).model, x(40, 40) + 9 * np.eye(40, dtype=np.float32)
+    assert "Loop" not in op_types(result)
+    np.testing.assert_allclose(run(result, {"x": matrix})[0], np.linalg.inv(matrix), atol=1e-4)
 
 
 @pytest.mark.parametrize("back", [(0, 1), (1, 0)])

@@ -48,6 +48,11 @@ def test_a_size_that_follows_from_a_large_constant_is_computed():
     assert shapes(rewrite(model, static=True, shape={"x": [5000]}).model)["y"] == [1, 5000]
 
 
+def test_an_optional_input_that_decides_a_size_becomes_its_default():
+    model = parse("net (float[n] x, int64[2] to) => (float[a, b] y) <int64[2] to = {2, -1}> { y = Reshape(x, to) }")
+    assert shapes(rewrite(model, static=True, shape={"x": [6]}).model) == {"x": [6], "y": [2, 3]}
+
+
 def test_a_size_that_depends_on_data_names_the_first_node():
     model = parse("net (float[n] x) => (int64[1, m] y) { [find] index = NonZero(x)  [after] y = Neg(index) }")
     with pytest.raises(UnsupportedError, match="depends on data") as refusal:

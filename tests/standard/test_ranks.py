@@ -1,5 +1,7 @@
 """`--max-rank`, against ONNX Runtime on the original."""
 
+import re
+
 import numpy as np
 import pytest
 from graphs import op_types, parse, run
@@ -11,7 +13,8 @@ from rewriter import UnsupportedError, rewrite
 CONSTANTS = """int64[6] six = {-1, 2, 3, 2, 2, 3}, int64[6] other = {1, 2, 1, 2, 1, 3}, int64[2] flat = {0, -1},
     int64[2] axes = {1, 4}, int64[1] two = {2}, int64 axis = {2}, int64[2] starts = {1, -1}, int64[2] ends = {9, -9},
     int64[2] steps = {1, -1}, int64[12] pads = {0, 1, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0}, int64[2, 2] index = {0, 2, 1, 1},
-    float[12] twelve = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}, float[3, 2] matrix = {1, 2, 3, 4, 5, 6}"""
+    float[12] twelve = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}, float[3, 2] matrix = {1, 2, 3, 4, 5, 6},
+    float step = {0.25}, float[3] gains = {0.5, 1, 2}"""
 ON_SIX_AXES = [
     "u = Transpose<perm = [0, 1, 3, 2, 4, 5]>(t)",
     "w = Reshape(twelve, other)  u = Mul(t, w)",
@@ -25,16 +28,19 @@ ON_SIX_AXES = [
     "u = Slice(t, starts, ends, axes, steps)",
     "u = Pad(t, pads)",
     "u = Tile(t, other)",
+    "q = QuantizeLinear(t, step)  u = DequantizeLinear(q, step)",
+    "q = QuantizeLinear<axis = 2>(t, gains)  u = DequantizeLinear<axis = 2>(q, gains)",
+    "u = LayerNormalization(t, gains)",
     "u = CumSum(t, axis)",
     "u, v = TopK<axis = 2>(t, two)",
-    "s = Shape(t)  w = Reshape(twelve, other)  u = Expand(w, s)",
+    "s = Shape(t)  w = ReduceMax<axes = [2, 4]>(t)  u = Expand(w, s)",
 ]
 
 
 def fitted(body, batch, max_rank):
     text = f"""net (float[{batch}, 72] x) => (float[{batch}, n] y) <{CONSTANTS}> {{
         t = Reshape(x, six)  {body}  y = Reshape(u, flat) }}"""
-    model, feeds = parse(text), {"x": np.random.default_rng(0).standard_normal((3, 72), np.float32)}
+    model, feeds = parse(text, 17), {"x": np.random.default_rng(0).standard_normal((3, 72), np.float32)}
     result = rewrite(model, max_rank=max_rank, no_check=True).model
     assert max(len(it.type.tensor_type.shape.dim) for it in (*result.graph.value_info, *result.graph.input)) <= max_rank
     np.testing.assert_allclose(run(result, feeds)[0], run(model, feeds)[0], rtol=1e-5, atol=1e-5)
@@ -44,7 +50,8 @@ def fitted(body, batch, max_rank):
 @pytest.mark.parametrize(("batch", "max_rank"), [(3, 3), ("b", 4)])
 @pytest.mark.parametrize("body", ON_SIX_AXES)
 def test_six_axes_fit_in_fewer(body, batch, max_rank):
-    fitted(body, batch, max_rank)
+    result = fitted(body, batch, max_rank)
+    assert re.findall(r"= (\w+)[<(]", body)[-1] in op_types(result)
 
 
 @settings(max_examples=12)

@@ -23,6 +23,7 @@ from ...graph.nodes import Array, Dim, Node, Value
 from ...graph.serialize import needed
 from ...runtimes.failures import CannotLoad, Rejected
 from .bodies import Bodies
+from .static_shapes import SIZED_BY_FLOATS
 
 _BROADCASTING = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual
     Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"""
@@ -32,7 +33,6 @@ _OF_ANY_SIZE = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu
     Slice Softmax Softplus Softsign Sqrt Tan Tanh Transpose Unsqueeze"""
 _ON_ANY_INTEGERS = "Abs Cast Clip Concat Flatten Identity MatMul Neg Shape Sign Size Transpose"
 _MOVING = "Expand Gather GatherElements GatherND Pad Reshape Slice Split Squeeze Tile Unsqueeze"  # their first input
-_SIZED_BY_FLOATS = "OneHot Range Resize Upsample"
 _SIZES, _MOST_ELEMENTS = [2**power for power in range(15)], 2**22
 
 
@@ -44,7 +44,7 @@ def _may_fail_on_values(node: Node) -> bool:
     elif node.op_type in _BROADCASTING.split() or node.op_type in _ON_ANY_INTEGERS.split():
         return False
     data = [it for it in node.inputs[first:] if it and not it.is_constant]
-    if node.subgraphs or node.op_type in _SIZED_BY_FLOATS.split():
+    if node.subgraphs or node.op_type in SIZED_BY_FLOATS:
         return bool(data or node.subgraphs)
     return any(it.dtype is None or it.dtype.kind in "iu" for it in data)
 

@@ -9,7 +9,7 @@ from ...authoring.builder import Op
 from ...authoring.dialects import Call
 from ...errors import Unsupported
 from ...graph.nodes import RANDOM, Graph, Node
-from ...graph.traversal import is_read, reads
+from ...graph.traversal import all_nodes, is_read, reads
 from ...reasons import NeedsOpset, Several
 from ...shapes.inference import Invalid
 from ..records import Rewrite
@@ -44,7 +44,7 @@ def had_better_go(op: Op, nested: Node) -> bool:
 def without_control_flow(bodies: Bodies, node: ir.Node, inputs: Sequence[Any]) -> Rewrite:
     """The first way that works. Raises Unsupported."""
     emitter, reasons = bodies.op._emitter, []
-    arguments = [None if it is None else [] if _is_empty(it) else it for it in inputs]
+    arguments: list[Any] = [[] if it is not None and _is_empty(it) else it for it in inputs]
     for name, way in WAYS[node.op_type].items():
         emitter.begin(node)
         bodies.rewrites.clear()
@@ -57,7 +57,7 @@ def without_control_flow(bodies: Bodies, node: ir.Node, inputs: Sequence[Any]) -
             reasons.append(reason if isinstance(reason, Unsupported) else Unsupported(str(reason)))
             continue
         inner = bodies.rewrites
-        is_random = any(it.op_type in RANDOM for it in live_nodes(Graph(nodes=nodes, outputs=[*_made_by(nodes)])))
+        is_random = any(it.op_type in RANDOM for it in all_nodes([node]))
         return Rewrite(
             node,
             Call(node.op_type, list(dict.fromkeys(reads(node))), {}),
@@ -68,10 +68,6 @@ def without_control_flow(bodies: Bodies, node: ir.Node, inputs: Sequence[Any]) -
             notes=list(dict.fromkeys(note for it in inner for note in it.notes)),
         )
     raise Several(reasons)
-
-
-def _made_by(nodes: Sequence[Node]) -> list[Any]:
-    return [value for node in nodes for value in node.outputs]
 
 
 def _is_empty(sequence: Any) -> bool:

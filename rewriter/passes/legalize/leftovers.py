@@ -11,6 +11,7 @@ from ...authoring.emitter import Emitter
 from ...errors import Unsupported
 from ...graph.nodes import Graph, Node, Value, describe
 from ...graph.serialize import needed
+from ...graph.target import Target
 from .static_shapes import is_static
 
 _FIX_THE_SIZE = (
@@ -35,7 +36,7 @@ def leftovers(graph: Graph, emitter: Emitter) -> dict[ir.Node, Unsupported]:
     target, found = emitter.target, dict[ir.Node, Unsupported]()
     faulty: set[Value] = set()
     for node in live_nodes(graph) if target.static or target.max_rank or target.limits_on("SplitToSequence") else ():
-        reasons = [why for value in results_of(node) if (why := _fault(value, target.static, target.max_rank))]
+        reasons = [why for value in results_of(node) if (why := _fault(node, value, target))]
         if node.op_type == "SplitToSequence" and not node.kept:  # see `stacked_sequences`
             with emitter.lenient(True):
                 reasons += filter(None, [emitter.refusal(node.op_type, node.inputs, node.attributes, 1)])
@@ -46,15 +47,17 @@ def leftovers(graph: Graph, emitter: Emitter) -> dict[ir.Node, Unsupported]:
     return found
 
 
-def _fault(value: Value, static: bool, max_rank: int | None) -> Unsupported | None:
+def _fault(node: Node, value: Value, target: Target) -> Unsupported | None:
+    static, max_rank = target.static, target.max_rank
+    result = "its result" if node.kept else f"a {node.op_type} in its replacement"
     if static and value.other_type is not None:
-        return Unsupported("its result is no tensor, so it has no static shape", way_out="drop --static")
+        return Unsupported(f"{result} is no tensor, so it has no static shape", way_out="drop --static")
     if static and not is_static(value):
-        return Unsupported(f"the size of its result {describe(value)} depends on data", way_out=_FIX_THE_SIZE)
+        return Unsupported(f"the size of {result}, {describe(value)}, depends on data", way_out=_FIX_THE_SIZE)
     if max_rank is None or value.other_type is not None:
         return None
     if value.shape is None:
-        return Unsupported("the rank of its result is known only at run time", way_out="pass --static")
+        return Unsupported(f"the rank of {result} is known only at run time", way_out="pass --static")
     if len(value.shape) > max_rank:
         return Unsupported(
             f"it needs a value of {len(value.shape)} axes, {describe(value)}", way_out="raise --max-rank"

@@ -6,7 +6,7 @@ to the tensor, which leaves the SplitToSequence unread, and so it is never writt
     Loop(.., SequenceEmpty) -> ConcatFromSequence    becomes    Loop with a scan output -> Reshape
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ def rules_for(node: ir.Node, inputs: Sequence[Any]) -> list[Rule]:
     attributes, maker = attributes_of(node), inputs[0].producer
 
     def split(op: Op) -> Tensor:
-        x, lengths = (it and Tensor(op, it) for it in (*inputs, None)[:2])
+        x, lengths = Tensor(op, inputs[0]), Tensor(op, inputs[1]) if any(inputs[1:]) else None
         if not avoids_sequences(op) or (lengths is not None and (lengths.rank or not lengths.is_constant)):
             raise Unsupported
         if isinstance(x.shape[attributes.get("axis", 0)], int):  # it becomes a list
@@ -97,7 +97,7 @@ class _Pieces:
         return items if new_axis else items.flatten(axis, axis + 1)
 
 
-_READERS: dict[str, Any] = {
+_READERS: dict[str, Callable[..., Size]] = {
     "ConcatFromSequence": _Pieces.joined,
     "SequenceAt": _Pieces.at,
     "SequenceLength": _Pieces.count,
@@ -129,7 +129,7 @@ def with_scan_outputs(bodies: Bodies, node: ir.Node, inputs: Sequence[Any]) -> l
     def swept(source: ir.Graph, values: list[Value]) -> Graph:
         graph, given = Graph(values, source=source), iter(values)
         with emitter.inside(graph):
-            arguments = [[] if i - 2 in grown else as_argument(op, next(given)) for i in range(len(source.inputs))]
+            arguments = [as_argument(op, [] if i - 2 in grown else next(given)) for i in range(len(source.inputs))]
             going, *results = bodies.inlined(source, arguments)
             graph.outputs = [x._value for x in (going, *(results[i][0] if i in grown else results[i] for i in order))]
         return graph

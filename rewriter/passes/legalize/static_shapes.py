@@ -5,10 +5,12 @@ the size hangs on. Only a size that depends on data stays open.
 """
 
 import contextlib
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
 from ...graph.draft import array_of
 from ...graph.nodes import RANDOM, Array, Node, Value
@@ -19,11 +21,16 @@ from ...runtimes.onnxruntime import Pieces
 _ALWAYS_FOLDED = 64  # elements
 _COMPUTED = 2**24  # elements of a value that is computed to learn a size
 # The sizes of their results depend on the values of a float input.
-_SIZED_BY_FLOATS = "Compress NonMaxSuppression NonZero OneHot Range Resize Unique Upsample"
+SIZED_BY_FLOATS = ("NonMaxSuppression", "NonZero", "OneHot", "Range", "Resize", "Unique", "Upsample")
 
 
 def is_static(value: Value) -> bool:
     return value.dtype is not None and value.count is not None
+
+
+def is_open(inputs: Sequence[Value | None], outputs: Sequence[Value]) -> bool:
+    """Whether a size is lost at this node."""
+    return not all(map(is_static, outputs)) and all(is_static(value) for value in inputs if value)
 
 
 def is_worth_storing(inputs: Sequence[Value | None], result: Value) -> bool:
@@ -43,7 +50,7 @@ class Evaluator:
     def run(self, nodes: Sequence[Node], wanted: Sequence[Value], fill: Callable[[Value], Array]) -> list[Array]:
         """`fill` gives each input that is no constant. Raises CannotLoad or Rejected."""
         names: dict[Value, str] = {}
-        model, numbers = onnx.ModelProto(), iter(range(2**62))
+        model, numbers = onnx.ModelProto(), itertools.count()
         writer = Writer(lambda it: names.setdefault(it, f"v{len(names)}"), lambda _: f"t{next(numbers)}", False)
         writer.nodes(model.graph, nodes)
         for domain in {"", *(node.source.domain for node in writer.written if node.kept)}:
@@ -61,20 +68,31 @@ class Evaluator:
             (value.array,) = self.run(nodes, [value], _content)
         return value.is_constant
 
-    def measure(self, node: Node) -> None:
-        """Gives the outputs the shapes that they have on some data, if they have them on any."""
-        data = [value for value in node.inputs if value and not value.is_constant]
-        if not all(is_static(it) and (it.count or 0) <= _COMPUTED for it in data) or node.subgraphs:
-            return
-        is_sized_by_data = node.op_type in _SIZED_BY_FLOATS.split() or node.source.domain
-        if data and (is_sized_by_data or any(np.dtype(it.dtype).kind != "f" for it in data)):
-            return
-        wanted = [value for value, old in zip(node.outputs, node.source.outputs) if old.name]
-        with contextlib.suppress(CannotLoad, Rejected):
-            results = self.run([node], wanted, lambda it: np.ones([int(dim) for dim in it.shape or ()], it.dtype))
-            for value, result in zip(wanted, results):
-                if isinstance(result, np.ndarray):
-                    value.dtype, value.shape = result.dtype, result.shape
+
+def measure(node: Node, opsets: Mapping[str, int]) -> None:
+    """Gives the outputs the shapes that they have on some data, if they have them on any."""
+    data = [value for value in node.inputs if value and not value.is_constant]
+    if not is_open(node.inputs, node.outputs) or any((value.count or 0) > _COMPUTED for value in data):
+        return
+    is_sized_by_data = node.op_type in SIZED_BY_FLOATS or node.source.domain
+    if data and (is_sized_by_data or any(np.dtype(it.dtype).kind != "f" for it in data)):
+        return
+    wanted = [value for value, old in zip(node.outputs, node.source.outputs) if old.name]
+    with contextlib.suppress(CannotLoad, Rejected):
+        results = Evaluator(opsets).run([node], wanted, lambda it: np.ones([*map(int, it.shape or ())], it.dtype))
+        for value, result in zip(wanted, results):
+            if isinstance(result, np.ndarray):
+                value.dtype, value.shape = result.dtype, result.shape
+
+
+def deciding_defaults(graph: ir.Graph) -> list[ir.Value]:
+    """The optional inputs that may decide a size. Some exporters list every initializer as one."""
+    return [
+        value
+        for value in graph.inputs
+        if (default := value.const_value) is not None and default.size <= _ALWAYS_FOLDED
+        if default.dtype == ir.DataType.INT64 or any(user.op_type in SIZED_BY_FLOATS for user, _ in value.uses())
+    ]
 
 
 def _content(value: Value) -> Array:

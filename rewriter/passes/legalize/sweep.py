@@ -39,7 +39,7 @@ from .leftovers import leftovers
 from .matches import Match
 from .materialize import as_argument, as_declared, materialize, needs_no_copy
 from .standard_nodes import Standard
-from .static_shapes import Evaluator, is_static, is_worth_storing
+from .static_shapes import Evaluator, deciding_defaults, is_open, is_worth_storing, measure
 from .subgraphs import Subgraphs
 from .views import Views, require_few_axes
 
@@ -109,6 +109,7 @@ class _Sweep:
             graph = Views(Op(emitter, self.registry.rules_for), most).bypassed(graph)
         for node, reason in leftovers(graph, self.emitter).items() if not self.blocked else ():
             self.blocked[node] = Blocked(read_call(node, self.registry, self.model), reason)
+            self.defaults.update(dict.fromkeys(deciding_defaults(self.model.graph) if self.target.static else ()))
         return graph
 
     def _output(self, value: ir.Value, of_the_model: bool) -> Value:
@@ -234,7 +235,10 @@ class _Sweep:
             self._nest(node, inputs, attributes_of(node))
             return
         standard = self._as_standard(node, schema, inputs)
-        outputs = self._static_outputs(node, standard, inputs) if self.target.static else standard.outputs()
+        outputs = standard.outputs()
+        if self.target.static and is_open(inputs, outputs):
+            outputs = standard.outputs() if sum(self._evaluator.compute(it) for it in inputs if it) else outputs
+            measure(Node(node.op_type, inputs, standard.attributes, outputs, node, kept=True), self.model.opset_imports)
         if (self.target.static or self._is_inlining) and len(outputs) == 1 and is_worth_storing(inputs, outputs[0]):
             self.values[node.outputs[0]] = self.emitter.constant(np.asarray(outputs[0].array))
             return
@@ -255,17 +259,6 @@ class _Sweep:
         self._rewritten(node, standard.alternatives(rules), why=why, inferred=outputs)
         if (rewrite := self.rewrites.get(node)) and standard.misleads_the_runtime:
             self.rewrites[node] = replace(rewrite, misleads_runtime=True)
-
-    def _static_outputs(self, node: ir.Node, standard: Standard, inputs: list[Value | None]) -> list[Value]:
-        outputs = standard.outputs()
-        if all(map(is_static, outputs)) or not all(is_static(it) for it in inputs if it):
-            return outputs
-        if sum(self._evaluator.compute(it) for it in inputs if it):
-            outputs = standard.outputs()
-        if not all(map(is_static, outputs)):
-            own = Evaluator(self.model.opset_imports)
-            own.measure(Node(node.op_type, inputs, standard.attributes, outputs, node, kept=True))
-        return outputs
 
     def _constant(self, node: ir.Node) -> None:
         """A Constant that the opset or the target does not allow becomes an initializer."""

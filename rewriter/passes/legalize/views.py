@@ -8,6 +8,7 @@ against its node. That leaves the many axes only between two reshapes:
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -121,7 +122,8 @@ class Views:
         ]
         for i, size in enumerate(sizes[: len(before)] if copies else ()):
             sizes[i] = op.Where(op.Equal(size, 0), before[i], size) if i in unsure else before[i] if size == 0 else size
-        left = math.prod(before) // op.maximum(abs(math.prod(sizes)), 1)
+        given: Any = math.prod(sizes)
+        left = math.prod(before) // op.maximum(abs(given), 1)
         return [
             op.Where(size < 0, left, size) if i in unsure else left if size == -1 else size
             for i, size in enumerate(sizes)
