@@ -273,7 +273,8 @@ class Op:
             *(Value(x.dtype, (length, *x.shape)) for x in results[carried:]),
         ]
         inside = (value for node in graph.nodes for value in node.outputs)
-        if self._emitter.target.static and any(value.count is None for value in (*inside, *outputs)):
+        may_be_static = self._emitter.target.static and isinstance(count, int)
+        if may_be_static and any(value.count is None for value in (*inside, *outputs)):
             raise Illegal("Loop", "its sizes change from one turn to the next")
         inputs = [self.tensor(count), self.tensor(True), *state]
         self._emitter.add("Loop", [x._value for x in inputs], {"body": graph}, outputs)
