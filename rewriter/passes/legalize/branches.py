@@ -162,6 +162,8 @@ def either(op: Op, first: Tensor, a: Any, b: Any) -> Any:
         raise Unsupported("data decides the length of a sequence that it gives")
     if a.shape == b.shape:
         return a if a == b else op.Where(first, a, b)
+    if a.rank != b.rank and op.allows("If"):  # a runtime that takes other Ifs needs to know each rank
+        raise Unsupported("data decides the rank of its result")
     flat = _slice_of_both(op, first, a.reshape([a.numel]), b.reshape([b.numel]))
     if a.rank == b.rank:
         return flat.reshape([m if m == n else op.Where(first, op.tensor(m), n) for m, n in zip(a.sizes, b.sizes)])
