@@ -1,21 +1,23 @@
 """Flags in, text out. Nothing heavy is imported before the flags are read."""
 
 import argparse
+import functools
 import gc
 import io
-import signal
+import os
 import sys
-import threading
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
-from .errors import InternalError, RewriterError
+from .errors import InputError, InternalError, RewriterError
 from .options import Options
 from .report import text
 from .report.progress import progress_on
+from .supervisor import INTERRUPTED, interruptible, supervised
 
-_UNCHECKED, _INTERRUPTED = 4, 130
+_UNCHECKED = 4
 _EXITS = """exit codes:
   0  written, valid and shown equivalent (or --no-check)
   1  the check found a difference; nothing written
@@ -87,38 +89,43 @@ def _parser() -> argparse.ArgumentParser:
     add("--report", metavar="FILE", help="write everything to a .json or .html file")
     add("--verbose", action="store_true", help="say why each candidate rule declined")
     add("--list-rules", action="store_true", help="print what is covered")
+    add("--version", action="store_true", help="print the versions of rewriter, onnx and ONNX Runtime")
     return parser
 
 
-def command() -> NoReturn:
+def command(owns_process: bool = True) -> NoReturn:
     """The whole process. Looking for cycles during the imports and on the way out would cost seconds."""
     gc.disable()
-    code = main()
+    code = main(supervise=owns_process)
     gc.freeze()
     sys.exit(code)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None, supervise: bool = False) -> int:
+    """With `supervise`, the work is done in a child process."""
     parser = _parser()
     flags = vars(parser.parse_intermixed_args(arguments))
-    if flags["model"] is None and "list_rules" not in flags:
+    if flags["model"] is None and flags.keys().isdisjoint(("list_rules", "version")):
         parser.error("name a model to rewrite")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler) if in_main_thread else None
-    try:
-        return _run(flags)
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return _INTERRUPTED
-    finally:
-        if previous is not None:
-            signal.signal(signal.SIGTERM, previous)
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read on import
+    with interruptible():
+        try:
+            return supervised(functools.partial(_run, flags)) if supervise else _run(flags)
+        except KeyboardInterrupt:
+            _complain("interrupted")
+            return INTERRUPTED
+        except InputError as error:
+            _complain(f"error: {error}")
+            return error.exit_code
 
 
 def _run(flags: dict[str, Any]) -> int:
+    if flags.pop("version", False):
+        return 0 if _say(_versions()) else InputError.exit_code
+
     from .api import run
     from .report.catalogue import listing
 
@@ -126,26 +133,41 @@ def _run(flags: dict[str, Any]) -> int:
     options = Options(shape=dict(flags.pop("shape", ())), pin=dict(flags.pop("pin", ())), **flags)
     try:
         if list_rules:
-            _say(listing(options))
-            return 0
+            return 0 if _say(listing(options)) else InputError.exit_code
         with progress_on(sys.stderr) as options.progress:
             report = run(model, output, options, plan_only=output is None).report
     except RewriterError as error:
         _say(text.render(error.report, options.verbose) if error.exit_code != 2 else "")
         if options.verbose and isinstance(error, InternalError):
-            print(
-                *map(text.printable, "".join(traceback.format_exception(error.__cause__)).splitlines()),
-                sep="\n",
-                file=sys.stderr,
-            )
-        print(f"error: {text.printable(error.report.message or str(error))}", file=sys.stderr)
+            _complain(*"".join(traceback.format_exception(error.__cause__)).splitlines())
+        _complain(f"error: {error.report.message or error}")
         return error.exit_code
-    _say(f"{text.render(report, options.verbose)}\n{text.printable(report.message)}")
+    if not _say(f"{text.render(report, options.verbose)}\n{text.printable(report.message)}") and output is None:
+        return InputError.exit_code  # the text was all that was asked for
     return _UNCHECKED if report.unchecked else 0
 
 
-def _say(lines: str) -> None:
+def _versions() -> str:
+    from importlib.metadata import version
+
+    import onnx
+    import onnxruntime
+
+    return f"rewriter {version('rewriter')} (onnx {onnx.__version__}, ONNX Runtime {onnxruntime.__version__})"
+
+
+def _say(lines: str) -> bool:
+    """Whether the reader has got all that it wants. The exit code of a model that was written does not hang on that."""
     try:
         print(lines, end="\n" if lines else "", flush=True)
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        sys.stdout = io.StringIO()
+    except OSError as error:
+        sys.stdout = io.StringIO()  # or Python would try again on the way out
+        if not isinstance(error, BrokenPipeError):  # a reader such as `head` has seen enough
+            _complain(f"the standard output cannot be written: {error.strerror}")
+            return False
+    return True
+
+
+def _complain(*lines: str) -> None:
+    with suppress(OSError):
+        print(*map(text.printable, lines), sep="\n", file=sys.stderr, flush=True)

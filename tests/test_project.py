@@ -59,7 +59,9 @@ def test_the_list_of_operators_is_current():
 
 def test_each_flag_is_a_keyword_and_is_documented():
     flags = {flag for action in cli._parser()._actions for flag in action.option_strings} - {"-h", "--help"}
-    assert {flag[2:].replace("-", "_") for flag in flags - {"--list-rules"}} == set(Keywords.__annotations__)
+    assert {flag[2:].replace("-", "_") for flag in flags - {"--list-rules", "--version"}} == set(
+        Keywords.__annotations__
+    )
     usage = (ROOT / "docs" / "usage.md").read_text("utf-8")
     assert [flag for flag in flags if f"`{flag}" not in usage] == []
 

@@ -43,7 +43,7 @@ class Original:
         return [found[value] for value in wanted]
 
     def in_runtime(self, nodes: Sequence[ir.Node], fetch: Fetch, wanted: Sequence[ir.Value]) -> list[Any]:
-        return self._pieces.run(*self._piece(nodes, fetch, wanted))
+        return self._pieces.run(*self._piece(nodes, fetch, wanted), nodes)
 
     def as_meant(self, nodes: Sequence[ir.Node], fetch: Fetch, wanted: Sequence[ir.Value], saturate: bool) -> list[Any]:
         """In ONNX Runtime, without the shortcuts of its quantised kernels. A replacement may `saturate` as they do."""
@@ -55,7 +55,7 @@ class Original:
             if not saturate:
                 without_saturation(node, feeds)
         self.has_shortcuts |= as_written != (model.SerializeToString(), list(map(id, feeds.values())))
-        return self._pieces.run(model, feeds, outputs)
+        return self._pieces.run(model, feeds, outputs, nodes)
 
     def in_evaluator(self, node: ir.Node, fetch: Fetch, wanted: Sequence[ir.Value], why: CannotLoad) -> list[Any]:
         from onnx.reference import ReferenceEvaluator

@@ -47,7 +47,8 @@ class Piece:
         model = onnx.ModelProto()
         model.CopyFrom(self.model)
         feeds = {self.names[value]: content(value, known) for value in self.inputs}
-        found = dict(zip(self.outputs, pieces.run(model, feeds, [self.names[value] for value in self.outputs])))
+        names, sources = [self.names[value] for value in self.outputs], [node.source for node in self.nodes[-1:]]
+        found = dict(zip(self.outputs, pieces.run(model, feeds, names, sources)))
         return {value: found[value] if value in found else content(value, known) for value in self._wanted}
 
 

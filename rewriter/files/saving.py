@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from .. import limits
+from .. import limits, trail
 from ..errors import InputError
 from ..graph.draft import Draft, header_proto, inline_proto
 from ..options import Location
@@ -49,6 +49,7 @@ def staging(destination: Path | None) -> Iterator[Path]:
                 raise OSError("it is read-only")
         folder = tempfile.TemporaryDirectory(prefix=".rewriter-", dir=destination and destination.parent)
     with folder:
+        trail.note_temporary(folder.name)
         yield Path(folder.name)
 
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from ..options import Progress
@@ -18,16 +18,20 @@ def progress_on(stream: TextIO) -> Iterator[Progress]:
     start = time.monotonic()
     shown_at: dict[str, float] = {}  # a search passes through the same stages many times
 
+    def write(text: str) -> None:
+        with suppress(OSError):  # a full log or a closed terminal is no reason to stop
+            print(text, end="", file=stream, flush=True)
+
     def show(stage: str, done: int, total: int) -> None:
         now = time.monotonic()
         if (not live and now - start < _QUIET_SECONDS) or now - shown_at.get(stage, -math.inf) < interval:
             return
         shown_at[stage] = now
         line = f"{stage}: {done * 100 // total}% of {total} nodes" if total > 1 else f"{stage}..."
-        print(f"\r\x1b[K{line}" if live else line, end="" if live else "\n", file=stream, flush=True)
+        write(f"\r\x1b[K{line}" if live else f"{line}\n")
 
     try:
         yield show
     finally:
         if live and shown_at:
-            print("\r\x1b[K", end="", file=stream, flush=True)
+            write("\r\x1b[K")

@@ -9,6 +9,10 @@ class Rejected(Exception):
     """These inputs do not suit the model."""
 
 
+class OutOfMemory(Rejected):
+    """These inputs take more memory than there is, which says nothing about whether the model is right."""
+
+
 class CannotFeed(CannotLoad):
     """An input or output is of a type that the runtime does not exchange with NumPy."""
 

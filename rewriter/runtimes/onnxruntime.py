@@ -1,23 +1,27 @@
 """Runs whole files and pieces of a graph in ONNX Runtime, in this process: arrays in, arrays or a typed failure out."""
 
 import ctypes
+import functools
 import re
-import threading
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state
 
-from .. import limits
+from .. import limits, trail
 from ..errors import first_line
 from ..graph.nodes import onnx_type
 from ..opsets.versions import NEWEST_OPSET, PIECE_IR_VERSION
-from .failures import CannotFeed, CannotLoad, Rejected, TooSlow
+from .crashes import crash_in
+from .failures import CannotFeed, CannotLoad, OutOfMemory, Rejected, TooSlow
 
 _WORTH_THREADS = 2**17
 _CACHED_SESSIONS, _CACHED_BYTES = 64, 2**17
@@ -26,10 +30,31 @@ _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|"
     r"\S*[/\\]\w+\.(?:cc|h):\d+ (?:.*?\) ?(?:const )?(?:\[.*?\] )?)?"
 )
+# The runtime has no type of error for this, and only passes on the words of the C++ library.
+_NO_MEMORY = re.compile("bad_alloc|bad allocation|Failed to allocate memory|Cannot allocate memory|pthread_create")
 
 
 def _message(error: Exception) -> str:
     return first_line(ValueError(_NOISE.sub("", str(error))))
+
+
+@contextmanager
+def _native_call(
+    model: bytes | Path, optimise: bool, folder: Path | None, feeds: Mapping[str, Any], sources: Sequence[ir.Node]
+) -> Iterator[None]:
+    """Raises InputError instead of making the call in which a supervised run has crashed."""
+
+    def attempt(part: bytes) -> None:
+        session = open_session(part, optimise, folder=model.parent if isinstance(model, Path) else folder)
+        run_session(session, feeds, is_long=False)
+
+    if trail.current and trail.current.enter():
+        raise crash_in(model, attempt, feeds, sources)
+    try:
+        yield
+    finally:
+        if trail.current:
+            trail.current.leave()
 
 
 def open_session(
@@ -38,6 +63,7 @@ def open_session(
     threads: int = 0,
     folder: Path | None = None,
     weights: Mapping[str, Any] | None = None,
+    sources: Sequence[ir.Node] = (),
 ) -> Any:
     """`folder` holds the external data of a model that is passed as bytes. `weights` override the model's own."""
     options = onnxruntime.SessionOptions()
@@ -52,38 +78,61 @@ def open_session(
         options.add_initializer(name, value)
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    try:
-        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
-    except Exception as error:  # the binding's own types share no base
-        raise CannotLoad(_message(error)) from None
+    with _native_call(model, optimise, folder, {}, sources):
+        try:
+            session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+        except Exception as error:  # the binding's own types share no base
+            if _NO_MEMORY.search(str(error)):
+                raise MemoryError from None
+            raise CannotLoad(_message(error)) from None
     session.overrides = overrides  # the runtime only points to them
+    session.opened_with = model, optimise, folder
     return session
 
 
-def run_session(session: Any, feeds: Mapping[str, Any], may_loop: bool = True) -> list[Any]:
+def run_session(
+    session: Any, feeds: Mapping[str, Any], is_long: bool = True, sources: Sequence[ir.Node] = ()
+) -> list[Any]:
+    """A run that `is_long`, or may be, has a time limit and can be interrupted."""
     options = onnxruntime.RunOptions()
     options.log_severity_level = 4
     types = [it.type for it in (*session.get_inputs(), *session.get_outputs())]
-    watch = threading.Timer(limits.SECONDS_PER_RUN, setattr, (options, "terminate", True)) if may_loop else None
-    try:
-        if watch:
-            watch.daemon = True
-            watch.start()
-        if not any("bfloat" in it or "float8" in it for it in types):
-            return list(session.run(None, dict(feeds), options))
-        values = session.run_with_ort_values(None, {name: _ort_value(it) for name, it in feeds.items()}, options)
-        return [_array(value) for value in values]
-    except Exception as error:
-        if options.terminate:
+    run = functools.partial(_run, session, feeds, options, any("bfloat" in it or "float8" in it for it in types))
+    model, optimise, folder = session.opened_with
+    with _native_call(model, optimise, folder, feeds, sources):
+        try:
+            return _watched(run, options) if is_long else run()
+        except TimeoutError:
             raise TooSlow(f"a run took more than {limits.SECONDS_PER_RUN:.0f} seconds, the limit") from None
-        if any(kind in it for it in types for kind in _WITHOUT_NUMPY):
-            raise CannotFeed(_message(error)) from None
-        raise (CannotLoad if isinstance(error, onnxruntime_pybind11_state.NotImplemented) else Rejected)(
-            _message(error)
-        ) from None
+        except Exception as error:
+            if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+                raise OutOfMemory("the machine ran out of memory") from None
+            if any(kind in it for it in types for kind in _WITHOUT_NUMPY):
+                raise CannotFeed(_message(error)) from None
+            raise (CannotLoad if isinstance(error, onnxruntime_pybind11_state.NotImplemented) else Rejected)(
+                _message(error)
+            ) from None
+
+
+def _run(session: Any, feeds: Mapping[str, Any], options: Any, as_bytes: bool) -> list[Any]:
+    if not as_bytes:
+        return list(session.run(None, dict(feeds), options))
+    values = session.run_with_ort_values(None, {name: _ort_value(it) for name, it in feeds.items()}, options)
+    return [_array(value) for value in values]
+
+
+def _watched(run: Callable[[], list[Any]], options: Any) -> list[Any]:
+    """Python handles a signal only between native calls, so another thread makes this one."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        try:
+            running = pool.submit(run)
+        except RuntimeError:  # there is no room for a thread's stack
+            raise MemoryError from None
+        return running.result(limits.SECONDS_PER_RUN)
     finally:
-        if watch:
-            watch.cancel()
+        options.terminate = True  # a run that is still under way ends after its current node
+        pool.shutdown(wait=False)
 
 
 def _ort_value(array: Any) -> Any:
@@ -103,8 +152,13 @@ class Pieces:
     def __init__(self) -> None:
         self._sessions: OrderedDict[tuple[bytes, bool], Any] = OrderedDict()
 
-    def run(self, model: onnx.ModelProto, feeds: dict[str, Any], outputs: Sequence[str]) -> list[Any]:
-        """`model` holds nodes and opsets. Its inputs and outputs are filled in here."""
+    def run(
+        self, model: onnx.ModelProto, feeds: dict[str, Any], outputs: Sequence[str], sources: Sequence[ir.Node] = ()
+    ) -> list[Any]:
+        """`model` holds nodes and opsets. Its inputs and outputs are filled in here.
+
+        `sources` are named after a crash: the user's node for each of these, or one for them all.
+        """
         if not outputs:
             return []
         model.ir_version, model.graph.name = PIECE_IR_VERSION, "piece"
@@ -119,12 +173,12 @@ class Pieces:
         _declare_biases(model.graph, feeds)
         large = sum(value.size for value in feeds.values() if isinstance(value, np.ndarray)) > _WORTH_THREADS
         key = model.SerializeToString(), large
-        session = self._sessions.pop(key, None) or open_session(key[0], threads=int(not large))
+        session = self._sessions.pop(key, None) or open_session(key[0], threads=int(not large), sources=sources)
         if len(key[0]) < _CACHED_BYTES and not large:
             self._sessions[key] = session
             if len(self._sessions) > _CACHED_SESSIONS:
                 self._sessions.popitem(last=False)
-        return run_session(session, feeds, may_loop=b"Loop" in key[0])
+        return run_session(session, feeds, large or b"Loop" in key[0], sources)
 
 
 def _declare_biases(graph: onnx.GraphProto, feeds: Mapping[str, Any]) -> None:

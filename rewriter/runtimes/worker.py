@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .. import trail
 from ..errors import InputError
 from ..graph.target import Runtime
 from .failures import CannotLoad, NotInstalled, TooSlow
@@ -74,6 +75,7 @@ class Worker:
         hidden = () if self._python == sys.executable else ("PYTHONPATH", "PYTHONHOME")
         environment = {name: value for name, value in os.environ.items() if name not in hidden} | _QUIET
         self._folder = tempfile.TemporaryDirectory(prefix="rewriter-")
+        trail.note_temporary(self._folder.name)
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (it lives as long as the process)
         command = [self._python, "-c", _LAUNCH, str(Path(__file__).with_name("serve.py"))]
         pipe = subprocess.PIPE
