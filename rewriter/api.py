@@ -12,7 +12,7 @@ from typing import Any, Unpack
 import onnx
 import onnx_ir as ir
 
-from .errors import InputError, InternalError, RewriterError, UncheckedWarning, first_line
+from .errors import InputError, InternalError, RewriterError, UncheckedWarning, UnsupportedError, first_line
 from .files import saving
 from .files.loading import is_graphsurgeon
 from .graph.draft import Draft
@@ -57,21 +57,32 @@ def run(model: Any, output: Location | None, options: Options, plan_only: bool =
     report = Report(notes=list(options.notes))
     options.validate()
     page = report_file(options.report, model, output)
+    save = functools.partial(save_report, report, page)
     try:
         with _without_cycle_collection():
-            draft, saved = run_pipeline(model, output, options, report, plan_only)
-        return Result(report, functools.partial(_as_given, kind or _kind_of(model), draft, saved))
-    except RewriterError as error:
-        error.report, report.message = report, report.message or str(error)
-        raise
-    except MemoryError:
-        report.message = "the machine ran out of memory; pass smaller inputs with --shape, or --no-check"
-        raise InputError(report.message, report) from None
+            draft, saved = run_pipeline(model, output, options, report, plan_only, save)
     except Exception as error:
-        report.message = f"an unexpected {type(error).__name__} ({first_line(error)}). {_OUR_FAULT}"
-        raise InternalError(report.message, report) from error
-    finally:
-        save_report(report, page)
+        is_partial = isinstance(error, UnsupportedError) and report.after.path
+        if report.after.path and not is_partial:  # the output was announced, but did not get there
+            report.after.path, report.verdict, report.message = None, Report().verdict, ""
+        failure = _as_ours(error)
+        failure.report, report.message = report, report.message or str(failure)
+        if not is_partial:
+            save()
+        raise failure from failure.__cause__
+    if not report.after.path:
+        save()
+    return Result(report, functools.partial(_as_given, kind or _kind_of(model), draft, saved))
+
+
+def _as_ours(error: Exception) -> RewriterError:
+    if isinstance(error, RewriterError):
+        return error
+    if isinstance(error, MemoryError):
+        return InputError("the machine ran out of memory; pass smaller inputs with --shape, or --no-check")
+    fault = InternalError(f"an unexpected {type(error).__name__} ({first_line(error)}). {_OUR_FAULT}")
+    fault.__cause__ = error
+    return fault
 
 
 def _kind_of(model: Any) -> str:

@@ -76,6 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--rules", metavar="FILE_OR_MODULE", action="append", help="your own rules, patterns and targets")
     add("--skip", metavar="RULE", type=_names, action="extend", help="turn a rule off")
     add("--partial", action="store_true", help="write what could be done, even if nodes remain")
+    add("--data-file", metavar="NAME", help="save the weights beside the output, under this name")
     add = parser.add_argument_group("checking").add_argument
     add("--inputs", metavar="PATH", help="an .npz by input name, or a folder of test_data_set_N")
     add("--expected", metavar="FILE", help="an .npz of the framework's outputs for --inputs")

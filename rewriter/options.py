@@ -27,6 +27,7 @@ class Keywords(TypedDict, total=False):
     optimize: bool
     no_zipmap: bool
     partial: bool
+    data_file: str | None
     no_check: bool
     inputs: Location | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
     expected: Location | Mapping[str, Any] | Sequence[Any] | None
@@ -51,8 +52,14 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "pin": (Mapping, "a dict such as {'sr': 16000}"),
     "shape": (Mapping, "a dict such as {'image': [2, 3, 64, 64]}"),
     "runtime_python": (str | os.PathLike, "the path of a Python interpreter"),
+    "data_file": (str, "the name of a file"),
     "report": (str | os.PathLike, "the path of a .json or .html file"),
 }
+
+
+def _is_a_data_name(name: str) -> bool:
+    is_plain = name.isprintable() and name.strip(".") != "" and not {"/", "\\"} & set(name)
+    return is_plain and not name.lower().endswith((".onnx", ".json", ".html"))
 
 
 @dataclass
@@ -70,6 +77,7 @@ class Options:
     optimize: bool = False
     no_zipmap: bool = False
     partial: bool = False
+    data_file: str | None = None
     no_check: bool = False
     inputs: Any = None
     expected: Any = None
@@ -98,6 +106,11 @@ class Options:
             raise InputError(f"shape takes {_KINDS['shape'][1]}")
         if self.max_rank is not None and self.max_rank < 1:
             raise InputError(f"--max-rank must be 1 or more; it is {self.max_rank}")
+        if self.data_file is not None and not _is_a_data_name(self.data_file):
+            raise InputError(
+                "--data-file takes a name without a folder, such as model.onnx_data, that no model or report "
+                f"would have; not {self.data_file!r}"
+            )
         if self.reference not in ("numpy", "torch"):
             raise InputError(f"--reference takes numpy or torch, not {self.reference!r}")
         if self.opset is not None and self.keep_opset:

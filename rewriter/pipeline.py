@@ -1,7 +1,8 @@
 """The whole flow: load, prepare, transform, validate, check, save. It holds the only loop that tries again."""
 
 import os
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,8 @@ from .authoring.registry import Registry
 from .authoring.restrictions import restricted, with_shapes
 from .check.findings import Checked
 from .check.run import check
-from .files import saving
+from .errors import UnsupportedError
+from .files import publishing, saving
 from .files.loading import Source, load
 from .files.samples import Sample
 from .graph.draft import Draft
@@ -38,10 +40,15 @@ from .search.start import Started, start
 
 
 def run_pipeline(
-    model: Any, output: Location | None, options: Options, report: Report, plan_only: bool
+    model: Any,
+    output: Location | None,
+    options: Options,
+    report: Report,
+    plan_only: bool,
+    save_report: Callable[[], None],
 ) -> tuple[Draft, Path | None]:
     """Fills `report`. Returns the result, and its file if its weights must be read from there."""
-    destination = None if output is None else saving.destination_of(output, model)
+    destination = None if output is None else publishing.destination_of(output, model)
     on_disk = destination is not None or not (options.no_check or plan_only)
     with saving.staging(destination) if on_disk else nullcontext() as folder:
         source, samples, plan, started = _start(model, destination, options, report, on_disk and not options.no_check)
@@ -59,7 +66,9 @@ def run_pipeline(
             files, checked = [], Checked()
             if folder and (options.partial or not transformed.is_blocked):
                 options.progress("saving", 0, 1)
-                files = saving.stage(transformed.draft, folder, destination, external=bool(source.data_files))
+                files = saving.stage(transformed.draft, folder, destination, bool(source.data_files), options.data_file)
+                if output is not None and destination:
+                    publishing.require_room(files, output, destination, source)
             runnable = files[-1] if files and not transformed.is_blocked else None
             if revised := inquiry.revised(Attempt(plan, transformed, runnable)):
                 plan = revised
@@ -75,11 +84,15 @@ def run_pipeline(
             report.note(
                 f"a minimal model is saved as {saving.write_minimal(options.report, part.model, part.inputs or {})}"
             )
-        build.add_files(report, files, outgrew=bool(destination and not source.data_files))
+        build.add_files(report, files, outgrew=bool(destination and not source.data_files and not options.data_file))
+        outcome = report, None if options.no_check else checked, inquiry.answer, plan_only, destination is not None
         if destination and files and report.verdict != "different" and (options.partial or not report.blockers):
-            saving.publish(files, destination, source)
             report.after.path = os.fspath(output or "")
-    build.conclude(report, None if options.no_check else checked, inquiry.answer, plan_only, destination is not None)
+            with suppress(UnsupportedError):  # a partial result is written first
+                build.conclude(*outcome)
+            save_report()  # if that fails, the output is still untouched
+            publishing.publish(files, destination, source)
+    build.conclude(*outcome)
     return transformed.draft, destination if len(files) > 1 else None
 
 
@@ -92,7 +105,8 @@ def _start(
     options.progress("loading", 0, 1)
     report.before.path = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     source = load(model)
-    saving.spare_the_weights(source, destination)
+    publishing.spare_the_weights(source, destination)
+    report.note(*source.notes, publishing.note_on_name(destination))
     nodes = sum(1 for _ in all_nodes(source.model.graph))
     report.target = target.name
     report.note(*(drop_zipmaps(source.model) if options.no_zipmap else ()))

@@ -257,3 +257,12 @@ def test_a_fault_of_ours_is_not_blamed_on_the_model(tmp_path, monkeypatch, capsy
     code, said = command(capsys, source)
     assert (code, "a fault in rewriter" in said, "--verbose" in said, "Traceback" in said) == (2, True, True, False)
     assert "Traceback" in command(capsys, source, "--verbose")[1]
+
+
+def test_running_out_of_memory_is_no_difference():
+    def greedy(op, x):
+        return x + op.ReduceMax(op.Expand(op.ReduceMax(x), op.Shape(x) * 2**55), keepdims=0) * 0
+
+    rule = rewriter.node("acme::Same", reference=lambda x: x)(greedy)
+    with pytest.raises(rewriter.InputError, match="ran out of memory"):
+        rewriter.rewrite(parse("g (float[n] x) => (y) { y = acme.Same(x) }"), rules=[rule])

@@ -1,5 +1,6 @@
 """Makes inputs for a model: sizes that it may accept, and values that tell a wrong rule from a right one."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,7 +10,9 @@ import onnx_ir as ir
 
 from .. import limits
 from ..errors import InputError
-from ..graph.nodes import Array, Dim, Value, is_float, shown
+from ..files.samples import is_sequence
+from ..graph.nodes import Array, Dim, Value, declared_dim, is_float, shown
+from ..graph.traversal import all_nodes
 from ..passes.records import Legalized
 from .decoder_inputs import STEPS, Decoder
 
@@ -39,6 +42,9 @@ _MOVES = frozenset(
     ]
 )
 _WITHOUT_A_BOUND = 8
+_ITEMS = (3, 2, 1)  # of a sequence, for each kind of input
+_WORDS = ("the", "Cat", "sat on", "a mat", "déjà vu", "7", "")
+_NUMERALS = ("0", "1", "2", "7", "42")  # for a model that casts its strings
 
 
 def _positive_definite(random: np.random.Generator, shape: tuple[int, ...]) -> Any:
@@ -55,8 +61,12 @@ PROBES: tuple[Draw, ...] = (
 )
 
 
-def _by_name(value: Value) -> Value:
-    """Axes that the user gave one name get one size."""
+def _declared(given: ir.Value, value: Value) -> Value:
+    """The tensor, or an item of the sequence. Axes that the user gave one name get one size."""
+    if value.dtype is None and given.type and given.type.dtype != ir.DataType.UNDEFINED:
+        dims = [(declared_dim(dim), f"{given.name}[{axis}]") for axis, dim in enumerate(given.shape or ())]
+        shape = tuple(dim if isinstance(dim, int) or dim else unnamed for dim, unnamed in dims)
+        return Value(given.type.dtype.numpy(), None if given.shape is None else shape)
     return Value(value.dtype, value.shape and tuple(shown(dim) or dim for dim in value.shape))
 
 
@@ -68,7 +78,7 @@ class Generator:
     def __init__(self, legalized: Legalized, shapes: Mapping[str, Sequence[int]], seed: int) -> None:
         self._legalized, self._random = legalized, np.random.default_rng(seed)
         self._inputs = {
-            it: _by_name(legalized.values[it]) for it in legalized.model.graph.inputs if not it.is_initializer()
+            it: _declared(it, legalized.values[it]) for it in legalized.model.graph.inputs if not it.is_initializer()
         }
         self._shapes = {value: tuple(shapes[str(value.name)]) for value in self._inputs if value.name in shapes}
         self._pinned: dict[Dim, int] = {}
@@ -121,8 +131,14 @@ class Generator:
     def _kinds(self, shapes: dict[ir.Value, tuple[int, ...]], sizes: dict[Dim, int]) -> Iterator[dict[str, Any]]:
         fixed = self._decoder.arrays({str(it.name): shape for it, shape in shapes.items()}) if self._decoder else {}
         for kind in range(len(PROBES)):
-            drawn = {str(value.name): self._array(value, shape, kind, sizes) for value, shape in shapes.items()}
-            yield {name: fixed.get(name, array).astype(array.dtype, copy=False) for name, array in drawn.items()}
+            feeds: dict[str, Any] = {}
+            for value, shape in shapes.items():
+                name, draw = str(value.name), functools.partial(self._array, value, shape, kind, sizes)
+                array = draw()
+                feeds[name] = fixed.get(name, array).astype(array.dtype, copy=False)
+                if is_sequence(value.type):
+                    feeds[name] = [array, *(draw() for _ in range(_ITEMS[kind] - 1))]
+            yield feeds
 
     def _sizes(self, batch: int, others: Sequence[int]) -> dict[Dim, int]:
         """Axes that count the same things often have different names, so a size goes by its axis, not by its name."""
@@ -157,14 +173,16 @@ class Generator:
         return found
 
     def _shape(self, value: ir.Value, new: Value, sizes: dict[Dim, int]) -> tuple[int, ...]:
-        if new.dtype is None or new.dtype == object:
-            raise CannotGenerate(f"the input {value.name} is no tensor of numbers")
+        if new.dtype is None:
+            raise CannotGenerate(f"the input {value.name} is neither a tensor nor a sequence of tensors")
         if new.shape is None and value not in self._shapes:
             raise CannotGenerate(f"the input {value.name} has no declared rank")
         return self._shapes.get(value) or tuple(dim if isinstance(dim, int) else sizes[dim] for dim in new.shape or ())
 
     def _array(self, value: ir.Value, shape: tuple[int, ...], kind: int, sizes: dict[Dim, int]) -> Array:
         dtype, name, random = np.dtype(self._inputs[value].dtype), str(value.name).lower(), self._random
+        if dtype.kind == "O":
+            return self._strings(shape, kind)
         if "mask" in name and shape and kind == 0:  # a padded batch, in which no row is all padding
             lengths = random.integers((shape[-1] + 1) // 2, shape[-1] + 1, (*shape[:-1], 1))
             array: Any = np.arange(shape[-1]) < lengths
@@ -178,6 +196,22 @@ class Generator:
             if len(shape) == 1 and shape[0] and (kind == 1 or "offset" in name):  # where each bag or segment starts
                 array = np.sort(array) - array.min()
         return np.asarray(array).astype(dtype)
+
+    def _strings(self, shape: tuple[int, ...], kind: int) -> Array:
+        """Mostly words that the model knows. Later kinds suit a model that refuses others, or wants numbers."""
+        known = self._vocabulary or _WORDS
+        others = (_WORDS, known, _NUMERALS)[kind]
+        drawn = [self._random.choice(np.array(it, object), shape) for it in (known if kind < 2 else others, others)]
+        return np.where(self._random.random(shape) < 0.75, *drawn).astype(object)
+
+    @functools.cached_property
+    def _vocabulary(self) -> list[str]:
+        """The keys of the model's encoders and vectorisers."""
+        attributes = (it for node in all_nodes(self._legalized.model.graph) for it in node.attributes.values())
+        lists = (
+            it.value for it in attributes if it.name in ("keys_strings", "cats_strings", "pool_strings", "stopwords")
+        )
+        return [word for words in lists for word in words if isinstance(word, str)]
 
     def _bound(self, value: ir.Value, sizes: dict[Dim, int]) -> int | None:
         """The length of the shortest axis that an integer input indexes."""

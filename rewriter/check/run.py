@@ -19,7 +19,7 @@ from ..opsets.versions import NEWEST_OPSET, OLDEST_OPSET
 from ..options import Options
 from ..passes.records import Transformed
 from ..record import Comparison, Unchecked
-from ..runtimes.failures import CannotFeed, CannotLoad, Rejected, TooSlow
+from ..runtimes.failures import CannotFeed, CannotLoad, OutOfMemory, Rejected, TooSlow
 from ..runtimes.onnxruntime import Pieces
 from .file_check import FileCheck, OutputDiffers, Run
 from .findings import Checked, Different, Doubt, Findings, Remedy
@@ -53,6 +53,8 @@ def check(source: Source, transformed: Transformed, file: Path, samples: Sequenc
         state.of_passes(samples, generator)
         state.of_file()
     except Different as found:
+        if isinstance(found.__context__, OutOfMemory):  # a run that failed for this reason has shown no difference
+            raise MemoryError from None
         difference = found
     return state.record(difference)
 
@@ -149,10 +151,11 @@ class _Check:
         if self._true_original is None:
             path, graph = self._source.path, self._legalized.model.graph
             weights = {name: it.const_value for name, it in graph.initializers.items() if it.const_value is not None}
-            if path is None or run.draws:
+            as_it_is = path if self._source.is_loadable and not run.draws else None
+            if as_it_is is None:
                 proto = with_draws_fed(self._source.proto(), run.draws) if run.draws else self._source.proto()
                 self._original_runs = proto.ByteSize() <= limits.PROTOBUF_BYTES
-            model = path if path and not run.draws else proto.SerializeToString() if self._original_runs else b""
+            model = as_it_is or (proto.SerializeToString() if self._original_runs else b"")
             self._true_original = WholeModel(model, weights, path and path.parent, self._source.pinned)
         try:
             return replace(run, outputs=self._true_original.run(run.feeds), original=self._true_original)

@@ -1,1 +1,9 @@
-"""Reads and writes the user's files: `loading` opens a model, `samples` its inputs, and `saving` writes the result."""
+"""Reads and writes the user's files. Read in this order:
+
+formats     a file as a ModelProto, or the name of what it is instead
+blemishes   mends what ONNX Runtime overlooks in one
+loading     a model from a file or from memory, and its external data
+samples     the user's inputs and expected outputs
+saving      writes the result into a hidden folder
+publishing  moves it into place
+"""

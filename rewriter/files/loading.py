@@ -1,11 +1,10 @@
 """Opens a model from a file or from memory. Weights stay where they are."""
 
 import copy
-import functools
 import logging
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,24 +13,16 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
 
 from .. import limits
 from ..errors import InputError, first_line
 from ..graph.draft import draft_of, shell_of
 from ..graph.maps import has_maps, hide_maps
 from ..graph.traversal import all_graphs, all_nodes
+from . import formats
+from .blemishes import mended
 
 _SMALL = 4096
-_CHECKPOINT = (
-    "looks like a PyTorch checkpoint, not an ONNX model. Load it into its model class in Python and call "
-    'rewriter.export(model, args, "model.onnx"), or torch.onnx.export'
-)
-_OTHER_FORMATS = {
-    b"PK\x03\x04": f"is a zip archive and {_CHECKPOINT}",
-    **{bytes([0x80, protocol]): f"is a pickle and {_CHECKPOINT}" for protocol in range(2, 6)},
-    b"version https://git-lfs": "is a Git LFS pointer, not the model. Fetch the model with `git lfs pull`",
-}
 
 
 @dataclass(frozen=True)
@@ -45,18 +36,15 @@ class Source:
     data_files: tuple[Path, ...] = ()
     proto: Callable[[], onnx.ModelProto] | None = None  # the model as it came, without its external data
     pinned: Mapping[str, Any] = field(default_factory=dict)  # inputs of that model which `model` has as constants
+    notes: Sequence[str] = ()
+    is_loadable: bool = False  # whether ONNX Runtime can be given `path` in place of `proto`
 
 
 def load(given: Any) -> Source:
     if isinstance(given, str | os.PathLike):
-        path = Path(given).absolute()
-        source = _from_proto(_read(path, os.fspath(given)), path.parent, os.fspath(given))
-        reread = functools.partial(_read, path, os.fspath(given))
-        return replace(
-            source, path=path, proto=reread, size=sum(file.stat().st_size for file in (path, *source.data_files))
-        )
+        return _from_file(Path(given).absolute(), os.fspath(given))
     if isinstance(given, onnx.ModelProto):
-        return replace(_from_proto(given, None, "the model"), proto=lambda: given)
+        return _from_memory(given, "the model")
     if isinstance(given, ir.Model):
         draft = draft_of(given.clone())
         model = draft.to_ir()
@@ -65,8 +53,7 @@ def load(given: Any) -> Source:
     if is_graphsurgeon(given):
         import onnx_graphsurgeon
 
-        exported = onnx_graphsurgeon.export_onnx(given, do_type_check=False)
-        return replace(_from_proto(exported, None, "the graph"), proto=lambda: exported)
+        return _from_memory(onnx_graphsurgeon.export_onnx(given, do_type_check=False), "the graph")
     raise InputError(
         f"expected a path, a ModelProto, an onnx_ir.Model or a GraphSurgeon graph, not {type(given).__name__}"
     )
@@ -76,27 +63,20 @@ def is_graphsurgeon(given: Any) -> bool:
     return any(kind.__name__ == "Graph" and "graphsurgeon" in kind.__module__ for kind in type(given).__mro__)
 
 
-def _read(path: Path, shown: str) -> onnx.ModelProto:
-    try:
-        if not path.is_file():
-            raise InputError(f"{shown} {'is not a file' if path.exists() else 'does not exist'}")
-        with path.open("rb") as file:
-            head = file.read(32)
-        for start, what in _OTHER_FORMATS.items():
-            if head.startswith(start):
-                raise InputError(f"{shown} {what}")
-        if not head:
-            raise InputError(f"{shown} is empty; export or download it again")
-        if path.stat().st_size > limits.PROTOBUF_BYTES:
-            raise InputError(f"{shown} is above 2 GB, which no ONNX file can be; save its weights as external data")
-        return onnx.ModelProto.FromString(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{shown} cannot be read: {error.strerror}") from None
-    except DecodeError:
-        raise InputError(
-            f"{shown} is not a whole ONNX model: it is truncated, in another format, or has subgraphs nested beyond "
-            f"the limit of {limits.SUBGRAPH_DEPTH}. Export or download it again"
-        ) from None
+def _from_file(path: Path, shown: str) -> Source:
+    def read() -> tuple[onnx.ModelProto, list[str]]:
+        return mended(formats.read(path, shown), shown, in_place=True)
+
+    proto, notes = read()
+    source = _from_proto(proto, path, shown)
+    size = sum(file.stat().st_size for file in (path, *source.data_files))
+    is_loadable = not (notes or formats.is_text(path) or path.suffix.lower() == ".ort") and str(path).isprintable()
+    return replace(source, path=path, proto=lambda: read()[0], size=size, notes=notes, is_loadable=is_loadable)
+
+
+def _from_memory(given: onnx.ModelProto, shown: str) -> Source:
+    proto, notes = mended(given, shown, in_place=False)
+    return replace(_from_proto(proto, None, shown), proto=lambda: proto, notes=notes)
 
 
 @contextmanager
@@ -112,11 +92,11 @@ def quiet(*libraries: str) -> Iterator[None]:
             logger.setLevel(level)
 
 
-def _from_proto(proto: onnx.ModelProto, folder: Path | None, shown: str) -> Source:
+def _from_proto(proto: onnx.ModelProto, path: Path | None, shown: str) -> Source:
     if not proto.HasField("graph"):
         raise InputError(f"{shown} holds no graph, so it is truncated or no ONNX model; export or download it again")
     if has_maps(proto.graph) or any(map(_is_half_typed, _declarations(proto.graph))):
-        proto = proto if folder else copy.deepcopy(proto)
+        proto = proto if path else copy.deepcopy(proto)
         hide_maps(proto.graph)
         for info in filter(_is_half_typed, _declarations(proto.graph)):
             info.ClearField("type")
@@ -128,10 +108,8 @@ def _from_proto(proto: onnx.ModelProto, folder: Path | None, shown: str) -> Sour
             error = error.__cause__  # type: ignore[assignment]
         cause = first_line(error).partition(" The original value")[0]
         raise InputError(f"{shown} is not a well-formed ONNX model: {cause}") from None
-    if len({tensor.name for tensor in proto.graph.initializer}) < len(proto.graph.initializer):
-        raise InputError(f"{shown} has two initializers of the same name")
     _attach_sparse(model, proto.graph)
-    return Source(model, shell_of(proto), data_files=_data_files(model, folder))
+    return Source(model, shell_of(proto), data_files=_data_files(model, path))
 
 
 def _declarations(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
@@ -170,9 +148,13 @@ def _attach_sparse(model: ir.Model, graph: onnx.GraphProto) -> None:
                 value.replace_all_uses_with(first)
 
 
-def _tensors(model: ir.Model) -> list[ir.TensorProtocol]:
+def _graphs(model: ir.Model) -> list[ir.Graph]:
     outermost = (model.graph, *(function.graph for function in model.functions.values()))
-    graphs = [inner for outer in outermost for inner in all_graphs(outer)]
+    return [inner for outer in outermost for inner in all_graphs(outer)]
+
+
+def _tensors(model: ir.Model) -> list[ir.TensorProtocol]:
+    graphs = _graphs(model)
     found = [value.const_value for graph in graphs for value in graph.initializers.values()]
     found += [attribute.value for graph in graphs for node in graph for attribute in node.attributes.values()]
     return [
@@ -180,9 +162,12 @@ def _tensors(model: ir.Model) -> list[ir.TensorProtocol]:
     ]
 
 
-def _data_files(model: ir.Model, folder: Path | None) -> tuple[Path, ...]:
-    """Makes sure that each tensor's bytes are there, and refuses any outside the model's folder."""
-    tensors = _tensors(model)
+def _data_files(model: ir.Model, path: Path | None) -> tuple[Path, ...]:
+    """Makes sure that each tensor's bytes are there, and refuses any outside the model's folder.
+
+    As in ONNX Runtime, a model that is a link has two folders: that of the link, and that of the file behind it.
+    """
+    tensors, folder = _tensors(model), path and path.parent
     for tensor in tensors:
         try:
             size = tensor.nbytes
@@ -196,6 +181,7 @@ def _data_files(model: ir.Model, folder: Path | None) -> tuple[Path, ...]:
         if not whole:
             raise InputError(f"the data of the tensor {tensor.name or 'in a Constant'} does not fit its type and shape")
     sizes: dict[Path, int] = {}
+    behind_links: dict[Path, Path] = {}
     for tensor in (tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)):
         location = os.fspath(tensor.location)
         if folder is None and not tensor.base_dir:
@@ -203,7 +189,8 @@ def _data_files(model: ir.Model, folder: Path | None) -> tuple[Path, ...]:
         tensor.base_dir = base = folder or Path(tensor.base_dir).absolute()
         file = base / location
         if file not in sizes:
-            if "\0" in location or not file.resolve().is_relative_to(base.resolve()):
+            folders = [base.resolve(), *([path.resolve().parent] if path else [])]
+            if "\0" in location or not any(map(file.resolve().is_relative_to, folders)):
                 raise InputError(
                     f"the external data {location} lies outside the model's folder; copy it next to the model"
                 )
@@ -214,6 +201,29 @@ def _data_files(model: ir.Model, folder: Path | None) -> tuple[Path, ...]:
                     f"the external data {location} is a hard link, which may lead anywhere; copy it instead"
                 )
             sizes[file] = file.stat().st_size
+            if not file.resolve().is_relative_to(folders[0]):
+                behind_links[file] = file.resolve()
         if not 0 <= (tensor.offset or 0) <= sizes[file] - tensor.nbytes:
             raise InputError(f"the external data {location} is truncated: it ends before the tensor {tensor.name}")
+    if behind_links:
+        _relocate(model, behind_links)
     return tuple(sizes)
+
+
+def _relocate(model: ir.Model, files: Mapping[Path, Path]) -> None:
+    """onnx-ir follows no link out of a tensor's folder, so it is told where the files really are."""
+
+    def moved(old: Any) -> ir.ExternalTensor | None:
+        if not isinstance(old, ir.ExternalTensor) or (file := files.get(Path(old.path))) is None:
+            return None
+        about: dict[str, Any] = {key: getattr(old, key) for key in ("shape", "name", "doc_string", "metadata_props")}
+        return ir.ExternalTensor(file.name, old.offset, old.length, old.dtype, base_dir=file.parent, **about)
+
+    for graph in _graphs(model):
+        for value in graph.initializers.values():
+            if (tensor := moved(value.const_value)) is not None:
+                value.const_value = tensor
+        for node in graph:
+            for name, attribute in list(node.attributes.items()):
+                if (tensor := moved(attribute.value)) is not None:
+                    node.attributes[name] = ir.AttrTensor(name, tensor)

@@ -16,6 +16,8 @@ from google.protobuf.message import DecodeError
 from ..errors import InputError, first_line
 from ..graph.nodes import declared_dim, is_float
 
+_PROTOS: dict[type, Any] = {ir.SequenceType: onnx.SequenceProto, ir.OptionalType: onnx.OptionalProto}
+
 
 @dataclass
 class Sample:
@@ -25,11 +27,15 @@ class Sample:
 
     @staticmethod
     def generated(inputs: dict[str, Any]) -> "Sample":
-        named = [f"{name}{list(np.shape(array))}" for name, array in inputs.items()]
+        named = [f"{name}{_shown_shape(array)}" for name, array in inputs.items()]
         if len(named) > 8:  # a language model has two inputs for each layer
             named[4:] = [f"{len(named) - 4} more"]
         shapes = ", ".join(named)
         return Sample(f"generated {shapes or 'without inputs'}", inputs)
+
+
+def _shown_shape(array: Any) -> list[Any]:
+    return [list(np.shape(item)) for item in array] if isinstance(array, list) else list(np.shape(array))
 
 
 def read_samples(inputs: Any, expected: Any, graph: ir.Graph, pinned: Collection[str] = ()) -> list[Sample]:
@@ -49,15 +55,23 @@ def read_samples(inputs: Any, expected: Any, graph: ir.Graph, pinned: Collection
         if len(answers) != len(samples):
             raise InputError(f"--expected holds {len(answers)} sets of outputs for {len(samples)} sets of inputs")
         for sample, answer in zip(samples, answers):
-            sample.expected = _by_name(_arrays(answer, "--expected"), graph.outputs, "--expected")
+            sample.expected = _by_name(
+                _gathered(_arrays(answer, "--expected"), graph.outputs), graph.outputs, "--expected"
+            )
     for sample in samples:
         sample.inputs = _fitted(sample.inputs, graph, pinned)
+        for value in graph.outputs:
+            if is_sequence(value.type) and isinstance(stacked := sample.expected.get(str(value.name)), np.ndarray):
+                sample.expected[str(value.name)] = _items("--expected", str(value.name), stacked)
     return samples
 
 
 def _arrays(given: Any, flag: str) -> dict[str, Any]:
     if isinstance(given, Mapping):
-        return {name: value if isinstance(value, list) else np.asarray(value) for name, value in given.items()}
+        return {
+            name: value if isinstance(value, list | tuple | None) else np.asarray(value)
+            for name, value in given.items()
+        }
     if not isinstance(given, str | os.PathLike):
         return {
             f"arr_{i}": np.asarray(it) for i, it in enumerate(given if isinstance(given, list | tuple) else [given])
@@ -71,6 +85,31 @@ def _arrays(given: Any, flag: str) -> dict[str, Any]:
         raise InputError(
             f"{flag}: {given} is no .npz of plain arrays ({first_line(error)}); write it with numpy.savez"
         ) from None
+
+
+def _present(kind: ir.TypeProtocol | None) -> Any:
+    """An optional value is passed as the value itself."""
+    return kind.elem_type if isinstance(kind, ir.OptionalType) else kind
+
+
+def is_sequence(kind: ir.TypeProtocol | None) -> bool:
+    return isinstance(_present(kind), ir.SequenceType)
+
+
+def _gathered(arrays: dict[str, Any], values: Sequence[ir.Value]) -> dict[str, Any]:
+    """An .npz holds no lists, so the arrays `x.0`, `x.1` and so on make up the sequence `x`."""
+    arrays = dict(arrays)
+    for name in (str(value.name) for value in values if is_sequence(value.type) and value.name not in arrays):
+        while (key := f"{name}.{len(arrays.get(name, ()))}") in arrays:
+            arrays.setdefault(name, []).append(arrays.pop(key))
+    return arrays
+
+
+def _items(flag: str, name: str, sequence: Any) -> list[Any]:
+    """One array stands for the sequence of its rows."""
+    if isinstance(sequence, np.ndarray) and not sequence.ndim:
+        raise InputError(f"{flag}: {name} is a sequence; save its tensors as {name}.0, {name}.1 and so on")
+    return [np.asarray(item) for item in sequence]
 
 
 def _by_name(arrays: dict[str, Any], values: Sequence[ir.Value], flag: str) -> dict[str, Any]:
@@ -90,11 +129,12 @@ def _from_folder(folder: Path, graph: ir.Graph) -> list[Sample]:
 
     def tensors(within: Path, kind: str, values: Sequence[ir.Value]) -> dict[str, Any]:
         files = numbered(within, rf"{kind}_(\d+)\.pb")
-        protos = [onnx.TensorProto.FromString(file.read_bytes()) for file in files]
-        if any(proto.external_data for proto in protos):
-            raise ValueError("a tensor refers to external data")
+        kinds = [value.type for value in values] + [None] * len(files)
+        protos = [
+            _PROTOS.get(type(kind), onnx.TensorProto).FromString(it.read_bytes()) for it, kind in zip(files, kinds)
+        ]
         unique = len({proto.name for proto in protos} - {""}) == len(protos)
-        arrays = {it.name if unique else file.name: onnx.numpy_helper.to_array(it) for file, it in zip(files, protos)}
+        arrays = {it.name if unique else file.name: _content(it) for file, it in zip(files, protos)}
         by_name = arrays.keys() <= {value.name for value in (*graph.inputs, *values)}
         return arrays if by_name else _by_name(arrays, values, f"--inputs: {within.name}")
 
@@ -109,23 +149,47 @@ def _from_folder(folder: Path, graph: ir.Graph) -> list[Sample]:
     return samples
 
 
+def _content(proto: Any) -> Any:
+    if isinstance(proto, onnx.OptionalProto):
+        fields = [name for name in ("tensor_value", "sequence_value") if proto.HasField(name)]  # type: ignore[arg-type]
+        return _content(getattr(proto, fields[0])) if fields else None
+    if isinstance(proto, onnx.SequenceProto):
+        if proto.elem_type not in (proto.UNDEFINED, proto.TENSOR):
+            raise ValueError("it is no sequence of tensors")
+        return [_content(tensor) for tensor in proto.tensor_values]
+    if proto.external_data:
+        raise ValueError("a tensor refers to external data")
+    return onnx.numpy_helper.to_array(proto)
+
+
 def _fitted(arrays: dict[str, Any], graph: ir.Graph, pinned: Collection[str]) -> dict[str, Any]:
-    inputs = {str(value.name): value for value in graph.inputs}
+    arrays, inputs = _gathered(arrays, graph.inputs), {str(value.name): value for value in graph.inputs}
     required = [name for name, value in inputs.items() if not value.is_initializer() and name not in pinned]
     if not set(required) <= arrays.keys() <= inputs.keys() | graph.initializers.keys():
         raise InputError(f"--inputs holds {', '.join(arrays) or 'nothing'}, but the model takes {', '.join(required)}")
     fitted = {}
     for name, array in ((name, array) for name, array in arrays.items() if name in inputs):
         value = inputs[name]
-        if isinstance(value.type, ir.TensorType):
-            array = cast_input("--inputs", name, np.asarray(array), value.type.dtype.numpy())
-            dims = list(array.shape) if value.shape is None else [declared_dim(dim) for dim in value.shape]
-            if len(dims) != array.ndim or any(isinstance(dim, int) and dim != n for dim, n in zip(dims, array.shape)):
-                raise InputError(
-                    f"--inputs: {name} has the shape {list(array.shape)}, but the model takes {value.shape}"
-                )
-        fitted[name] = array
+        kind = _present(value.type)
+        if array is None and kind is not value.type:
+            fitted[name] = None
+        elif isinstance(kind, ir.SequenceType) and isinstance(kind.elem_type, ir.TensorType):
+            # Runtimes do not hold the items to their declared shape, and files often declare that of the first.
+            fitted[name] = [
+                cast_input("--inputs", name, it, kind.dtype.numpy()) for it in _items("--inputs", name, array)
+            ]
+        else:
+            fitted[name] = _as_declared(np.asarray(array), value) if isinstance(kind, ir.TensorType) else array
     return fitted
+
+
+def _as_declared(array: Any, value: ir.Value) -> Any:
+    assert value.type
+    array = cast_input("--inputs", str(value.name), array, value.type.dtype.numpy())
+    dims = list(array.shape) if value.shape is None else [declared_dim(dim) for dim in value.shape]
+    if len(dims) != array.ndim or any(isinstance(dim, int) and dim != n for dim, n in zip(dims, array.shape)):
+        raise InputError(f"--inputs: {value.name} has the shape {list(array.shape)}, but the model takes {value.shape}")
+    return array
 
 
 def cast_input(flag: str, name: str, array: Any, dtype: Any) -> Any:
@@ -135,6 +199,8 @@ def cast_input(flag: str, name: str, array: Any, dtype: Any) -> Any:
             cast = array.astype(dtype, copy=False)
         if is_float(dtype) or np.array_equal(cast, array):
             return cast
+    elif dtype.kind == "O" and array.dtype.kind == "S":  # or the runtime would be fed their repr
+        return np.char.decode(array, errors="replace").astype(dtype)
     elif dtype.kind == "O" or array.dtype == dtype:
         return array.astype(dtype)
     raise InputError(f"{flag}: {name} holds {array.dtype.name} values, but the model takes {dtype.name}")

@@ -1,13 +1,11 @@
-"""Writes a model beside its destination, and moves it there in one step once it has passed."""
+"""Writes a model beside its destination, in a hidden folder where it can be checked."""
 
-import glob
 import hashlib
-import mmap
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,17 +17,16 @@ from .. import limits, trail
 from ..errors import InputError
 from ..graph.draft import Draft, header_proto, inline_proto
 from ..options import Location
-from .loading import Source
 
 _STAYS_INLINE = 1024  # bytes; shape inference cannot read external data
 _PAGE = 2**16  # large tensors start at a multiple of this, so that a runtime can map them
+_STAGED = "staged.onnx"  # runtimes go by a file's ending, and the user's may be any
 _CHUNK = 2**24
-_SEARCHED_BYTES = 2**30  # in a fuller folder, an old data file is simply left
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # field numbers in onnx.proto
 
 
 @contextmanager
-def _writing(destination: Path) -> Iterator[None]:
+def writing(destination: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -39,7 +36,7 @@ def _writing(destination: Path) -> Iterator[None]:
 @contextmanager
 def staging(destination: Path | None) -> Iterator[Path]:
     """A folder on the destination's file system. Making it shows at once whether the destination can be written."""
-    with _writing(destination or Path(tempfile.gettempdir())):
+    with writing(destination or Path(tempfile.gettempdir())):
         if destination is not None:
             if not destination.parent.is_dir():
                 raise OSError(f"the folder {destination.parent} does not exist")
@@ -50,24 +47,33 @@ def staging(destination: Path | None) -> Iterator[Path]:
         folder = tempfile.TemporaryDirectory(prefix=".rewriter-", dir=destination and destination.parent)
     with folder:
         trail.note_temporary(folder.name)
-        yield Path(folder.name)
+        if _as_text(folder.name) == folder.name:
+            yield Path(folder.name)
+            return
+        with tempfile.TemporaryDirectory(prefix="rewriter-") as elsewhere:  # runtimes take only paths that are UTF-8
+            trail.note_temporary(elsewhere)
+            (link := Path(elsewhere, "staging")).symlink_to(folder.name)
+            yield link
+
+
+def _as_text(name: str) -> str:
+    return re.sub("[\ud800-\udfff]", "_", name)  # how Python holds the bytes of a path that are not UTF-8
+
+
+def data_name(destination: Path, digest: str) -> str:
+    return f"{_as_text(destination.name)}.{digest}.data"
 
 
 def write_text(destination: Path, text: str) -> None:
-    with staging(destination) as folder, _writing(destination):
-        (folder / "text").write_text(text, "utf-8")
+    with staging(destination) as folder, writing(destination):
+        (folder / "text").write_text(text, "utf-8", "backslashreplace")
         os.replace(folder / "text", destination)
-
-
-def spare_the_weights(source: Source, destination: Path | None) -> None:
-    if destination in [file.resolve() for file in source.data_files]:
-        raise InputError(f"{destination} holds the model's weights; choose another output")
 
 
 def write_minimal(report: Location, model: onnx.ModelProto, inputs: Mapping[str, Any]) -> Path:
     """Saves a failing part and its inputs beside the report, and returns the model's path."""
     page = Path(os.path.realpath(report))
-    with staging(page) as folder, _writing(page):
+    with staging(page) as folder, writing(page):
         (folder / "part.onnx").write_bytes(model.SerializeToString())
         arrays: dict[str, Any] = {name: it for name, it in inputs.items() if isinstance(it, np.ndarray)}
         np.savez(folder / "part.npz", **arrays)
@@ -83,14 +89,14 @@ def _outgrows_protobuf(draft: Draft) -> bool:
     )
 
 
-def stage(draft: Draft, folder: Path, destination: Path | None, external: bool) -> list[Path]:
+def stage(draft: Draft, folder: Path, destination: Path | None, external: bool, data_file: str | None) -> list[Path]:
     """Writes the model into `folder`, one weight at a time. Returns the files, the model itself last."""
-    file = folder / (destination.name if destination else "model.onnx")
-    external = external or _outgrows_protobuf(draft)
+    file = folder / _STAGED
+    external = external or data_file is not None or _outgrows_protobuf(draft)
     weights = draft.dense_weights
     bulky = {name: it for name, it in weights.items() if it.nbytes > _STAYS_INLINE and it.dtype != ir.DataType.STRING}
-    with _writing(destination or file):
-        data, placed = _write_data(bulky, file) if external and bulky else (None, {})
+    with writing(destination or file):
+        data, placed = _write_data(bulky, folder, destination or file, data_file) if external and bulky else (None, {})
         # Protobuf would hold every weight twice, so the lengths that enclose them are written by hand.
         heads = {}
         for name, tensor in weights.items():
@@ -131,9 +137,11 @@ def _chunks(tensor: ir.TensorProtocol) -> Iterator[bytes]:
             yield file.read(min(_CHUNK, tensor.nbytes - start))
 
 
-def _write_data(tensors: dict[str, ir.TensorProtocol], model: Path) -> tuple[Path, dict[str, onnx.TensorProto]]:
-    """The data file is named after its content, so an earlier model's is never overwritten with other bytes."""
-    digest, offsets, unnamed = hashlib.sha256(), {}, model.with_name(f"{model.name}.data")
+def _write_data(
+    tensors: dict[str, ir.TensorProtocol], folder: Path, destination: Path, data_file: str | None
+) -> tuple[Path, dict[str, onnx.TensorProto]]:
+    """By default the file is named after its content, so an earlier model's is never overwritten with other bytes."""
+    digest, offsets, unnamed = hashlib.sha256(), {}, folder / f"{_STAGED}.data"
     with unnamed.open("wb") as stream:
         for name, tensor in tensors.items():
             stream.write(bytes(-stream.tell() % (_PAGE if tensor.nbytes >= 16 * _PAGE else 64)))
@@ -143,57 +151,10 @@ def _write_data(tensors: dict[str, ir.TensorProtocol], model: Path) -> tuple[Pat
                 digest.update(chunk)
                 stream.write(chunk)
         _flush(stream)
-    data = unnamed.rename(model.with_name(f"{model.name}.{digest.hexdigest()[:12]}.data"))
+    data = unnamed.rename(folder / (data_file or data_name(destination, digest.hexdigest()[:12])))
     placed = {name: header_proto(name, tensor) for name, tensor in tensors.items()}
     for name, proto in placed.items():
         proto.data_location = onnx.TensorProto.EXTERNAL
         for key, value in (("location", data.name), ("offset", offsets[name]), ("length", tensors[name].nbytes)):
             proto.external_data.add(key=key, value=str(value))
     return data, placed
-
-
-def publish(files: Sequence[Path], destination: Path, source: Source) -> None:
-    """Moves the staged files into place. The replaced model's data file goes last, unless the input still needs it."""
-    in_place = source.path is not None and destination in (
-        source.path.resolve(),
-        source.path.parent.resolve() / source.path.name,
-    )
-    spare = () if in_place else source.data_files
-    ours = re.compile(re.escape(destination.name) + r"\.[0-9a-f]{12}\.data")
-    with _writing(destination):
-        earlier = [
-            file
-            for file in destination.parent.glob(f"{glob.escape(destination.name)}.*.data")
-            if ours.fullmatch(file.name)
-        ]
-        replaced = destination.read_bytes() if earlier and destination.exists() else b""
-        if destination.exists():
-            files[-1].chmod(destination.stat().st_mode)
-        for file in files:
-            os.replace(file, destination.with_name(file.name))
-    kept = {*(file.resolve() for file in spare), *(destination.with_name(file.name) for file in files)}
-    for file in earlier:
-        with suppress(OSError):
-            if file not in kept and os.fsencode(file.name) in replaced and not _may_be_needed(file):
-                file.unlink()
-
-
-def _may_be_needed(data: Path) -> bool:
-    """Whether another file in the folder names this one, as a copy of the replaced model does."""
-    others = [it for it in data.parent.iterdir() if it.is_file() and it.suffix != ".data" and it.stat().st_size]
-    if sum(file.stat().st_size for file in others) > _SEARCHED_BYTES:
-        return True
-    for file in others:
-        with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            if content.find(os.fsencode(data.name)) >= 0:
-                return True
-    return False
-
-
-def destination_of(output: Location, model: object) -> Path:
-    """A link is followed, unless it leads to the input or into a download cache, whose files others share."""
-    path, behind = Path(output).absolute(), Path(os.path.realpath(output))
-    is_the_input = isinstance(model, str | os.PathLike) and behind == Path(os.path.realpath(model))
-    if path.is_symlink() and (is_the_input or behind.parent.name == "blobs"):
-        return Path(os.path.realpath(path.parent), path.name)
-    return behind

@@ -1,19 +1,39 @@
 """The opsets and IR versions that we write, and what an operator looks like at each."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import onnx
+import onnxruntime
 
 from ..errors import InputError
 
+
+def _loads(opset: int, ir_version: int) -> bool:
+    text = f'<ir_version: {ir_version}, opset_import: ["": {opset}]> g (float x) => (float y) {{ y = Identity(x) }}'
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    try:
+        model = onnx.parser.parse_model(text).SerializeToString()
+        onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+    except Exception:  # the binding's own types share no base
+        return False
+    return True
+
+
+def _newest(oldest: int, tested: int, loads: Callable[[int], bool]) -> int:
+    """The installed ONNX Runtime is asked, because it states its limits nowhere."""
+    return next(filter(loads, range(tested, oldest, -1)), oldest)
+
+
 RULE_OPSET = 20  # the one whose spelling rules use, with all that later ones added
 NEWEST_SCHEMAS = onnx.defs.onnx_opset_version()
-OLDEST_OPSET, NEWEST_OPSET = 7, 28  # what ONNX Runtime runs in full
 WELL_TRODDEN_OPSETS = (17, 13, 11)  # what exporters wrote for years, and so what runtimes read best
 OLDEST_IR_VERSION = 4  # below it, weights had to be listed as inputs
-NEWEST_IR_VERSION = 14  # that ONNX Runtime loads
-PIECE_IR_VERSION = 13  # of the small models that the check makes
+NEWEST_IR_VERSION = _newest(10, min(14, onnx.IR_VERSION), lambda it: _loads(RULE_OPSET, it))  # that ONNX Runtime loads
+PIECE_IR_VERSION = min(13, NEWEST_IR_VERSION)  # of the small models that the check makes
+OLDEST_OPSET = 7  # from here to the next, ONNX Runtime runs all
+NEWEST_OPSET = _newest(RULE_OPSET, min(28, NEWEST_SCHEMAS), lambda it: _loads(it, PIECE_IR_VERSION))
 
 
 @functools.cache
