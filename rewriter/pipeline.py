@@ -26,7 +26,7 @@ from .passes.functions import inline
 from .passes.fuse import fuse
 from .passes.legalize.matches import before_legalizing
 from .passes.legalize.sweep import sweep
-from .passes.optimize import optimize
+from .passes.optimize.run import optimize
 from .passes.plan import NeedsDefaults, Plan
 from .passes.prepare import freeze, prepare
 from .passes.records import Transformed
@@ -127,8 +127,7 @@ def _transform(source: Source, plan: Plan) -> Transformed:
     if result.is_blocked:
         return result
     if plan.optimize:
-        validate(result.draft)
-        result = replace(result, optimized=optimize(result.draft))
+        result = optimize(result, plan)
     result = replace(result, fused=fuse(result, plan))
     if plan.axis_names is not None:
         result = replace(result, redeclared=with_plain_declarations(result.draft, plan.axis_names))

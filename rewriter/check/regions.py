@@ -1,96 +1,170 @@
-"""Checks `--optimize`. Wherever a named value is made in a new way, both ways run on the same values."""
+"""Checks `--optimize`. Wherever a value is made in a new way, both ways run on the same values.
 
+The old graph runs a piece at a time, and the new nodes of that piece after it. So rounding never piles up.
+"""
+
+import contextlib
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import onnx_ir as ir
+import numpy as np
 
 from ..graph.draft import array_of
-from ..graph.traversal import reads
+from ..graph.nodes import Node, Value
+from ..graph.serialize import needed
+from ..graph.traversal import label
 from ..options import Options
+from ..passes.legalize.leftovers import live_nodes
+from ..passes.optimize.matching import may_draw
 from ..passes.records import Optimized
 from ..record import Comparison
-from ..runtimes.failures import CannotLoad, Rejected
+from ..runtimes.failures import CannotLoad, Rejected, TooSlow
 from ..runtimes.onnxruntime import Pieces
 from .findings import Different, Findings
-from .original import Original
+from .replacements import Piece, content
 from .tolerance import Tolerance, compare
 
-_NODES_PER_PIECE = 200
+_NODES_PER_PIECE, _BYTES_PER_PIECE = 500, 2**26
+
+
+@dataclass(frozen=True)
+class _Change:
+    """`nodes` make `new` from new values, each of which has its twin in the old graph."""
+
+    old: Value
+    new: Value
+    nodes: Sequence[Node]
+    twins: Mapping[Value, Value]
 
 
 class Regions:
-    def __init__(self, optimized: Optimized, options: Options, pieces: Pieces, random: set[str]) -> None:
+    def __init__(self, optimized: Optimized, options: Options, pieces: Pieces) -> None:
         self.findings = Findings()
-        self._before, self._after = optimized.before.to_ir(), optimized.draft.to_ir()
-        self._run_before, self._run_after = Original(self._before, pieces), Original(self._after, pieces)
-        self._tolerance, self._random = Tolerance(options.rtol, options.atol, "float32", 10), random
-        self._place = {value.name: i for i, node in enumerate(self._before.graph) for value in node.outputs}
-        self._old = {value.name: value for node in self._before.graph for value in node.outputs}
-        self._order = {node: i for i, node in enumerate(self._after.graph)}
-        self._due: dict[int, list[tuple[ir.Value, list[ir.Node], list[Any]]]] = defaultdict(list)
-        self._readers = Counter(value.name for node in self._before.graph for value in reads(node))
-        made = (value for node in self._after.graph for value in node.outputs)
-        for value in (*self._after.graph.initializers.values(), *made):
-            if value.name and value.name in self._old and _recipe(value) != _recipe(self._old[value.name]):
-                nodes, names = self._region(value)
-                self._due[max(self._place.get(name, 0) for name in names)].append((value, nodes, names))
-                self._readers.update(names)
+        self._before, self._after, self._pieces = optimized.before, optimized.after.legalized, pieces
+        self._tolerance = Tolerance(options.rtol, options.atol, "float32", 10)
+        live = set(self._after.graph.outputs)
+        self._order = {node: i for i, node in enumerate(needed(self._after.graph.nodes, live))}
+        self._changes: dict[Node, list[_Change]] = defaultdict(list)
+        twins = {value: value for value in self._before.graph.inputs}
+        nodes = needed(self._before.graph.nodes, set(self._before.graph.outputs))
+        for node in nodes:
+            made = {old: new for old in node.outputs if (new := optimized.became.get(old)) in live and new}
+            for old, new in made.items():
+                if not _is_copied(node, old, optimized.became) and not may_draw(node):
+                    self._changes[node].append(self._change(old, new, twins))
+            twins |= {new: old for old, new in made.items() if new not in twins and not new.is_stored}
+        changes = [change for found in self._changes.values() for change in found]
+        compared = [value for change in changes for value in (change.old, *change.twins.values())]
+        self._nodes = [node for node in needed(nodes, set(compared)) if not node.outputs[0].is_stored]
+        self._readers = Counter([*compared, *(value for node in self._nodes for value in _reads(node))])
 
-    def _region(self, value: ir.Value) -> tuple[list[ir.Node], list[Any]]:
-        """The new nodes behind a value, and the names of the old values that comparing it takes."""
-        nodes, names, pending = set[ir.Node](), [value.name], [value]
+    def _change(self, old: Value, new: Value, twins: Mapping[Value, Value]) -> _Change:
+        nodes, read, pending = set[Node](), {}, [new]
         while pending:
-            if (node := pending.pop().producer()) and node not in nodes:
+            value = pending.pop()
+            if value in twins:
+                read[value] = twins[value]
+            elif (node := value.producer) in self._order and node and node not in nodes:
                 nodes.add(node)
-                for read in (read for read in reads(node) if not read.is_initializer()):
-                    (
-                        names.append(read.name)
-                        if read.name in self._old or read.is_graph_input()
-                        else pending.append(read)
-                    )
-        return sorted(nodes, key=self._order.__getitem__), names
+                pending += _reads(node)
+        return _Change(old, new, sorted(nodes, key=self._order.__getitem__), read)
 
     def run(self, feeds: dict[str, Any], given: bool) -> list[Any]:
-        values, readers, pending = dict(feeds), self._readers.copy(), []
-
-        def fetch(value: ir.Value) -> Any:
-            if value.const_value is not None and value.name not in feeds:
-                return array_of(value.const_value)
-            return values[str(value.name)]
-
-        for position, node in enumerate(self._before.graph):
-            pending.append(node)
-            if position not in self._due and len(pending) < _NODES_PER_PIECE:
-                continue
-            done = [value.name for node in pending for value in reads(node)]
-            readers.subtract(done)
-            wanted = [value for node in pending for value in node.outputs if value.name and readers[value.name]]
-            values.update(zip((str(it.name) for it in wanted), self._run_before.run(pending, fetch, wanted)))
-            for value, nodes, names in self._due.get(position, ()):
-                self._compare(value, nodes, fetch, values[str(value.name)])
-                readers.subtract(names)
-                done += names
-            for name in done:
-                if not readers[name]:
-                    values.pop(str(name), None)
-            pending = []
+        held = {}
+        for declared, value in zip(self._before.model.graph.inputs, self._before.graph.inputs):
+            default = None if declared.name in feeds else declared.const_value
+            held[value] = feeds.get(str(declared.name)) if default is None else array_of(default)
+        try:
+            self._walk(held)
+        except TooSlow:
+            raise
+        except (CannotLoad, Rejected) as error:
+            self.findings.notes[f"a part of what --optimize changed was compared only at the outputs: {error}"] = None
         return []
 
-    def _compare(self, value: ir.Value, nodes: list[ir.Node], fetch: Any, want: Any) -> None:
-        comparison = Comparison(f"the value {value.name}", "the graph before --optimize")
+    def _walk(self, held: dict[Value, Any]) -> None:
+        readers, pending, changes, weights = self._readers.copy(), list[Node](), list[_Change](), 0
+        largest = _BYTES_PER_PIECE // 4  # of a value, going by the last piece
+        for node in self._nodes:
+            pending.append(node)
+            changes += self._changes.get(node, ())
+            weights += sum(value.weight.nbytes for value in node.inputs if value and value.weight is not None)
+            is_full = len(pending) >= _NODES_PER_PIECE or 2 * weights + len(changes) * largest >= _BYTES_PER_PIECE
+            if not is_full and node is not self._nodes[-1]:
+                continue
+            done = [value for member in pending for value in _reads(member)]
+            readers.subtract(done)
+            wanted = [value for member in pending for value in member.outputs if readers[value]]
+            held.update(Piece(self._before, pending, wanted).run(self._pieces, held))
+            largest = max([largest // 8, *(getattr(held[value], "nbytes", 0) for value in wanted)])
+            self._compare(changes, held)
+            compared = [value for change in changes for value in (change.old, *change.twins.values())]
+            readers.subtract(compared)
+            for value in (*done, *compared):
+                if not readers[value]:
+                    held.pop(value, None)
+            pending, changes, weights = [], [], 0
+
+    def _compare(self, changes: Sequence[_Change], held: Mapping[Value, Any]) -> None:
+        """All in one session first. There one change feeds the next, so a difference is confirmed alone."""
         try:
-            (got,) = self._run_after.run(nodes, fetch, [value]) if nodes else [fetch(value)]
+            together = self._new_values(changes, held)
+        except (CannotLoad, Rejected):
+            together = {}
+        for change in changes:
+            if change.new not in together or self._compared(change, together[change.new], held[change.old]).problem:
+                self._require_equal(change, held)
+            if (node := change.old.producer) and node.op_type == "If" and change.nodes[-1:] == [change.new.producer]:
+                self._other_branch(change, node, held)
+
+    def _other_branch(self, change: _Change, node: Node, held: Mapping[Value, Any]) -> None:
+        condition = node.inputs[0]
+        if condition and condition in held and change.nodes[-1].op_type == "If" and not condition.is_constant:
+            twin = change.twins.get(change.nodes[-1].inputs[0] or condition, condition)
+            flipped = {**held, condition: np.asarray(~held[condition]), twin: np.asarray(~held[condition])}
+            with contextlib.suppress(CannotLoad, Rejected):  # the condition may be there to keep these values out
+                flipped |= Piece(self._before, [node], [change.old]).run(self._pieces, flipped)
+                self._require_equal(change, flipped)
+
+    def _new_values(self, changes: Sequence[_Change], held: Mapping[Value, Any]) -> dict[Value, Any]:
+        nodes = sorted({node for change in changes for node in change.nodes}, key=self._order.__getitem__)
+        known = {new: content(old, held) for change in changes for new, old in change.twins.items()}
+        return Piece(self._after, nodes, [change.new for change in changes]).run(self._pieces, known)
+
+    def _require_equal(self, change: _Change, held: Mapping[Value, Any]) -> None:
+        try:
+            found = self._compared(change, self._new_values([change], held)[change.new], held[change.old])
+        except TooSlow:
+            raise
         except (CannotLoad, Rejected) as error:
-            comparison.problem = f"it fails: {error}"
-            raise Different(comparison) from None
-        if not self._random and compare(comparison, [got], [want], self._tolerance).problem:
-            raise Different(comparison)
+            found = self._compared(change, None, None)
+            found.problem = f"it fails: {error}"
+        if found.problem:
+            raise Different(found)
+
+    def _compared(self, change: _Change, got: Any, want: Any) -> Comparison:
+        old = change.old
+        name = old.origin.name if old.origin is not None else old.producer and label(old.producer.source)
+        found = Comparison(f"the value {name}", "the graph before --optimize")
+        is_same = got is want or (isinstance(got, np.ndarray) and np.array_equal(got, want))
+        return found if is_same else compare(found, [got], [want], self._tolerance)
 
 
-def _recipe(value: ir.Value) -> object:
-    node = value.producer()
-    if node is None:
-        return None
-    inputs = [it and (id(it.const_value) if it.is_initializer() else it.name) for it in node.inputs]
-    return node.op_type, inputs, [ir.serde.serialize_attribute(it) for it in node.attributes.values()]
+def _reads(node: Node) -> Iterator[Value]:
+    """Its inputs, and those of the nodes in its subgraphs."""
+    yield from filter(None, node.inputs)
+    for graph in node.subgraphs:
+        yield from graph.outputs
+        yield from (value for inner in live_nodes(graph) for value in inner.inputs if value)
+        yield from (value for inner in live_nodes(graph) for it in inner.subgraphs for value in it.outputs)
+
+
+def _is_copied(node: Node, old: Value, became: Mapping[Value, Value]) -> bool:
+    """Whether the value is still made by the same node from the same inputs, or was a mere copy of one."""
+    new, inputs = became[old], [value and became.get(value) for value in node.inputs]
+    if old.is_stored or (node.op_type == "Identity" and inputs == [new]):
+        return True
+    twin = new.producer
+    return twin is not None and twin.attributes is node.attributes and twin.inputs == inputs

@@ -68,7 +68,7 @@ class _Check:
         self._first = Lockstep(self._legalized, options, pieces)
         self._stages: list[Stage] = [self._first]
         if transformed.optimized:
-            self._stages.append(Regions(transformed.optimized, options, pieces, self._by_chance))
+            self._stages.append(Regions(transformed.optimized, options, pieces))
         if transformed.fused:
             self._stages.append(Lockstep(transformed.fused.legalized, options, pieces))
         self._changed = {node: it for sweep in transformed.sweeps for node, it in sweep.legalized.rewrites.items()}

@@ -10,7 +10,7 @@ legalize/  replaces each node that may not stay
 assemble   makes a model of the result
 declared_sizes  restores the outputs' declared sizes that hold
 validate   ONNX's checker
-optimize   `--optimize`
+optimize/  `--optimize`
 fuse       a second sweep, for patterns in what the first one left
 declarations  plain shapes, for a runtime that is strict about them
 """

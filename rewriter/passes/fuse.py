@@ -23,9 +23,9 @@ def fuse(so_far: Transformed, plan: Plan) -> Assembled | None:
         if plan.optimize or (pattern.scope == "rewrites" and emitted) or plan.registry.was_given(pattern)
         if not any(map(plan.target.limits_on, pattern.emits.split()))
     ]
-    op_types = {node.op_type for node in first.nodes} | {node.op_type for node in draft.skeleton.graph.node}
+    op_types = {node.op_type for node in so_far.sweeps[-1].nodes}
     forms = [form for form in applicable(patterns, op_types) if not form.is_foreign]
-    if not forms and not plan.optimize:
+    if not forms:
         return None
 
     def in_scope(form: Form, members: list[ir.Node]) -> bool:
@@ -36,9 +36,7 @@ def fuse(so_far: Transformed, plan: Plan) -> Assembled | None:
     model = draft.to_ir()
     prepare(model)
     matches = find(model, forms, in_scope)
-    if not matches and not plan.optimize:
+    if not matches:
         return None
     legalized = sweep(model, replace(plan, keep_opset=True), matches, first=False)
-    return (
-        assemble(legalized, shell_of(draft.skeleton), plan.oldest_ir) if legalized.rewrites or plan.optimize else None
-    )
+    return assemble(legalized, shell_of(draft.skeleton), plan.oldest_ir) if legalized.rewrites else None

@@ -73,9 +73,11 @@ class Assembled:
 
 @dataclass(frozen=True)
 class Optimized:
-    before: Draft
-    draft: Draft
-    notes: Sequence[str]
+    """What `--optimize` made of the first sweep. `after` has no rewrites of its own."""
+
+    before: Legalized
+    after: Assembled
+    became: Mapping[Value, Value]  # the new value for each old one that is still needed
 
 
 @dataclass(frozen=True)
@@ -89,11 +91,11 @@ class Transformed:
 
     @property
     def draft(self) -> Draft:
-        return self.redeclared or (self.fused or self.optimized or self.first).draft
+        return self.redeclared or self.sweeps[-1].draft
 
     @property
     def sweeps(self) -> list[Assembled]:
-        return [self.first, self.fused] if self.fused else [self.first]
+        return list(filter(None, (self.first, self.optimized and self.optimized.after, self.fused)))
 
     @property
     def is_blocked(self) -> bool:

@@ -42,7 +42,7 @@ def add_attempt(report: Report, plan: Plan, transformed: Transformed, checked: C
     records: dict[ir.Node, Rewritten] = {}
     for assembled in transformed.sweeps:
         records |= _add_sweep(report, assembled.legalized, assembled.nodes)
-        report.note(*assembled.notes, *(transformed.optimized.notes if transformed.optimized else ()))
+        report.note(*assembled.notes)
         report.after = replace(report.after, opset=assembled.legalized.opset, nodes=len(assembled.nodes))
     for node, comparison in checked.agreed.items():
         records[node].check = comparison

@@ -186,11 +186,8 @@ def test_a_test_data_folder_is_run_and_its_outputs_compared(tmp_path):
 
 
 def test_a_wrong_optimisation_is_caught_behind_argmax(monkeypatch):
-    from onnxscript import optimizer
+    from rewriter.passes.optimize.editor import SIMPLIFICATIONS
 
-    def sabotage(model, **_):
-        next(iter(model.graph)).op_type = "Sigmoid"
-
-    monkeypatch.setattr(optimizer, "fold_constants", sabotage)
+    monkeypatch.setitem(SIMPLIFICATIONS, "Tanh", [lambda editor, node: editor.emit("Sigmoid", *node.inputs)])
     with pytest.raises(rewriter.CheckError, match="the value t differs from the graph before --optimize"):
         rewriter.rewrite(parse(UNARY.format("t = Tanh(x)  y = ArgMax<axis = 1>(t)")), optimize=True)

@@ -1,0 +1,103 @@
+"""What a simplification works with: it is shown one node of the new graph, and returns values to stand for its results.
+
+It only ever adds nodes. Those that it makes needless are dead, and the next round does not copy them.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ...authoring.emitter import Emitter
+from ...errors import Unsupported
+from ...graph.attributes import frozen
+from ...graph.nodes import Array, Graph, Node, Value, is_stored_tensor
+from ...opsets.changes import Misfit
+from ...opsets.respell import spell
+from ...shapes.inference import Invalid
+from ..records import Legalized
+from .matching import is_pure, made_by
+
+Simplification: TypeAlias = Callable[["Editor", Node], Value | Sequence[Value] | None]
+SIMPLIFICATIONS: dict[str, list[Simplification]] = defaultdict(list)
+
+_IN_MEMORY = 2**16  # elements; a larger new weight is computed whenever it is read
+_MOST_STEPS = 4  # between such a weight and the one in the file
+
+
+def simplifies(operators: str) -> Callable[[Simplification], Simplification]:
+    """Declares a simplification for these operators. It declines by returning None, or by raising Unsupported."""
+
+    def declare(function: Simplification) -> Simplification:
+        for operator in operators.split():
+            SIMPLIFICATIONS[operator].append(function)
+        return function
+
+    return declare
+
+
+class Editor:
+    def __init__(self, legalized: Legalized) -> None:
+        self.emitter, self.target = Emitter(legalized.opset, legalized.target), legalized.target
+        self.emitter.inference.symbols = legalized.symbols
+        self.readers: Counter[Value] = Counter()  # an estimate, so it decides what pays and never what is right
+        self.known: dict[object, list[Value]] = {}  # what is in scope, by recipe and by the sizes that it holds
+        self._steps: Counter[Value] = Counter()
+
+    @contextmanager
+    def inside(self, graph: Graph) -> Iterator[None]:
+        outside = len(self.known)
+        with self.emitter.inside(graph):
+            yield
+        while len(self.known) > outside:
+            self.known.popitem()
+
+    def only_for(self, value: Value, *operators: str) -> Node | None:
+        """The value's producer, if it is one of these and would be dead without the one reader."""
+        return made_by(value, *operators) if self.readers[value] <= 1 else None
+
+    def add(self, node: Node) -> list[Value]:
+        """Appends the node, unless an equal one is in scope."""
+        key = _recipe(node) if is_pure(node) else node
+        if key not in self.known:
+            self.known[key] = node.outputs
+            self.emitter.graph.nodes.append(node)
+        return self.known[key]
+
+    def emit(self, op_type: str, *given: Value | Array | list[int] | None, **attributes: Any) -> Value:
+        """One node, spelled as in a rule. Raises Unsupported unless the opset and the target take it as it is."""
+        inputs = [it if it is None or isinstance(it, Value) else self.constant(it) for it in given]
+        emitter = self.emitter
+        try:
+            schema, inputs, attributes = spell(op_type, inputs, attributes, 1, emitter.opset)
+            outputs = emitter.inference.outputs(schema, inputs, attributes, 1, 0)
+        except (Misfit, Invalid) as error:
+            raise Unsupported(str(error)) from None
+        if why := emitter.refusal(schema.name, inputs, attributes, 1) or emitter.without_kernel(schema):
+            raise why
+        if emitter.stand_ins(schema, inputs, attributes):
+            raise Unsupported(f"{op_type} would need casts")
+        self.readers.update(filter(None, inputs))
+        return self.add(Node(schema.name, inputs, attributes, outputs, emitter.source, schema=schema))[0]
+
+    def constant(self, content: Array | list[int]) -> Value:
+        return self.emitter.constant(np.array(content, np.int64) if isinstance(content, list) else np.asarray(content))
+
+    def derived(self, weight: Value, shape: Sequence[Any], function: Callable[[Array], Array]) -> Value:
+        """A weight made from another of the same type. Raises Unsupported if the file would hold both."""
+        if (array := weight.constant(_IN_MEMORY)) is not None:
+            return self.constant(np.asarray(function(array), weight.dtype).reshape(shape))
+        if self.readers[weight] > 1 or self._steps[weight] >= _MOST_STEPS or not weight.is_stored:
+            raise Unsupported("the weight is needed as it is")
+        new = self.emitter.repacked(weight, tuple(shape), np.dtype(weight.dtype), function)
+        self._steps[new] = self._steps[weight] + 1
+        return new
+
+
+def _recipe(node: Node) -> object:
+    if any(map(is_stored_tensor, node.attributes.values())):  # its text would not show all of it
+        return node
+    named = tuple(value.origin is None or bool(value.origin.name) for value in node.outputs)
+    return node.op_type, frozen(node.attributes), named, *node.inputs

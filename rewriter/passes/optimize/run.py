@@ -1,0 +1,80 @@
+"""Simplifies a swept graph in rounds, and assembles the result."""
+
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from ...errors import Unsupported
+from ...graph.draft import shell_of
+from ...graph.nodes import RANDOM, Graph, Value
+from ..assemble import assemble
+from ..legalize.leftovers import leftovers, live_nodes, results_of
+from ..legalize.static_shapes import Evaluator
+from ..plan import Plan
+from ..records import Optimized, Transformed
+from .editor import Editor
+from .walk import Round
+
+_ROUNDS = 4  # a round sees what the one before left unread; few models gain from a third
+
+
+def optimize(so_far: Transformed, plan: Plan) -> Transformed:
+    """If the target would refuse the result, only a note is added."""
+    before, legalized = so_far.first, so_far.first.legalized
+    editor, graph = Editor(legalized), legalized.graph
+    evaluator = Evaluator({**legalized.model.opset_imports, "": legalized.opset})
+    became: dict[Value, Value] = {}
+    for turn in range(_ROUNDS):
+        current = Round(editor, evaluator)
+        graph = current.of(graph)
+        now = current.became
+        became = {old: now[new] for old, new in became.items() if new in now} if turn else now
+        if not current.changes:
+            break
+    try:
+        _name_outputs(editor, graph, list(legalized.model.graph.outputs))
+        _require_legal(editor, legalized.graph, graph)
+    except Unsupported as reason:
+        notes = [*before.notes, f"--optimize was left out, because the target would refuse its result: {reason}"]
+        return replace(so_far, first=replace(before, notes=notes))
+    after = assemble(replace(legalized, graph=graph, swept=graph), shell_of(before.draft.skeleton), plan.oldest_ir)
+    del after.draft.skeleton.graph.output[:]
+    after.draft.skeleton.graph.output.extend(before.draft.skeleton.graph.output)
+    after = replace(after, legalized=replace(after.legalized, rewrites={}, decided={}), notes=())
+    return replace(so_far, optimized=Optimized(legalized, after, became))
+
+
+def _name_outputs(editor: Editor, graph: Graph, outputs: list[ir.Value] | None = None) -> None:
+    """The node that makes an output takes its name, or the file needs a copy. The check finds draws by their names."""
+    own = {value for node in graph.nodes if node.op_type not in RANDOM for value in node.outputs}
+    with editor.inside(graph):
+        for node in list(graph.nodes):
+            for inner in node.subgraphs:
+                _name_outputs(editor, inner)
+        for position, value in enumerate(graph.outputs):
+            name = outputs[position] if outputs else value.origin
+            if value in own:
+                own.remove(value)
+                value.origin = name
+            elif editor.target.limits_on("Identity") and not (outputs and value.origin is name):
+                editor.emitter.source = ir.node("Identity", [], name=name and name.name)
+                graph.outputs[position] = editor.emitter.copy(value)
+
+
+def _require_legal(editor: Editor, before: Graph, after: Graph) -> None:
+    """A node that was only copied may have inputs of another kind now, such as constants."""
+    emitter, target = editor.emitter, editor.target
+
+    def refusals(graph: Graph) -> dict[ir.Node, Unsupported]:
+        nodes = (it for it in live_nodes(graph) if it.op_type in target.doubted or target.limits_on(it.op_type))
+        found = {
+            it.source: why
+            for it in nodes
+            if (why := emitter.refusal(it.op_type, it.inputs, it.attributes, len(results_of(it))))
+        }
+        return {**found, **leftovers(graph, emitter)}
+
+    if now := refusals(after):
+        tolerated = refusals(before)
+        for reason in (why for node, why in now.items() if node not in tolerated):
+            raise reason
