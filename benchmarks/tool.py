@@ -7,7 +7,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 PROJECT = Path(__file__).parents[1]
@@ -19,15 +18,14 @@ PEERS = {
 
 
 def measure(arguments):
-    """The wall time in seconds, and the peak memory in MB."""
-    start = time.perf_counter()
+    """The CPU time in seconds, and the peak memory in MB."""
     process = subprocess.Popen(
         [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"failed: {arguments}")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
 
 
 def compare(title, source, peers, runs=("--no-check", ""), rounds=5):
@@ -52,9 +50,14 @@ def made(folder, name, *arguments):
     return path
 
 
-def main(cases):
-    for package in ("rewriter", "rules"):  # pip has compiled the peers, but does not compile an editable install
+def compile_project():
+    """pip has compiled the peers, but does not compile an editable install."""
+    for package in ("rewriter", "rules"):
         compileall.compile_dir(PROJECT / package, quiet=1)
+
+
+def main(cases):
+    compile_project()
     print("| Input | Run | Seconds | MB | Ratio of time, of memory |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -64,7 +67,9 @@ def main(cases):
         if "vit" in cases:
             compare("ViT-B/16, 346 MB", made(folder, "vit"), ["load and save", "onnxsim"])
         for nodes in (10_000, 100_000) if "chain" in cases else ():
-            compare(f"a chain of {nodes:,} nodes", made(folder, "chain", str(nodes)), ["onnxsim"], rounds=3)
+            compare(
+                f"a chain of {nodes:,} nodes", made(folder, "chain", str(nodes)), ["onnxsim"], ["", "--optimize"], 1
+            )
         if "external" in cases:
             compare("2.7 GB of external weights", made(folder, "external"), [], rounds=1)
 

@@ -12,7 +12,7 @@ from ...authoring.builder import Op
 from ...authoring.dialects import Call
 from ...authoring.function_bodies import replay
 from ...authoring.pattern import Pattern
-from ...authoring.registry import Registry, failure_in
+from ...authoring.registry import BUILT_IN, Registry, failure_in
 from ...authoring.rule import Rule
 from ...authoring.tensor import Tensor
 from ...errors import InputError
@@ -74,7 +74,32 @@ def before_legalizing(model: ir.Model, registry: Registry) -> dict[ir.Node, list
 
 
 def applicable(patterns: Iterable[Pattern], op_types: Collection[str]) -> list[Form]:
-    return [form for pattern in patterns for form in forms_of(pattern) if form.op_types.issubset(op_types)]
+    likely = (it for it in patterns if not it.rule.module.startswith(BUILT_IN) or _may_occur(it, op_types))
+    return [form for pattern in likely for form in forms_of(pattern) if form.op_types.issubset(op_types)]
+
+
+def _may_occur(pattern: Pattern, op_types: Collection[str]) -> bool:
+    """Whether the model has each operator of some form. This spares most runs the half second of onnxscript's import."""
+    for form in pattern.forms:
+        recorder = _Recorder()
+        form(*[recorder] * form.__code__.co_argcount)
+        if recorder.op_types.issubset(op_types):
+            return True
+    return False
+
+
+class _Recorder:
+    """Stands for the builder and for every value of a form."""
+
+    def __init__(self) -> None:
+        self.op_types: set[str] = set()
+
+    def __getattr__(self, op_type: str) -> Callable[..., "_Recorder"]:
+        self.op_types.add(op_type)
+        return lambda *inputs, **attributes: self
+
+    def __getitem__(self, output: int) -> "_Recorder":
+        return self
 
 
 def find(

@@ -10,4 +10,5 @@ layout       views, transposes, slices, splits and joins
 arithmetic   neutral operands, casts and needless broadcasts
 weights      scales, shifts and pads that go into a Conv, a Gemm or a norm
 fusions      spelled-out activations and norms, as one node
+attention    self-attention, as ONNX Runtime's own node
 """

@@ -58,7 +58,8 @@ def joined_directly(editor: Editor, node: Node) -> Value | None:
         return None
     parts: list[Value | None] = []
     for is_static, run in itertools.groupby(elements, lambda size: isinstance(size, int)):
-        parts += [editor.constant(list(run))] if is_static else [_alone(editor, size) for size in run]
+        sizes = list(run)
+        parts += [editor.constant(sizes)] if is_static else [_alone(editor, size) for size in sizes]
     if not all(parts):
         return None
     return parts[0] if len(parts) == 1 else editor.emit("Concat", *parts, axis=0)

@@ -13,7 +13,7 @@ from ...graph.serialize import needed
 from ...opsets.versions import schema_at
 from ...shapes.inference import Invalid
 from ..legalize.static_shapes import Evaluator
-from . import arithmetic, fusions, layout, sizes, weights  # noqa: F401  (they declare the simplifications)
+from . import arithmetic, attention, fusions, layout, sizes, weights  # noqa: F401  (they declare the simplifications)
 from .constants import folded
 from .editor import SIMPLIFICATIONS, Editor
 from .matching import number, operator_of
