@@ -63,10 +63,10 @@ PROBES: tuple[Draw, ...] = (
 
 def _declared(given: ir.Value, value: Value) -> Value:
     """The tensor, or an item of the sequence. Axes that the user gave one name get one size."""
-    if value.dtype is None and given.type and given.type.dtype != ir.DataType.UNDEFINED:
+    if value.dtype is None and given.dtype:
         dims = [(declared_dim(dim), f"{given.name}[{axis}]") for axis, dim in enumerate(given.shape or ())]
         shape = tuple(dim if isinstance(dim, int) or dim else unnamed for dim, unnamed in dims)
-        return Value(given.type.dtype.numpy(), None if given.shape is None else shape)
+        return Value(given.dtype.numpy(), None if given.shape is None else shape)
     return Value(value.dtype, value.shape and tuple(shown(dim) or dim for dim in value.shape))
 
 

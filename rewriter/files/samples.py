@@ -151,7 +151,7 @@ def _from_folder(folder: Path, graph: ir.Graph) -> list[Sample]:
 
 def _content(proto: Any) -> Any:
     if isinstance(proto, onnx.OptionalProto):
-        fields = [name for name in ("tensor_value", "sequence_value") if proto.HasField(name)]  # type: ignore[arg-type]
+        fields = [name for name in ("tensor_value", "sequence_value") if proto.HasField(name)]
         return _content(getattr(proto, fields[0])) if fields else None
     if isinstance(proto, onnx.SequenceProto):
         if proto.elem_type not in (proto.UNDEFINED, proto.TENSOR):
@@ -167,25 +167,24 @@ def _fitted(arrays: dict[str, Any], graph: ir.Graph, pinned: Collection[str]) ->
     required = [name for name, value in inputs.items() if not value.is_initializer() and name not in pinned]
     if not set(required) <= arrays.keys() <= inputs.keys() | graph.initializers.keys():
         raise InputError(f"--inputs holds {', '.join(arrays) or 'nothing'}, but the model takes {', '.join(required)}")
-    fitted = {}
+    fitted: dict[str, Any] = {}
     for name, array in ((name, array) for name, array in arrays.items() if name in inputs):
         value = inputs[name]
         kind = _present(value.type)
         if array is None and kind is not value.type:
             fitted[name] = None
         elif isinstance(kind, ir.SequenceType) and isinstance(kind.elem_type, ir.TensorType):
+            dtype = kind.elem_type.dtype.numpy()
             # Runtimes do not hold the items to their declared shape, and files often declare that of the first.
-            fitted[name] = [
-                cast_input("--inputs", name, it, kind.dtype.numpy()) for it in _items("--inputs", name, array)
-            ]
+            fitted[name] = [cast_input("--inputs", name, it, dtype) for it in _items("--inputs", name, array)]
         else:
             fitted[name] = _as_declared(np.asarray(array), value) if isinstance(kind, ir.TensorType) else array
     return fitted
 
 
 def _as_declared(array: Any, value: ir.Value) -> Any:
-    assert value.type
-    array = cast_input("--inputs", str(value.name), array, value.type.dtype.numpy())
+    assert value.dtype is not None
+    array = cast_input("--inputs", str(value.name), array, value.dtype.numpy())
     dims = list(array.shape) if value.shape is None else [declared_dim(dim) for dim in value.shape]
     if len(dims) != array.ndim or any(isinstance(dim, int) and dim != n for dim, n in zip(dims, array.shape)):
         raise InputError(f"--inputs: {value.name} has the shape {list(array.shape)}, but the model takes {value.shape}")
