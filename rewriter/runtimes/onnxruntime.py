@@ -26,6 +26,7 @@ from .failures import CannotFeed, CannotLoad, OutOfMemory, Rejected, TooSlow
 _WORTH_THREADS = 2**17
 _CACHED_SESSIONS, _CACHED_BYTES = 64, 2**17
 _WITHOUT_NUMPY = ("int4", "int2", "float4", "float6", "complex")  # types that the runtime hands to no array
+_MAY_TRAP = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32)
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|"
     r"\S*[/\\]\w+\.(?:cc|h):\d+ (?:.*?\) ?(?:const )?(?:\[.*?\] )?)?"
@@ -171,6 +172,8 @@ class Pieces:
             else:
                 model.graph.input.add(name=name, type=type_of(value))
         _declare_biases(model.graph, feeds)
+        if _MAY_TRAP:
+            _refuse_zero_divisors(model.graph, feeds)
         large = sum(value.size for value in feeds.values() if isinstance(value, np.ndarray)) > _WORTH_THREADS
         key = model.SerializeToString(), large
         session = self._sessions.pop(key, None) or open_session(key[0], threads=int(not large), sources=sources)
@@ -179,6 +182,14 @@ class Pieces:
             if len(self._sessions) > _CACHED_SESSIONS:
                 self._sessions.popitem(last=False)
         return run_session(session, feeds, large or b"Loop" in key[0], sources)
+
+
+def _refuse_zero_divisors(graph: onnx.GraphProto, feeds: Mapping[str, Any]) -> None:
+    """A recent runtime refuses an integer division by zero. An older one lets the processor end the process."""
+    for node in (node for node in graph.node if node.op_type in ("Div", "Mod") and len(node.input) == 2):
+        divisor = feeds.get(node.input[1])
+        if isinstance(divisor, np.ndarray) and divisor.dtype.kind in "iu" and not divisor.all():
+            raise Rejected(f"a {node.op_type} node divides an integer by zero")
 
 
 def _declare_biases(graph: onnx.GraphProto, feeds: Mapping[str, Any]) -> None:
