@@ -5,7 +5,7 @@ import functools
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -126,14 +126,17 @@ def _watched(run: Callable[[], list[Any]], options: Any) -> list[Any]:
     """Python handles a signal only between native calls, so another thread makes this one."""
     pool = ThreadPoolExecutor(1)
     try:
-        try:
-            running = pool.submit(run)
-        except RuntimeError:  # there is no room for a thread's stack
-            raise MemoryError from None
-        return running.result(limits.SECONDS_PER_RUN)
+        return _started(pool, run).result(limits.SECONDS_PER_RUN)  # a named future would keep the session in a cycle
     finally:
         options.terminate = True  # a run that is still under way ends after its current node
         pool.shutdown(wait=False)
+
+
+def _started(pool: ThreadPoolExecutor, run: Callable[[], list[Any]]) -> Future[list[Any]]:
+    try:
+        return pool.submit(run)
+    except RuntimeError:  # there is no room for a thread's stack
+        raise MemoryError from None
 
 
 def _ort_value(array: Any) -> Any:
