@@ -86,6 +86,10 @@ class Op:
         if self.opset < opset <= self._emitter.newest_opset:
             raise NeedsOpset(what, opset)
 
+    def suggest_opset(self, opset: int, what: str) -> None:
+        """Tells the user that `what`, which this opset needs many nodes for, is one node at a newer opset."""
+        self._emitter.suggest_opset(opset, what)
+
     def note(self, text: str, single_precision: bool = False) -> None:
         """Tells the user something about this rewrite: for instance, that its float64 is only as exact as float32."""
         self._emitter.notes.append(text)

@@ -100,6 +100,10 @@ class Emitter:
             while len(cache) > length:
                 cache.popitem()
 
+    def suggest_opset(self, opset: int, what: str) -> None:
+        if self.opset < opset:
+            self.notes.append(f"{what} is spelled out in many nodes; with --opset {opset} it is one")
+
     def constant(self, array: Array) -> Value:
         if array.size > limits.CONSTANT_ELEMENTS:
             raise Unsupported(f"it needs a constant of {array.size} elements; the limit is {limits.CONSTANT_ELEMENTS}")

@@ -24,6 +24,7 @@ from .function_bodies import expand
 from .rule import Rule
 from .tensor import Builder, Tensor
 
+_MANY_NODES = 30  # in place of one
 _SMALL = 16  # constants up to this size tell one form from another
 
 
@@ -96,6 +97,7 @@ class Lowering:
         form = form_of(schema.name, values, attributes, count)
         if self._steps and (last := self._steps[-1]).form == form and last.rule and not last.rule.plainer:
             raise Several([refusal, Unsupported("its rule rewrites it to itself")])
+        before = len(self._emitter.graph.nodes)
         for rule in self._candidates(schema.name, form, bool(op.allows(schema.name))):
             try:
                 with self.step(schema.name, form, rule, [True] * count), self._emitter.attempt():
@@ -109,6 +111,8 @@ class Lowering:
             except Unsupported as reason:
                 reasons += [] if rule and rule.plainer and not isinstance(reason, NeedsOpset) else [reason]
                 continue
+            if isinstance(refusal, NeedsOpset) and len(self._emitter.graph.nodes) - before >= _MANY_NODES:
+                self._emitter.suggest_opset(refusal.opset, refusal.what)
             with suppress(Invalid):
                 self.adopt(results, self._emitter.inference.outputs(schema, values, attributes, count, 0), values)
             return results

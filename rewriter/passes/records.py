@@ -95,7 +95,7 @@ class Transformed:
 
     @property
     def sweeps(self) -> list[Assembled]:
-        return list(filter(None, (self.first, self.optimized and self.optimized.after, self.fused)))
+        return list(filter(None, (self.first, self.optimized.after if self.optimized else None, self.fused)))
 
     @property
     def is_blocked(self) -> bool:

@@ -3,9 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from ..graph.nodes import Dim, shown
+
+Terms: TypeAlias = dict[tuple[str, ...], int]  # a sum: the coefficient of each product of names
 
 # What a derived size is, given numbers for the parts of its recipe.
 _FORMULAS: dict[str, Callable[..., int]] = {
@@ -34,6 +36,7 @@ class Symbols:
         self._count = 0
         self._derived: dict[tuple[object, ...], str] = {}
         self._products: dict[str, tuple[int, tuple[str, ...]]] = {}
+        self._sums: dict[str, Terms] = {}
         self._sources: dict[Dim, frozenset[Dim]] = {}  # of a size that broadcasting gave
         self._signed: set[str] = set()
         self.batches: set[Dim] = set()  # the first axes of the model's inputs, which users do leave empty
@@ -95,7 +98,12 @@ class Symbols:
             return b
         if op_type == "Sub" and a == b:
             return 0
+        terms = self._combined(a, b, 1 if op_type == "Add" else -1) if op_type in ("Add", "Sub") else None
+        if terms is not None and (plain := self._without_a_sum(terms)) is not None:
+            return plain
         name = self.derived(op_type, *(sorted((a, b), key=str) if op_type == "Add" else (a, b)))
+        if terms is not None and len(terms) <= 16:
+            self._sums[name] = terms
         natural = (self.is_natural(a), self.is_natural(b))
         if op_type == "Sub" or not (any(natural) if op_type == "Max" else all(natural)):
             self._signed.add(name)
@@ -142,6 +150,20 @@ class Symbols:
             found |= parts
             pending += parts
         return found
+
+    def _combined(self, a: Dim, b: Dim, sign: int) -> Terms:
+        """`a + sign * b`."""
+        terms: Counter[tuple[str, ...]] = Counter()
+        for dim, times in ((a, 1), (b, sign)):
+            coefficient, names = self._factors(dim)
+            inner = self._sums.get(names[0]) if len(names) == 1 else None
+            terms.update({it: times * coefficient * k for it, k in (inner or {names: 1}).items()})
+        return {names: coefficient for names, coefficient in terms.items() if coefficient}
+
+    def _without_a_sum(self, terms: Terms) -> Dim | None:
+        """The size, if all terms but one have cancelled."""
+        names, coefficient = next(iter(terms.items()), ((), 0))
+        return self._from_factors(coefficient, names) if len(terms) <= 1 else None
 
     def _factors(self, dim: Dim) -> tuple[int, tuple[str, ...]]:
         return (dim, ()) if isinstance(dim, int) else self._products.get(dim, (1, (dim,)))

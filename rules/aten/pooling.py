@@ -24,7 +24,13 @@ def avg_pool(
     divisor_override: int | None = None,
 ) -> Tensor:
     window = Window.of(n, kernel_size, stride or [], padding or [], [], ceil_mode)
-    (y,) = batched(x, n, lambda x: [average_pool(op, x, window, count_include_pad, divisor_override)])
+    # Without pads or gaps no window starts past the input, and ONNX's `ceil_mode` is PyTorch's at every size.
+    is_plain = not any(window.before) and all(k >= stride for k, stride in zip(window.kernel, window.stride))
+    is_dynamic = not all(isinstance(size, int) for size in x.shape[-n:])
+    if ceil_mode and is_plain and is_dynamic and divisor_override is None and x.is_float and op.opset >= 10:
+        (y,) = batched(x, n, lambda x: [op.AveragePool(x, **window.attributes, ceil_mode=1)])
+    else:
+        (y,) = batched(x, n, lambda x: [average_pool(op, x, window, count_include_pad, divisor_override)])
     return op.tensor(y)
 
 

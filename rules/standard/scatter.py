@@ -54,6 +54,8 @@ def scatter_along(
     if is_native:
         spread = index.unsqueeze(*(axis for axis in range(x.rank) if axis != dim)).expand(updates.sizes)
         return op.ScatterElements(x, spread, updates, axis=dim, reduction=reduction)
+    if reduction != "none" and op.opset >= op.source_opset:
+        op.suggest_opset(_SINCE[reduction], f"a scatter with `{reduction}`")
     return _combined(op, x.movedim(dim, 0), index, updates.movedim(dim, 0), reduction, is_sorted).movedim(0, dim)
 
 

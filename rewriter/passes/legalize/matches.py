@@ -79,7 +79,7 @@ def applicable(patterns: Iterable[Pattern], op_types: Collection[str]) -> list[F
 
 
 def _may_occur(pattern: Pattern, op_types: Collection[str]) -> bool:
-    """Whether the model has each operator of some form. This spares most runs the half second of onnxscript's import."""
+    """Whether the model has each operator of some form. This spares most runs onnxscript's slow import."""
     for form in pattern.forms:
         recorder = _Recorder()
         form(*[recorder] * form.__code__.co_argcount)

@@ -55,7 +55,7 @@ def _count_of_heads(found: Bound, result: Value, opset: int) -> int | None:
 def _joined(parts: list[Value]) -> Value:
     """Along the last axis, whenever it is read."""
 
-    def computed() -> ir.Tensor:
+    def computed() -> ir.TensorProtocol:
         arrays: list[Array] = [np.asarray(it.array) if it.weight is None else mapped(it.weight) for it in parts]
         return ir.Tensor(np.concatenate(arrays, -1))
 

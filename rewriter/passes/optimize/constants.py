@@ -4,6 +4,7 @@ Sizes are inferred first, so nothing is computed to learn that it is too large.
 """
 
 import contextlib
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,8 @@ def folded(editor: Editor, node: Node, evaluator: Evaluator) -> list[Value] | No
 
 def _computed(editor: Editor, node: Node, evaluator: Evaluator) -> list[Value] | None:
     """In NumPy if it knows the operator, or else in ONNX Runtime."""
-    results = [fold(node.op_type, [value and value.constant() for value in node.inputs], node.attributes)]
+    arrays = [value.constant() if value else None for value in node.inputs]
+    results: list[Any] = [fold(node.op_type, arrays, node.attributes)]
     if results[0] is None:
         if any(value.origin is not None and not value.origin.name for value in node.outputs):
             return None

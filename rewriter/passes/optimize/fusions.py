@@ -50,6 +50,10 @@ def _is_over_last_axis(reduced: Value, x: Value) -> bool:
     return bool(node and node.attributes.get("keepdims", 1) and axes_of(node, rank) == [rank - 1])
 
 
+def is_gelu(node: Node) -> bool:
+    return any(match(tree, node) for tree in _GELUS.values())
+
+
 @simplifies("Div Mul")
 def gelu(editor: Editor, node: Node) -> Value | None:
     for approximate, tree in _GELUS.items() if editor.emitter.opset >= 20 else ():

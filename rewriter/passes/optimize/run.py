@@ -40,8 +40,15 @@ def optimize(so_far: Transformed, plan: Plan) -> Transformed:
     after = assemble(replace(legalized, graph=graph, swept=graph), shell_of(before.draft.skeleton), plan.oldest_ir)
     del after.draft.skeleton.graph.output[:]
     after.draft.skeleton.graph.output.extend(before.draft.skeleton.graph.output)
-    after = replace(after, legalized=replace(after.legalized, rewrites={}, decided={}), notes=())
+    after = replace(after, legalized=replace(after.legalized, rewrites={}, decided={}), notes=_notes(legalized.model))
     return replace(so_far, optimized=Optimized(legalized, after, became))
+
+
+def _notes(model: ir.Model) -> list[str]:
+    """Old exporters list every weight as an input."""
+    count = sum(value.is_initializer() for value in model.graph.inputs)
+    why = "so callers may override them and nothing is folded into them; --pin makes one a constant"
+    return [f"{count} of the inputs have a default, {why}"] if count else []
 
 
 def _name_outputs(editor: Editor, graph: Graph, outputs: list[ir.Value] | None = None) -> None:
@@ -57,7 +64,7 @@ def _name_outputs(editor: Editor, graph: Graph, outputs: list[ir.Value] | None =
                 own.remove(value)
                 value.origin = name
             elif editor.target.limits_on("Identity") and not (outputs and value.origin is name):
-                editor.emitter.source = ir.node("Identity", [], name=name and name.name)
+                editor.emitter.source = ir.node("Identity", [], name=name.name if name else None)
                 graph.outputs[position] = editor.emitter.copy(value)
 
 

@@ -1,11 +1,13 @@
 """A constant scale, shift or pad beside a Conv, a Gemm or a norm goes into that node. Only rounding changes."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...graph.nodes import Array, Node, Value
 from .editor import Editor, simplifies
+from .fusions import is_gelu
 from .matching import has, ints, number, operand, orders
 
 _CHANNELS = 2**16  # elements of a scale or a shift
@@ -124,11 +126,13 @@ def padded_by_itself(editor: Editor, node: Node) -> Value | None:
 @simplifies("Conv")
 def scaled_input(editor: Editor, node: Node) -> Value | None:
     inner, weight = editor.only_for(operand(node), "Mul", "Div"), operand(node, 1)
-    for x, other in orders(inner) if inner and weight.is_constant else ():
+    if not inner or not weight.is_constant or is_gelu(inner):  # which a runtime fuses only while it is whole
+        return None
+    for x, other in orders(inner):
         array = _floats(other)
-        if inner and array is not None and array.size == 1 and array.all() and x.shape == operand(node).shape:
+        if array is not None and array.size == 1 and array.all() and x.shape == operand(node).shape:
             scale = array.reshape(()) ** (1 if inner.op_type == "Mul" else -1)
             if _is_tame(scale) and x.shape is not None:
-                scaled = editor.derived(weight, weight.shape or (), lambda it, scale=scale: it * scale)
+                scaled = editor.derived(weight, weight.shape or (), partial(np.multiply, scale))
                 return editor.emit("Conv", x, scaled, *node.inputs[2:], **node.attributes)
     return None
