@@ -16,6 +16,7 @@ _TOLERANCES = {"float64": (1e-7, 1e-8), "float32": (1e-4, 5e-5), "float16": (5e-
 ROUNDING = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 _FLOORS = {"float64": 1e-9, "float32": 2e-6, "float16": 2e-3, "bfloat16": 2e-2}
 _SPREAD_ALLOWED, _PERTURBATIONS, _GROSS = 10, 4, 0.02
+_PART = 2**18  # elements
 
 Transform = Callable[[Array], Array]
 Opinion = Callable[[Transform], tuple[list[Any], list[Any]]]  # (got, want), with the float arguments transformed
@@ -37,13 +38,15 @@ class Tolerance:
         own = np.finfo(dtype).dtype.name if dtype.kind == "c" else dtype.name
         return max(own if own in ROUNDING else "bfloat16", self.coarsest, key=ROUNDING.__getitem__)
 
-    def allowed(self, want: Array, dtype: DType) -> Array:
+    def allowed(self, want: Array, dtype: DType, scale: float | None = None) -> Array:
+        """`scale` is the typical size of the whole result, where `want` is only a part of it."""
         rtol, atol = (min(share * self.looseness, 0.05) for share in _TOLERANCES[self.precision(dtype)])
         magnitude = np.abs(want)
         floor = 0.0 if dtype.name != "float16" else 2.0**-23  # its subnormal numbers are that far apart
         floor += self.noise * (self.precision(dtype) != "float64")
         floor += _FLOORS[self.precision(dtype)] * self.has_floor
-        absolute = max(atol * typical(magnitude), floor, 1e-37) if self.atol is None else self.atol
+        scale = typical(magnitude) if scale is None else scale
+        absolute = max(atol * scale, floor, 1e-37) if self.atol is None else self.atol
         return np.asarray(absolute + (rtol if self.rtol is None else self.rtol) * magnitude)
 
 
@@ -137,7 +140,7 @@ def _misfit(got: Array, want: Array | None) -> str | None:
     return None
 
 
-def _errors(got: Array, want: Array, tolerance: Tolerance) -> tuple[Array, Array]:
+def _errors(got: Array, want: Array, tolerance: Tolerance, scale: float | None = None) -> tuple[Array, Array]:
     """Each element's distance and what it may be. Equal infinities and NaNs are at distance zero."""
     if tolerance.steps and got.dtype.kind in "iu":
         return np.abs(widened(got) - widened(want)), np.full(got.shape, float(tolerance.steps))
@@ -150,7 +153,28 @@ def _errors(got: Array, want: Array, tolerance: Tolerance) -> tuple[Array, Array
         same = (result == rounded) | (np.isnan(result) & np.isnan(rounded))
         error = np.where(same, 0, np.where(np.isnan(error), np.inf, error))
         rounded = np.where(np.isfinite(rounded), rounded, 0)
-    return error, tolerance.allowed(rounded, got.dtype)
+    return error, tolerance.allowed(rounded, got.dtype, scale)
+
+
+def _worst(got: Array, want: Array, tolerance: Tolerance, slack: Any) -> tuple[int, float, float, int]:
+    """The worst element's place, error and tolerance, and how many are wrong. A part at a time keeps memory small."""
+    is_large = got.size > _PART and is_inexact(got)
+    scale = typical(unhalved(np.abs(want.astype(got.dtype, copy=False)))) if is_large else None
+    got, want, slack = (
+        got.ravel(),
+        want.ravel(),
+        np.ravel(np.broadcast_to(slack, got.shape) if np.ndim(slack) else slack),
+    )
+    worst, share, wrong, has_slack = (0, 0.0, 0.0), -1.0, 0, slack.any()
+    for start in range(0, got.size, _PART):
+        part = slice(start, start + _PART)
+        error, allowed = _errors(got[part], want[part], tolerance, scale)
+        allowed = allowed + (slack[part] if slack.size > 1 else slack) if has_slack else allowed
+        shares = np.where(error > 0, np.nan_to_num(error / allowed, nan=0), 0)
+        if shares[place := int(np.argmax(shares))] > share:
+            worst, share = (start + place, float(error[place]), float(allowed[place])), float(shares[place])
+        wrong += int(np.count_nonzero(error > allowed))
+    return (*worst, wrong)
 
 
 def compare(
@@ -169,11 +193,8 @@ def compare(
         if not result.size:
             continue
         with np.errstate(all="ignore"):
-            error, allowed = _errors(result, expected, tolerance)
-            allowed = np.asarray(allowed + slack[position]) if slack else allowed
-            worst = int(np.argmax(np.where(error > 0, np.nan_to_num(error / allowed, nan=0), 0)))
-            wrong = int(np.count_nonzero(error > allowed))
-        here = Comparison("", "", min(float(error.flat[worst]), 1e308), min(float(allowed.flat[worst]), 1e308))
+            worst, error, allowed, wrong = _worst(result, expected, tolerance, slack[position] if slack else 0)
+        here = Comparison("", "", min(error, 1e308), min(allowed, 1e308))
         if here.share >= found.share:
             found.error, found.tolerance = here.error, here.tolerance
         if wrong > outliers * result.size:
