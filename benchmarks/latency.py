@@ -101,14 +101,14 @@ def in_runtime(model, inputs):
 
 
 def medians(runs):
-    """In milliseconds. The contenders take turns, so that a busy moment hits them all."""
+    """CPU time in milliseconds. The contenders take turns, so that a busy moment hits them all."""
     times = {name: [] for name in runs}
     for _ in range(ROUNDS):
         for name, run in runs.items():
             run()
-            start = time.perf_counter()
+            start = time.process_time()
             run()
-            times[name].append(time.perf_counter() - start)
+            times[name].append(time.process_time() - start)
     return {name: 1000 * statistics.median(found) for name, found in times.items()}
 
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from ..graph.nodes import Array, is_float
 
+_DRAWN = 262_139  # elements; a prime, so that no two rows are alike
+
 
 class Strain(enum.Enum):
     """How far a set goes, which decides where it is safe and how it is judged."""
@@ -27,6 +29,9 @@ class HardValues:
     is_chancy: bool = False  # whether a few elements may miss the one value that matters
 
     def like(self, array: Array, random: np.random.Generator) -> Array:
+        """A large float array repeats one draw, which is made in float64 and would take several times its memory."""
+        if array.size > _DRAWN and array.dtype.kind == "f":
+            return np.resize(self.like(array.ravel()[:_DRAWN], random), array.shape)
         with np.errstate(all="ignore"):
             return np.asarray(self.draw(random, array)).astype(array.dtype)
 
