@@ -84,6 +84,7 @@ BATCH = "s = Shape(x)  b = Gather(s, s0)  n = Unsqueeze(b, i0)"
             23,
             "RMSNormalization",
         ),
+        ("a = RMSNormalization(x, row)  y = Add(a, row)", 23, "RMSNormalization Add"),
         (GELU.format("root"), 20, "Gelu"),
         (GELU.format("two"), 20, "Div Erf Add Mul Mul"),
         (GELU.format("root").replace("y =", "g =") + "  y = Conv(g, w)", 13, "Div Erf Add Mul Mul Conv"),
@@ -118,6 +119,14 @@ def test_an_empty_batch_still_runs():
 def test_nothing_large_is_computed():
     model = model_of("a = Range(s0, far, s2)  b = Cast<to = 1>(a)  p = ReduceSum(b)  y = Add(x, p)", far=2**40)
     assert "Range" in op_types(rewriter.rewrite(model, optimize=True, no_check=True).model)
+
+
+def test_large_weights_are_folded_but_never_doubled():
+    wide = RANDOM.standard_normal((300, 300), np.float32) / 20
+    body = "t = Transpose(wide)  a = Gemm(x, t)  y = Mul(a, two)"
+    assert optimized(model_of(body, shape="n, 300", wide=wide), [(2, 300)]) == "Gemm"
+    shared = model_of("t = Transpose(wide)  a = MatMul(x, t)  y = MatMul(a, wide)", shape="n, 300", wide=wide)
+    assert optimized(shared, [(2, 300)]) == "Transpose MatMul MatMul"
 
 
 def test_self_attention_for_onnx_runtime():

@@ -22,6 +22,13 @@ _MOVES = frozenset({"Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
 
 
 def folded(editor: Editor, node: Node, evaluator: Evaluator) -> list[Value] | None:
+    try:
+        return _folded(editor, node, evaluator)
+    except Unsupported:
+        return None
+
+
+def _folded(editor: Editor, node: Node, evaluator: Evaluator) -> list[Value] | None:
     inputs = list(filter(None, node.inputs))
     is_known = all(value.array is not None for value in node.outputs)
     if not (is_known or (inputs and all(value.is_constant for value in inputs))):
@@ -51,7 +58,8 @@ def _computed(editor: Editor, node: Node, evaluator: Evaluator) -> list[Value] |
     arrays = [value.constant() if value else None for value in node.inputs]
     results: list[Any] = [fold(node.op_type, arrays, node.attributes)]
     if results[0] is None:
-        if any(value.origin is not None and not value.origin.name for value in node.outputs):
+        is_partial = any(value.origin is not None and not value.origin.name for value in node.outputs)
+        if is_partial or node.op_type == "Div":  # an integer division by zero can kill the process
             return None
         try:
             results = [*evaluator.run([node], node.outputs, lambda value: np.empty(0))]

@@ -24,6 +24,7 @@ Simplification: TypeAlias = Callable[["Editor", Node], Value | Sequence[Value] |
 SIMPLIFICATIONS: dict[str, list[Simplification]] = defaultdict(list)
 
 _IN_MEMORY = 2**16  # elements; a larger new weight is computed whenever it is read
+_NEGLIGIBLE, _MOST_HELD = 2**10, 2**28  # bytes of one new constant, and of all the others
 _MOST_STEPS = 4  # between such a weight and the one in the file
 
 
@@ -45,6 +46,7 @@ class Editor:
         self.readers: Counter[Value] = Counter()  # an estimate, so it decides what pays and never what is right
         self.known: dict[object, list[Value]] = {}  # what is in scope, by recipe and by the sizes that it holds
         self._steps: Counter[Value] = Counter()
+        self._held = 0
 
     @contextmanager
     def inside(self, graph: Graph) -> Iterator[None]:
@@ -83,7 +85,13 @@ class Editor:
         return self.add(Node(schema.name, inputs, attributes, outputs, emitter.source, schema=schema))[0]
 
     def constant(self, content: Array | list[int]) -> Value:
-        return self.emitter.constant(np.array(content, np.int64) if isinstance(content, list) else np.asarray(content))
+        """Raises Unsupported once too much is held, as along a long chain of arithmetic on one weight."""
+        array = np.array(content, np.int64) if isinstance(content, list) else np.asarray(content)
+        if array.nbytes > _NEGLIGIBLE:
+            self._held += array.nbytes
+            if self._held > _MOST_HELD:
+                raise Unsupported("the new constants take too much memory")
+        return self.emitter.constant(array)
 
     def derived(self, weight: Value, shape: Sequence[Any], function: Callable[[Array], Array]) -> Value:
         """A weight made from another of the same type. Raises Unsupported if the file would hold both."""

@@ -47,7 +47,7 @@ def _absorbing(editor: Editor, x: Value, scale: Array | None, shift: Array | Non
         return None
     if node.op_type in _NORMS and (get("axis", -1) % rank != axis or weight.shape != x.shape[-1:]):
         return None
-    if bias.ndim == 2 and bias.shape[0] != 1:
+    if (bias.ndim == 2 and bias.shape[0] != 1) or (node.op_type == "RMSNormalization" and shift is not None):
         return None
     factors, terms = (_along(np.asarray(it), rank, axis, x.shape[axis]) for it in (_or(scale, 1), _or(shift, 0)))
     if factors is None or terms is None or not _is_tame(factors):
