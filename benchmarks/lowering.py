@@ -28,8 +28,8 @@ def session(model):
     return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
-def read(case):
-    data = dict(np.load(case / "data_0.npz"))
+def read(case, name="data_0.npz"):
+    data = dict(np.load(case / name))
     feeds = {key.removeprefix("in:"): array for key, array in data.items() if key.startswith("in:")}
     return onnx.load(case / "model.onnx"), feeds, [data[f"out:{i}"] for i in range(len(data) - len(feeds))]
 
@@ -57,9 +57,15 @@ def speed(cases, opset):
     print(f"geometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.2f}x")
 
 
+def agrees(got, want, case):
+    if got.shape != want.shape or got.dtype != want.dtype:
+        return False
+    tolerance, is_float = json.loads((case / "case.json").read_text()), want.dtype.kind == "f"
+    return np.allclose(got, want, tolerance["rtol"], tolerance["atol"], True) if is_float else (got == want).all()
+
+
 def outcome(convert, case, opset):
     model, feeds, wanted = read(case)
-    tolerance = json.loads((case / "case.json").read_text())
     try:
         lowered = convert(model, feeds, opset)
         onnx.checker.check_model(lowered, full_check=True)
@@ -67,13 +73,7 @@ def outcome(convert, case, opset):
     except Exception:  # the converter, the checker and the runtime each raise their own
         return "refused or invalid"
 
-    def agrees(got, want):
-        if got.shape != want.shape or got.dtype != want.dtype:
-            return False
-        is_float = want.dtype.kind == "f"
-        return np.allclose(got, want, tolerance["rtol"], tolerance["atol"], True) if is_float else (got == want).all()
-
-    return "right" if all(map(agrees, results, wanted)) else "wrong"
+    return "right" if all(agrees(*pair, case) for pair in zip(results, wanted)) else "wrong"
 
 
 CONVERTERS = {

@@ -35,6 +35,7 @@ from .passes.zipmap import drop_zipmaps
 from .reasons import NeedsOpset
 from .record import Report, Summary
 from .report import build
+from .runtimes.kernels import OWN_OPERATORS, is_plugin
 from .search.inquiry import Attempt, Inquiry
 from .search.start import Started, start
 
@@ -74,7 +75,7 @@ def run_pipeline(
                 plan = revised
                 continue
             if runnable and not options.no_check and not inquiry.has_failed:
-                checked = check(source, transformed, runnable, samples, options)
+                checked = check(source, *_runnable_twin(source, plan, transformed, runnable), samples, options)
             fusion = checked.difference and checked.difference.rewrite
             if not (fusion and plan.is_optional(fusion.rule)):
                 break
@@ -117,6 +118,21 @@ def _start(
     report.note(*fixed.notes)
     plan = Plan.first(source.model, registry, with_shapes(target, options.static, options.max_rank), options)
     return replace(source, pinned=fixed.pinned), fixed.samples, plan, started
+
+
+def _runnable_twin(source: Source, plan: Plan, transformed: Transformed, file: Path) -> tuple[Transformed, Path]:
+    """ONNX Runtime cannot run a target's plugin nodes. The check then gets the same model with those rewritten too."""
+    kept = (node.source for node in transformed.first.nodes if node.kept and is_plugin(node.source, source.model))
+    if not any(plan.registry.rules_for(f"{it.domain}::{it.op_type}".removeprefix("::")) for it in kept):
+        return transformed, file
+    try:
+        twin = _transform(source, replace(plan, keep_opset=True, target=replace(plan.target, keeps=OWN_OPERATORS)))
+    except NeedsDefaults:
+        return transformed, file
+    if twin.is_blocked:
+        return transformed, file
+    (folder := file.with_name(f"{file.name}.twin")).mkdir(exist_ok=True)
+    return twin, saving.stage(twin.draft, folder, None, external=bool(source.data_files))[-1]
 
 
 def _transform(source: Source, plan: Plan) -> Transformed:

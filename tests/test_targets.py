@@ -1,4 +1,6 @@
-"""OpenVINO and OpenCV: each limit is real, and the rewritten model runs there."""
+"""Real runtimes: what they get wrong is found and mended, and their tables say the same without them."""
+
+import importlib.util
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from graphs import op_types, parse
 from rewriter import CheckError, Limit, Target, UnsupportedError, rewrite
 from rewriter.testing import one_node_model
 
-MODULES = {"openvino": "openvino", "opencv": "cv2"}
+MODULES = {"openvino": "openvino", "opencv": "cv2", "tract": "tract", "mnn": "MNN"}
 X = randn(2, 3, 9, 7)
 POOL = {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [1, 1, 1, 1]}
 SMOOTH = {"mode": "linear", "antialias": 1}
@@ -52,11 +54,19 @@ def test_the_result_runs_there(runtime, name):
 
 
 @pytest.mark.parametrize(("runtime", "name"), CASES)
-def test_without_the_limits_the_runtime_fails_or_differs(runtime, name):
-    pytest.importorskip(MODULES[runtime])
-    model, feeds = CASES[runtime, name]
-    with pytest.raises((CheckError, UnsupportedError), match=f"(?i){runtime}"):
-        rewrite(model, inputs=feeds, target=Target("trusting", runtime=runtime))
+def test_the_table_rewrites_it_too(runtime, name):
+    report = rewrite(CASES[runtime, name][0], target=runtime, no_check=True).report
+    assert report.rewrites
+    assert "not run in Open" in report.message
+
+
+@pytest.mark.parametrize("runtime", ["tract", "mnn"])
+def test_a_runtime_that_lacks_an_operator_gets_another_form(runtime):
+    if importlib.util.find_spec(MODULES[runtime]) is None:  # importing MNN here would send telemetry
+        pytest.skip(f"{runtime} is not installed")
+    model, feeds = CASES["opencv", "fold"]
+    for result in (rewrite(model, inputs=feeds, target=runtime), rewrite(model, target=runtime, no_check=True)):
+        assert "Col2Im" not in op_types(result.model)
 
 
 def test_a_resize_that_only_needs_respelling_stays_one_node():
@@ -67,19 +77,23 @@ def test_a_resize_that_only_needs_respelling_stays_one_node():
 @pytest.mark.parametrize("operator", ["IsNaN", "IsInf"])
 @pytest.mark.parametrize("x", [np.float32([1, np.nan, np.inf, -np.inf] * 6), np.array(np.nan, np.float32)])
 def test_openvino_gets_comparisons_for_the_tests_that_spoil_their_input(operator, x):
-    """Only some processors show the fault, so it is not among the cases that must fail without the limit."""
+    """Only some processors show the fault, so the runtime may keep the node; its table never does."""
     pytest.importorskip("openvino")
     size = "[24]" if x.ndim else ""
     text = f"""g (float{size} x) => (float{size} y, float{size} z)
         {{ t = Add(x, x) found = {operator}(t) y = Cast<to = 1>(found) z = Mul(t, x) }}"""
-    result = rewrite(parse(text, opset=20, ir_version=9), inputs={"x": x}, target="openvino")
-    assert operator not in op_types(result.model)
+    model = parse(text, opset=20, ir_version=9)
+    assert operator not in op_types(rewrite(model, target="openvino", no_check=True).model)
+    result = rewrite(model, inputs={"x": x}, target="openvino")
     assert any("OpenVINO" in it.against for it in result.report.outputs)
 
 
 def test_openvino_refuses_arithmetic_that_needs_64_bits():
+    model = single("Add", ints(3), 2**40)[0]
     with pytest.raises(UnsupportedError, match="32 bits"):
-        rewrite(single("Add", ints(3), 2**40)[0], target="openvino")
+        rewrite(model, target="openvino", no_check=True)
+    with pytest.raises(CheckError, match=r"the node v1 \(Add\) differs .* OpenVINO"):
+        rewrite(model, target="openvino")
 
 
 def test_a_target_of_ones_own_adds_to_its_base():

@@ -18,7 +18,7 @@ from ..errors import Unsupported
 from ..graph.nodes import Dim, DType, Graph, Shape, Value, is_float, is_stored_tensor, onnx_type
 from ..opsets.respell import attributes_as_inputs
 from ..opsets.versions import name_at, rule_schema, schema_at, type_variables
-from ..reasons import Illegal, NeedsOpset, NeedsStaticSize
+from ..reasons import Avoided, Illegal, NeedsOpset, NeedsStaticSize
 from ..runtimes import kernels
 from ..shapes.propagation import elements
 from .emitter import Emitter
@@ -174,7 +174,11 @@ class Op:
         return Tensor(self, self._emitter.constant(cast))
 
     def _cast(self, x: Tensor, dtype: DType) -> Tensor:
-        return Tensor(self, self._emitter.cast(x._value, dtype))
+        try:
+            with self._emitter.attempt(), self._emitter.lenient(False):
+                return Tensor(self, self._emitter.cast(x._value, dtype))
+        except Avoided:
+            return self.Cast(x, to=dtype)
 
     def _repacked(self, weight: Tensor, *recipe: Any) -> Tensor:
         return Tensor(self, self._emitter.repacked(weight._value, *recipe))

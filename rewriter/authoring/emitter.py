@@ -276,7 +276,7 @@ class Emitter:
         except Misfit as misfit:
             raise self._newer_opset(op_type, inputs, attributes, count, str(misfit)) from None
         detours = self.stand_ins(schema, spelled, spelled_attributes)
-        if not detours and isinstance(self.refusal(schema.name, spelled, spelled_attributes, count), Avoided):
+        if not detours and self._another_type_may_help(schema.name, spelled, spelled_attributes, count):
             if op_type == "Cast" and (source := spelled[0]) and source in self._wider:
                 return [self.cast(source, ir.DataType(attributes["to"]).numpy())]
             if op_type == "Cast" and (source := spelled[0]) and (middle := self._between(source, attributes["to"])):
@@ -309,6 +309,14 @@ class Emitter:
             }
         return results
 
+    def _another_type_may_help(
+        self, op_type: str, inputs: list[Value | None], attributes: dict[str, Any], count: int
+    ) -> bool:
+        """Under a written limit only short integers get one, since a limit cannot say what a wider type would lose."""
+        refusal = self.refusal(op_type, inputs, attributes, count)
+        is_short = any(it and it.dtype is not None and it.dtype.kind in "iu" and it.dtype.itemsize < 4 for it in inputs)
+        return isinstance(refusal, Avoided) or (refusal is not None and is_short)
+
     def _in_another_type(
         self, schema: onnx.defs.OpSchema, inputs: list[Value | None], attributes: dict[str, Any], count: int
     ) -> dict[str, tuple[DType, DType | None]]:
@@ -329,7 +337,7 @@ class Emitter:
 
     def _between(self, value: Value, to: int) -> DType | None:
         """A type that holds every value of this one, for a Cast that the runtime cannot do in one step."""
-        for dtype in kernels.wider_types(np.dtype(value.dtype)):
+        for dtype in kernels.wider_types(np.dtype(value.dtype)) if to != ir.DataType.BOOL else ():
             is_another = onnx_type(dtype) != to and self._can_cast(value, dtype)
             if is_another and self._can_cast(Value(dtype, value.shape), ir.DataType(to).numpy()):
                 return dtype

@@ -15,6 +15,7 @@ from ..runtimes.failures import CannotLoad, Rejected
 _TOLERANCES = {"float64": (1e-7, 1e-8), "float32": (1e-4, 5e-5), "float16": (5e-3, 5e-3), "bfloat16": (3e-2, 3e-2)}
 ROUNDING = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 _FLOORS = {"float64": 1e-9, "float32": 2e-6, "float16": 2e-3, "bfloat16": 2e-2}
+_FOREIGN = 6e-5  # another runtime's absolute error, where values are of order one or smaller
 _SPREAD_ALLOWED, _PERTURBATIONS, _GROSS = 10, 4, 0.02
 _PART = 2**18  # elements
 
@@ -32,7 +33,8 @@ class Tolerance:
     looseness: float = 1.0
     noise: float = 0.0
     steps: int = 0  # how far an integer may be off, where it is a rounded float
-    has_floor: bool = False  # on hard inputs: `exp(x) - 1` of a tiny x is as good as kernels are
+    is_foreign: bool = False  # another runtime's error stays the same on other inputs, so it gets a margin
+    has_floor: bool = False  # a few roundings of 1 or of the largest value, which is as good as kernels are
 
     def precision(self, dtype: DType) -> str:
         own = np.finfo(dtype).dtype.name if dtype.kind == "c" else dtype.name
@@ -42,10 +44,13 @@ class Tolerance:
         """`scale` is the typical size of the whole result, where `want` is only a part of it."""
         rtol, atol = (min(share * self.looseness, 0.05) for share in _TOLERANCES[self.precision(dtype)])
         magnitude = np.abs(want)
+        scale = typical(magnitude) if scale is None else scale
+        if self.is_foreign and self.precision(dtype) == "float32":
+            rtol, atol = rtol * 0.6, min(atol, _FOREIGN / min(scale or 1, 1))
         floor = 0.0 if dtype.name != "float16" else 2.0**-23  # its subnormal numbers are that far apart
         floor += self.noise * (self.precision(dtype) != "float64")
-        floor += _FLOORS[self.precision(dtype)] * self.has_floor
-        scale = typical(magnitude) if scale is None else scale
+        if self.has_floor:
+            floor += _FLOORS[self.precision(dtype)] * max(1, float(magnitude.max(initial=0)) / 2)
         absolute = max(atol * scale, floor, 1e-37) if self.atol is None else self.atol
         return np.asarray(absolute + (rtol if self.rtol is None else self.rtol) * magnitude)
 

@@ -45,14 +45,15 @@ def add_attempt(report: Report, plan: Plan, transformed: Transformed, checked: C
         report.note(*assembled.notes)
         report.after = replace(report.after, opset=assembled.legalized.opset, nodes=len(assembled.nodes))
     for node, comparison in checked.agreed.items():
-        records[node].check = comparison
+        if node in records:  # or else it is a plugin node, rewritten for the check alone
+            records[node].check = comparison
     for comparison in checked.outputs:
         report.keep_worst(comparison)
     report.input_sets += checked.input_sets
     report.unchecked += checked.unchecked
     report.note(*checked.notes)
     if difference := checked.difference:
-        _add_difference(report, plan, difference, records[difference.rewrite.node] if difference.rewrite else None)
+        _add_difference(report, plan, difference, records.get(difference.rewrite.node) if difference.rewrite else None)
     elif answer:
         add_answer(report, answer, records)
 

@@ -29,7 +29,7 @@ def render(report: Report) -> str:
 
 
 def _body(report: Report) -> Iterator[str]:
-    facts = (report.before.path, f"target {report.target}", change_of(report.before, report.after))
+    facts = (report.before.path, f"target {report.target}", report.runtime, change_of(report.before, report.after))
     yield f'<header class="{_TONES.get(report.verdict, "open")}"><h1>{_text(report.verdict.capitalize())}</h1>'
     yield f"<p>{_text(report.message)}</p><p class=faint>{' · '.join(map(_text, filter(None, facts)))}</p></header>"
     if report.blockers:
@@ -39,6 +39,13 @@ def _body(report: Report) -> Iterator[str]:
         yield "<h2>Not checked</h2>"
         rows = [[_text(it.subject), _text(it.reason), _text(it.way_out)] for it in report.unchecked[:_ROWS]]
         yield _table(("What", "Why", "Way out"), rows, len(report.unchecked))
+    if report.repairs:
+        yield f"<h2>Repairs for {_text(report.runtime)}</h2>"
+        rows = [
+            [_text(it.subject), _text(len(it.nodes) or ""), _text(it.fault, 400), _text(it.replacement)]
+            for it in report.repairs[:_ROWS]
+        ]
+        yield _table(("What", "Nodes", "What the runtime did", "Replaced by"), rows, len(report.repairs))
     if report.rewrites:
         yield f"<h2>Rewrites <span class=faint>{len(report.rewrites):,}</span></h2>"
         groups = sorted(kinds(report), key=lambda group: not any(it.check and it.check.problem for it in group))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from onnxruntime.capi import onnxruntime_pybind11_state
 
 from ..graph.nodes import DType, Value, onnx_type
@@ -59,6 +60,12 @@ def kernels_for(domain: str, op_type: str, version: int) -> list[dict[str, list[
     return [
         kernel.type_constraints for kernel, first, last in ranged if first == version or first < version <= last < _OPEN
     ]
+
+
+def is_plugin(node: ir.Node, model: ir.Model) -> bool:
+    """Whether neither ONNX, nor ONNX Runtime, nor the model itself says what the node computes."""
+    is_known = onnx.defs.has(node.op_type, node.domain) or (node.domain, node.op_type) in _all_kernels()
+    return not is_known and node.op_identifier() not in model.functions
 
 
 def is_runtimes_own(domain: str, op_type: str) -> bool:

@@ -21,6 +21,7 @@ from .probes import Cutter, Known, Probe, used_outputs
 
 # Besides those that only move elements: operators whose input is or decides a size. Nor does a sum care what it sums.
 _INDIFFERENT = MOVERS | RANDOM | {"ConstantOfShape", "Range", "Shape", "Size", "Where"}
+_UNDEFINED_OUT_OF_RANGE = ("Cast", "CastLike", "DynamicQuantizeLinear", "QuantizeLinear")
 _LINEAR = """Add AveragePool BatchNormalization Conv ConvTranspose Div Einsum Gemm GlobalAveragePool MatMul MaxPool Mul
     Neg ReduceMean ReduceSum Relu Resize Sub"""
 _OF_TWO = "Add Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Sub"
@@ -49,7 +50,9 @@ def on_hard_values(judge: Judge, cutter: Cutter, known: Known, tried: set[Kind])
     for number, (kind, values, probe, want) in enumerate(cases):
         ours = {name: _where_fair(np.asarray(got[f"c{number}_{name}"]), array) for name, array in want.items()}
         strict = judge.for_one_node(probe)
-        loose = OutputJudge(replace(strict.tolerance, looseness=_LOOSENESS, noise=1e-3), strict.is_quantised)
+        loose = OutputJudge(
+            replace(strict.tolerance, looseness=_LOOSENESS, noise=1e-3, is_foreign=False), strict.is_quantised
+        )
         failure = judge.compare(ours, want, lambda want=want: dict.fromkeys(want, 0.0), loose)  # type: ignore[misc]
         if isinstance(failure, Failure):
             found.setdefault(kind, replace(failure, words=f"on {values.name}, {failure.words}"))
@@ -70,7 +73,11 @@ def _is_at_risk(node: Node, cutter: Cutter) -> bool:
     first = node.inputs[0] if node.inputs else None
     if first is None or first.dtype is None or node.subgraphs or node.op_type in _INDIFFERENT:
         return False
-    if node.outputs[0] in cutter.sizes or node.op_type.endswith(("Window", "Matrix")) or node.source.domain:
+    if (
+        node.outputs[0] in cutter.sizes
+        or node.op_type.endswith(("Window", "Matrix", *_UNDEFINED_OUT_OF_RANGE))
+        or node.source.domain
+    ):
         return False
     return first.dtype.kind == "i" or (first.dtype.kind == "f" and node.op_type not in _LINEAR.split())
 

@@ -65,9 +65,14 @@ class _Failed:
 
 
 def _seconds_for(attempt: Attempt) -> float:
-    for_nodes = min(len(attempt.transformed.sweeps[-1].nodes) / 4, limits.SEARCH_SECONDS_FOR_NODES)
-    gigabytes = sum(tensor.nbytes for tensor in attempt.transformed.draft.weights.values()) / 1e9
-    return limits.SEARCH_SECONDS + for_nodes + gigabytes * limits.SEARCH_SECONDS_PER_GB
+    """Small models are quickly decided. From a few MB on, time goes to loading the weights."""
+    draft = attempt.transformed.draft
+    size = draft.skeleton.ByteSize() + sum(tensor.nbytes for tensor in draft.weights.values())
+    return (
+        limits.SEARCH_SECONDS
+        + min(size / 1e6, 3) * limits.SEARCH_SECONDS_PER_MB
+        + size / 1e9 * limits.SEARCH_SECONDS_PER_GB
+    )
 
 
 class Inquiry:
@@ -103,6 +108,7 @@ class Inquiry:
             return
         self._now, self._runtime = attempt, runtime
         outputs = judge_for(attempt.transformed.first.legalized, self._options, "float32")
+        outputs = replace(outputs, tolerance=replace(outputs.tolerance, is_foreign=True))
         self._judge = Judge(runtime, worker, outputs, attempt.file.parent, time.monotonic() + _seconds_for(attempt))
         self._kinds = Kinds(self._judge, self._options.progress)
         self._feeds = feeds_for(attempt.transformed, attempt.file, self._samples, self._options)
@@ -138,7 +144,7 @@ class Inquiry:
         if newest < plan.opset and self._options.opset is not None:
             return Culprit(None, Failure(f"it takes no opset above {newest}; pass that. {failed.failure.words}"))
         lowered = replace(plan.lowered(newest), newest_opset=newest)
-        if newest < plan.opset or self._has_a_newer_ir_than_needed():
+        if newest < plan.opset or not self._takes(plan.opset, self._now.transformed.draft.skeleton.ir_version):
             self._now = yield lowered
             if self._now.file is None:
                 return None  # the nodes that are blocked at that opset say why
@@ -247,19 +253,17 @@ class Inquiry:
     # The file's form
 
     def _newest_opset(self) -> int:
-        def is_taken(opset: int) -> bool:
-            x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 2, 2, 2]) for name in "xy")
-            graph = onnx.helper.make_graph([onnx.helper.make_node("Relu", ["x"], ["y"])], "opset", [x], [y])
-            imports = [onnx.helper.make_opsetid("", opset)]
-            model = onnx.helper.make_model(graph, opset_imports=imports, ir_version=oldest_ir_version(imports))
-            return self._judge.probe(Probe(model, {"x": np.ones((1, 2, 2, 2), np.float32)})) is None
-
         newest = self._now.plan.newest_opset
-        return next(filter(is_taken, range(newest, OLDEST_OPSET - 1, -1)), newest)
+        return next(filter(self._takes, range(newest, OLDEST_OPSET - 1, -1)), newest)
 
-    def _has_a_newer_ir_than_needed(self) -> bool:
-        skeleton = self._now.transformed.draft.skeleton
-        return skeleton.ir_version > oldest_ir_version(skeleton.opset_import)
+    def _takes(self, opset: int, ir_version: int | None = None) -> bool:
+        x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 2, 2, 2]) for name in "xy")
+        graph = onnx.helper.make_graph([onnx.helper.make_node("Relu", ["x"], ["y"])], "opset", [x], [y])
+        imports = [onnx.helper.make_opsetid("", opset)]
+        model = onnx.helper.make_model(
+            graph, opset_imports=imports, ir_version=ir_version or oldest_ir_version(imports)
+        )
+        return self._judge.probe(Probe(model, {"x": np.ones((1, 2, 2, 2), np.float32)})) is None
 
     def _redeclared(self, failed: _Failed) -> Generator[Plan, Attempt, bool]:
         """Whether the model is right once its shapes are declared more plainly, or its functions inlined."""
@@ -321,13 +325,13 @@ class Inquiry:
         assert file
         self._options.progress(f"running in {self._runtime.name}", 0, 1)
         names, draws = [info.name for info in transformed.draft.skeleton.graph.output], self._feeds[0].draws
-        if draws and isinstance(failure := self._judge.run(file, self._feeds[0].sample.inputs, names), Failure):
+        if draws and isinstance(failure := self._judge.run(file, self._feeds[0].sample.inputs, names, True), Failure):
             return _Failed(self._feeds[0], failure)
         file = comparable_file(file, draws)
         random = downstream_of_chance(transformed.first.legalized, draws)
         reference, self._comparisons, self._notes = WholeModel(file, transformed.draft.weights), [], []
         for feed in self._feeds:
-            got = self._judge.run(file, feed.arrays, names)
+            got = self._judge.run(file, feed.arrays, names, True)
             if isinstance(got, Failure) and feed.may_be_refused:
                 self._notes.append(f"{self._judge.name} refuses the small sizes of {feed.sample.name}")
             elif isinstance(got, Failure):

@@ -44,10 +44,13 @@ class Judge:
     def against(self) -> str:
         return f"ONNX Runtime, when run in {self.name}"
 
-    def run(self, file: Path, feed: Mapping[str, Any], names: Sequence[str]) -> Outputs | Failure:
+    def run(
+        self, file: Path, feed: Mapping[str, Any], names: Sequence[str], is_whole: bool = False
+    ) -> Outputs | Failure:
         size = sum(it.stat().st_size for it in file.parent.iterdir() if it == file or it.suffix == ".data")
         try:
-            allowed = min(_SECONDS + size / _BYTES_A_SECOND, max(self.deadline - time.monotonic(), 3 * _SECONDS))
+            allowed = _SECONDS * (2 if is_whole else 1) + size / _BYTES_A_SECOND
+            allowed = min(allowed, max(self.deadline - time.monotonic(), 2 * _SECONDS))
             results = self.worker.run(file, feed, names, min(allowed, limits.SECONDS_PER_RUN))
         except CannotLoad as error:
             return Failure(str(error).replace(f"{file.parent}/", ""))

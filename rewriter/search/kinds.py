@@ -23,13 +23,16 @@ class Kinds:
         self._doubtful: dict[Kind, Failure] = {}
 
     def doubtful_among(self, present: Collection[Kind]) -> dict[Kind, Failure]:
-        """The kinds that failed only with dynamic sizes, which may be because a part cannot say how its sizes relate."""
+        """The kinds that failed only with dynamic sizes, perhaps because a part cannot say how its sizes relate."""
         return {kind: failure for kind, failure in self._doubtful.items() if kind in present}
 
     def try_new(self, cutter: Cutter, known: Known, inputs: str, present: Collection[Kind]) -> dict[Kind, Failure]:
         """Asks about the kinds that have not met these inputs yet, and gives the failures among those `present`."""
         self._try(cutter, cutter.nodes, known, inputs)
         return {kind: failure for kind, failure in self.failed.items() if kind in present}
+
+    def _has_failed(self, node: Node) -> bool:
+        return (kind := kind_of_node(node)) in self.failed or kind in self._doubtful
 
     def _is_new(self, node: Node, inputs: str) -> bool:
         kind = kind_of_node(node)
@@ -53,7 +56,7 @@ class Kinds:
                 inner = {**known, **_first_inputs(node, graph, known)}
                 self._try(cutter, needed(graph.nodes, set(graph.outputs)), inner, inputs)
             # The answer would be about a node inside it or before it. Once that is mended, this one has its turn.
-            if len(self.failed) > failures or any(kind_of_node(it) in self.failed for it in part[:-1]):
+            if len(self.failed) > failures or any(map(self._has_failed, part[:-1])):
                 continue
             if self._is_new(node, inputs):
                 self._asked.add((kind := kind_of_node(node), inputs))

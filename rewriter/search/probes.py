@@ -106,9 +106,9 @@ class Cutter:
             graph.output.add(name=name, type=value.other_type)
             return
         dtype = onnx_type(value.dtype)
-        if (
-            value in self.sizes and value.dtype.kind == "i"
-        ):  # some runtimes hold sizes in a type that they never hand out
+        # Some runtimes hold sizes, and whatever is cast to int64, in a type that they never hand out.
+        is_cast = value.producer and value.producer.op_type == "Cast" and value not in self.outputs
+        if value.dtype.kind == "i" and (value in self.sizes or (is_cast and value.dtype == np.int64)):
             dtype = ir.DataType.FLOAT
             graph.node.append(onnx.helper.make_node("Cast", [name], [name := f"{name}_float"], to=int(dtype)))
         dims = value.shape and [dim if isinstance(dim, int) else None for dim in value.shape]

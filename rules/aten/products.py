@@ -148,12 +148,12 @@ def _cross(a: Tensor, b: Tensor, dim: int, size: Size = 3) -> Tensor:
     return a.take(dim, ahead) * b.take(dim, behind) - a.take(dim, behind) * b.take(dim, ahead)
 
 
-@aten("linalg_cross", reference=lambda x, y, dim: np.cross(x, y, axis=dim))
+@aten("linalg_cross", reference=reference.cross)
 def linalg_cross(op: Op, x: Value, other: Value, dim: int = -1) -> Value:
     return _multilinear(functools.partial(_cross, dim=dim), [x, other])
 
 
-@aten("cross", reference=lambda x, y, dim: np.cross(x, y, axis=x.shape.index(3) if dim is None else dim))
+@aten("cross", reference=reference.cross)
 def cross(op: Op, x: Value, other: Value, dim: int | None = None) -> Value:
     def along_the_first_3(a: Tensor, b: Tensor) -> Tensor:
         candidates = [axis for axis, size in enumerate(a.shape) if size == 3 or isinstance(size, str)]

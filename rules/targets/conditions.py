@@ -42,6 +42,10 @@ def kind_is(kinds: str) -> Condition:
     return lambda use: (dtype := use.dtype()) is not None and dtype.kind in kinds
 
 
+def type_is(position: int, *names: str) -> Condition:
+    return lambda use: (dtype := use.dtype(position)) is not None and dtype.name in names
+
+
 def has_more_outputs(use: Use) -> bool:
     return use.outputs > 1
 

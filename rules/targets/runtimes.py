@@ -4,7 +4,9 @@ import onnx
 
 from rewriter import Limit, Target
 
+from ..vendor.spellings import in_tensorrt
 from . import conditions as when
+from .tables import shipped
 
 _SEQUENCES = """ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert
     SequenceLength SequenceMap SplitToSequence"""
@@ -46,7 +48,7 @@ ONNXRUNTIME = Target(
 OPENVINO = Target(
     "openvino",
     table=[
-        Limit(f"Det {_CLASSICAL}", "OpenVINO lacks it"),
+        *shipped("openvino"),
         Limit("IsInf IsNaN", "on AVX2 processors, OpenVINO spoils its input for the other nodes that read it"),
         Limit("AveragePool MaxPool", "OpenVINO gets the last window of `ceil_mode` wrong", when.sets("ceil_mode")),
         Limit("LpNormalization", "OpenVINO adds an epsilon, which spoils small vectors"),
@@ -66,7 +68,7 @@ OPENVINO = Target(
 OPENCV = Target(
     "opencv",
     table=[
-        Limit(f"Col2Im DeformConv STFT {_SEQUENCES} {_CLASSICAL}", "OpenCV lacks it"),
+        *shipped("opencv"),
         Limit("Loop", "OpenCV fails on most loop bodies, and computes some wrongly"),
         Limit("MaxUnpool", "OpenCV unpools only one plane"),
         Limit(
@@ -99,9 +101,9 @@ OPENCV = Target(
     runtime="opencv",
 )
 
-TRACT = Target("tract", version="tract 0.23", runtime="tract")
-MNN = Target("mnn", version="MNN 3.6", runtime="mnn")
-TENSORRT_RTX = Target("tensorrt-rtx", version="TensorRT-RTX 1.7", runtime="tensorrt-rtx")
+TRACT = Target("tract", version="tract 0.23", runtime="tract", table=shipped("tract"))
+MNN = Target("mnn", version="MNN 3.6", runtime="mnn", table=shipped("mnn"))
+TENSORRT_RTX = Target("tensorrt-rtx", version="TensorRT-RTX 1.7", runtime="tensorrt-rtx", table=shipped("tensorrt-rtx"))
 
 _NOT_IN_TENSORRT = f"""AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im
     Compress ConvInteger DFT Det DynamicQuantizeLinear ImageDecoder MatMulInteger MaxRoiPool MaxUnpool MelWeightMatrix
@@ -112,6 +114,18 @@ _COMPUTING = " ".join(
     {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
     - {"Cast", "CastLike", "DequantizeLinear", "Identity", "Shape", "Size"}
 )
+_NEWER_THAN_THE_TABLE = " ".join(
+    {it.name for it in onnx.defs.get_all_schemas() if not it.domain and not onnx.defs.has(it.name, 23)}
+)
+_NO_TENSORRT_TYPE = [getattr(onnx.TensorProto, name) for name in ("INT16", "UINT16", "UINT32", "UINT64", "STRING")]
+_TENSORRT_PLUGINS = "BatchedNMS_TRT BatchedNMSDynamic_TRT EfficientNMS_TRT MultiscaleDeformableAttnPlugin_TRT"
+_TENSORRT_QUANTISERS = "TRT_FP8DequantizeLinear TRT_FP8QuantizeLinear TRT_INT4DequantizeLinear TRT_INT4QuantizeLinear"
+
+
+def _in_any_domain(names: str) -> list[str]:
+    """TensorRT goes by a node's name alone."""
+    return [name if "::" in name else f"::{name}" for op_type in names.split() for name in in_tensorrt(op_type)]
+
 
 TENSORRT = Target(
     "tensorrt",
@@ -123,15 +137,25 @@ TENSORRT = Target(
             "TensorRT has it only for floats",
             when.kind_is("biu"),
         ),
-        Limit("Equal Pad", "TensorRT does not have it for bool", when.kind_is("b")),
-        Limit("AveragePool MaxPool", "TensorRT pools only two or three axes", when.rank_is_not(4, 5)),
+        Limit("Equal Pad ReduceMax ReduceMin", "TensorRT does not have it for bool", when.kind_is("b")),
+        Limit(_NEWER_THAN_THE_TABLE, "it is newer than NVIDIA's table"),
+        Limit(_COMPUTING, "TensorRT takes at most 8 axes", lambda use: len(use.shape() or ()) > 8),
+        Limit("Cast", "TensorRT lacks that type", lambda use: use.attributes["to"] in _NO_TENSORRT_TYPE),
+        Limit(
+            "DequantizeLinear", "TensorRT does not dequantise this type", when.type_is(0, "int16", "int32", "uint16")
+        ),
+        Limit("Where", "TensorRT does not have it for uint8", when.type_is(1, "uint8")),
+        Limit(
+            "Einsum", "TensorRT takes only lower-case subscripts", lambda use: not use.attributes["equation"].islower()
+        ),
+        Limit("LpPool", "TensorRT has it only for p = 1 and 2", when.other_than("p", 2, 1)),
+        Limit("AveragePool MaxPool", "TensorRT pools at most three axes", when.rank_is_not(3, 4, 5)),
         Limit("AveragePool LpPool MaxPool", "TensorRT pools without dilation", when.is_dilated),
         Limit("LayerNormalization MaxPool", "TensorRT gives only the first output", when.has_more_outputs),
         Limit("GridSample", "TensorRT samples only images", when.rank_is_not(4)),
         Limit("DeformConv", "TensorRT convolves only one or two axes", when.rank_is_not(3, 4)),
         Limit("DeformConv", "TensorRT needs equal pads at both ends", when.has_uneven_pads),
         Limit("Resize", "TensorRT does not antialias", when.sets("antialias")),
-        Limit("Resize", "TensorRT lists no cubic mode", when.other_than("mode", "nearest", "linear")),
         Limit("Resize", "TensorRT only stretches", when.other_than("keep_aspect_ratio_policy", "stretch")),
         Limit("Resize", "TensorRT lacks this coordinate transformation", when.has_rare_coordinates),
         Limit("Resize", "TensorRT needs a scale for every axis", lambda use: "axes" in use.attributes and use.has(2)),
@@ -157,8 +181,9 @@ TENSORRT = Target(
         Limit("Loop", "TensorRT needs scan outputs of a static length", when.scans_a_dynamic_length),
     ],
     version="TensorRT 10.15",
-    source="docs/operators.md of github.com/onnx/onnx-tensorrt",
+    source="docs/operators.md of github.com/onnx/onnx-tensorrt, corrected by what the parser of TensorRT-RTX refuses",
     caveat="the result follows NVIDIA's published table for TensorRT 10.15, and was not run in TensorRT",
     runtime="tensorrt",
+    keeps=_in_any_domain(f"{_TENSORRT_PLUGINS} {_TENSORRT_QUANTISERS}"),
     functions=False,
 )

@@ -125,7 +125,7 @@ def searchsorted(
     sequence = sequence if sorter is None else np.take_along_axis(sequence, sorter, -1)
     if sequence.dtype.kind == "f" and not values.ndim:
         values = values.astype(sequence.dtype)
-    right, result = right or side == "right", np.empty(values.shape, np.int64)
+    right, result = right or side == "right", np.empty(values.shape, np.int32 if out_int32 else np.int64)
     for row in np.ndindex(sequence.shape[:-1]):
         line, wanted = sequence[row], np.asarray(values[row])
         if (line[:-1] <= line[1:]).all() and (line == line).all():
@@ -164,6 +164,8 @@ def histogram(x: Array, bins: Any, limits: Any, weight: Array | None, density: b
 
 
 def histogramdd(x: Array, bins: Any, limits: Any, weight: Array | None, density: bool) -> tuple[Array, list[Array]]:
+    if len(bins) not in (1, x.shape[-1]) or (limits and len(limits) != 2 * x.shape[-1]):
+        raise ValueError(f"the bins do not fit points of {x.shape[-1]} coordinates")
     points = x.reshape(-1, x.shape[-1])
     edges = [
         histogram(column, bins[dim % len(bins)], limits and limits[2 * dim : 2 * dim + 2], None, False)[1]

@@ -54,3 +54,10 @@ def grouped_mm(a: Array, b: Array, offs: Array | None, bias: None, out_dtype: No
         else:
             y[:, it] = a[group] @ b[:, it]
     return y
+
+
+def cross(x: Array, y: Array, dim: int | None) -> Any:
+    axis = x.shape.index(3) if dim is None else dim
+    if x.shape[axis] != 3 or y.shape[axis] != 3:  # NumPy would take vectors of two too
+        raise ValueError("a cross product takes vectors of three")
+    return np.cross(x, y, axis=axis)

@@ -1,0 +1,15 @@
+"""A runtime that rewriter does not ship: ONNX's own evaluator, which is written in NumPy.
+
+python -m rewriter in.onnx out.onnx --rules examples/own_runtime.py --target evaluator
+"""
+
+from rewriter import Runtime, Target
+
+
+def run(path, feed, outputs):
+    from onnx.reference import ReferenceEvaluator
+
+    return ReferenceEvaluator(path).run(outputs, feed)
+
+
+EVALUATOR = Target("evaluator", runtime=Runtime("ONNX's evaluator", run, module="onnx"))

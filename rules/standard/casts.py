@@ -1,0 +1,26 @@
+"""Casts that a runtime gets wrong, by way of comparisons and arithmetic."""
+
+import numpy as np
+import onnx
+
+from rewriter import Op, Tensor, Unsupported, node
+
+
+@node("Cast", name="Cast.truth", limits="to and from bool")
+def by_comparison(op: Op, x: Tensor, *, to: int, saturate: bool = True, round_mode: str = "up") -> Tensor:
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(to)
+    if dtype.kind == "b" and x.dtype.kind in "iuf":
+        return ~op.Equal(x, 0)
+    if x.dtype.kind == "b" and dtype.kind in "iuf":
+        return op.Where(x, np.ones((), dtype), np.zeros((), dtype))
+    raise Unsupported
+
+
+@node("Cast", name="Cast.wrapped", limits="to 8 or 16 bits, from a wider integer")
+def wrapped_first(op: Op, x: Tensor, *, to: int, saturate: bool = True, round_mode: str = "up") -> Tensor:
+    """ONNX keeps the low bits, where many runtimes saturate. A float in range is cast exactly by all."""
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(to)
+    if dtype.kind not in "iu" or x.dtype.kind != "i" or not dtype.itemsize <= 2 < x.dtype.itemsize:
+        raise Unsupported
+    low = int(np.iinfo(dtype).min)
+    return ((x - low) % 256**dtype.itemsize + low).cast(np.float32).cast(dtype)

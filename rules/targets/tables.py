@@ -1,0 +1,50 @@
+"""Reads a shipped table of what may stay, which benchmarks/tables.py made by asking the runtime, as limits."""
+
+import importlib.resources
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import onnx
+
+from rewriter import Limit, Use
+
+# ONNX's tests say little of these on plain tensors: they hold constants or subgraphs, draw at random, or deal in
+# sizes and truth values, which many runtimes take inside a model but not at its ends.
+_UNTESTED = """Cast Constant ConstantOfShape If Loop Not RandomNormal RandomNormalLike RandomUniform RandomUniformLike
+    Range Scan Shape Size"""
+_STANDARD = {it.name for it in onnx.defs.get_all_schemas() if it.domain in ("", "ai.onnx.ml") and not it.deprecated}
+
+
+def typed_input(op_type: str) -> int:
+    """The input whose type a table lists."""
+    return int(op_type == "Where")
+
+
+def features(attributes: Mapping[str, Any], outputs: int) -> set[str]:
+    """What a table can rule out: a mode, a flag that is set, or a second output."""
+    texts = {name: it.decode() if isinstance(it, bytes) else it for name, it in attributes.items()}
+    modes = {f"{name}={it}" for name, it in texts.items() if isinstance(it, str) and name != "equation"}
+    flags = {name for name, it in texts.items() if isinstance(it, int | list) and it and name not in ("axis", "to")}
+    return modes | flags | ({"outputs"} if outputs > 1 else set())
+
+
+def shipped(target: str) -> list[Limit]:
+    table = json.loads(importlib.resources.files(__package__).joinpath(f"{target}.json").read_text("utf-8"))
+    name = table["runtime"]
+    rows = {op_type: row for op_type, row in table["operators"].items() if op_type not in _UNTESTED.split()}
+
+    def has_another_type(use: Use) -> bool:
+        dtype = use.dtype(typed_input(use.op_type))
+        return dtype is not None and dtype.isbuiltin == 1 and dtype.name not in rows[use.op_type]["types"].split()
+
+    def has_a_failed_form(use: Use) -> bool:
+        return not features(use.attributes, use.outputs).isdisjoint(rows[use.op_type]["without"].split())
+
+    return [
+        Limit(
+            " ".join(sorted(_STANDARD - {*rows, *_UNTESTED.split()})), f"it is not among what {name} was seen to run"
+        ),
+        Limit(" ".join(rows), f"{name} was not seen to run it in this type", has_another_type),
+        Limit(" ".join(rows), f"{name} failed on such attributes", has_a_failed_form),
+    ]

@@ -1,0 +1,155 @@
+"""The search, against a runtime whose faults the test chooses: ONNX Runtime behind a mask."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from cases import ints, randn
+from graphs import command, op_types, parse, run, save
+
+import rewriter
+from rewriter import Runtime, Target
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "own_runtime.py"
+NET = "g (float[n, 6] x) => (float[n, 6] y) { t = Tanh(x)  [odd] s = Softplus(t)  y = Neg(s) }"
+
+
+@pytest.fixture(autouse=True)
+def on_a_busy_machine(monkeypatch):
+    monkeypatch.setattr("rewriter.limits.SEARCH_SECONDS", 600)
+
+
+def faulty(log=None, newest=99, refuses=(), crashes=(), hangs=(), spoils=(), static=False, named=False, pair=()):
+    def run(path, feed, outputs):
+        import os
+        import time
+
+        import onnx
+        import onnxruntime
+
+        model = onnx.load(path)
+        nodes, present = model.graph.node, {node.op_type for node in model.graph.node}
+        dims = [dim for it in model.graph.input for dim in it.type.tensor_type.shape.dim if not dim.dim_value]
+        if log:
+            with open(log, "a") as file:
+                file.write("call\n")
+        if model.opset_import[0].version > newest:
+            raise RuntimeError("the opset is too new")
+        if present & set(refuses) or (static and dims) or (named and not all(it.dim_param for it in dims)):
+            raise RuntimeError("not on my watch")
+        if pair and any((a.op_type, b.op_type) == pair and a.output[0] in b.input for a in nodes for b in nodes):
+            raise RuntimeError("a fusion went wrong")
+        if present & set(crashes):
+            os.abort()
+        if present & set(hangs):
+            time.sleep(60)
+        for node in nodes:
+            if node.op_type in spoils:
+                node.op_type = spoils[node.op_type]
+        return onnxruntime.InferenceSession(model.SerializeToString()).run(outputs, feed)
+
+    return Target("masked", runtime=Runtime("Masked", run, "onnxruntime"))
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ({"refuses": ["Softplus"]}, "not on my watch"),
+        ({"crashes": ["Softplus"]}, "it crashed"),
+        ({"hangs": ["Softplus"]}, "no answer"),
+        ({"spoils": {"Softplus": "Relu"}}, "values differ"),
+        ({"pair": ("Tanh", "Softplus")}, "a fusion went wrong"),
+    ],
+    ids=["refusal", "crash", "hang", "wrong values", "only together"],
+)
+def test_each_kind_of_failure_is_mended(fault, words, monkeypatch):
+    monkeypatch.setattr("rewriter.search.judge._SECONDS", 2 if "hangs" in fault else 20)
+    result, x = rewriter.rewrite(parse(NET), target=faulty(**fault)), randn(4, 6)
+    (repair,) = result.report.repairs
+    assert (repair.subject, repair.nodes, words in repair.fault) == ("Softplus", ["odd"], True)
+    assert "Softplus" not in op_types(result.model) and "Tanh" in op_types(result.model)
+    assert "right in Masked" in result.report.message
+    np.testing.assert_allclose(run(result.model, {"x": x})[0], run(parse(NET), {"x": x})[0], 1e-5)
+
+
+def test_what_an_alternative_emits_is_asked_about_in_turn_and_the_bytes_repeat():
+    target = faulty(refuses=["Softplus", "Relu", "Abs"])
+    first, second = (rewriter.rewrite(parse(NET), target=target).model for _ in range(2))
+    assert {"Softplus", "Relu", "Abs"}.isdisjoint(op_types(first))
+    assert first.SerializeToString() == second.SerializeToString()
+
+
+def test_a_model_that_is_right_at_once_costs_one_call_and_is_not_touched(tmp_path):
+    model = parse("g (float[2, 6] x) => (float[2, 6] y) { r = Relu(x)  y = Add(r, x) }")
+    report = rewriter.rewrite(model, target=faulty(log=str(tmp_path / "log")), inputs={"x": randn(2, 6)}).report
+    assert ((tmp_path / "log").read_text().count("call"), report.rewrites, report.repairs) == (1, [], [])
+
+
+def test_calls_grow_with_the_kinds_and_not_the_nodes(tmp_path):
+    def calls(length):
+        body = " ".join(f"t{i} = Tanh(v{i})  v{i + 1} = Softplus(t{i})" for i in range(length))
+        log = tmp_path / f"log{length}"
+        rewriter.rewrite(
+            parse(f"g (float[2, 6] v0) => (v{length}) {{ {body} }}"), target=faulty(str(log), refuses=["Softplus"])
+        )
+        return log.read_text().count("call")
+
+    assert calls(40) == calls(2)
+
+
+def test_the_opset_follows_the_runtime():
+    model = rewriter.rewrite(parse(NET, opset=21, ir_version=10), target=faulty(newest=12)).model
+    assert (model.opset_import[0].version, model.ir_version) == (12, 7)
+    with pytest.raises(rewriter.UnsupportedError, match="no opset above 12"):
+        rewriter.rewrite(parse(NET, opset=21, ir_version=10), target=faulty(newest=12), keep_opset=True)
+
+
+def test_axes_get_names_for_a_runtime_that_needs_them():
+    model = rewriter.rewrite(parse(NET.replace("[n,", "[?,")), target=faulty(named=True)).model
+    assert model.graph.input[0].type.tensor_type.shape.dim[0].dim_param
+
+
+def test_a_kind_that_is_wrong_only_on_hard_values_is_replaced():
+    model = parse("g (float[2, 6] x) => (y) { y = Round(x) }")
+    x = np.float32(ints(2, 6)) + np.float32(0.1)
+    assert "Round" not in op_types(
+        rewriter.rewrite(model, target=faulty(spoils={"Round": "Floor"}), inputs={"x": x}).model
+    )
+
+
+def test_what_cannot_be_mended_is_named_and_saved(tmp_path):
+    model = parse("g (float[2, 6] x) => (y) { t = Tanh(x)  [stuck] s = NonZero(t)  y = Neg(s) }")
+    target, page = faulty(refuses=["NonZero", "Compress", "TopK", "Unique", "Slice", "Gather"]), tmp_path / "r.json"
+    with pytest.raises(rewriter.UnsupportedError, match=r"(?s)not on my watch.*stuck"):
+        rewriter.rewrite(model, tmp_path / "out.onnx", target=target, report=page)
+    part = onnx.load(tmp_path / "r.json.minimal.onnx")
+    assert (op_types(part), (tmp_path / "out.onnx").exists()) == (["NonZero"], False)
+    assert run(part, dict(np.load(tmp_path / "r.json.minimal.npz")))[0].shape == (2, 12)
+    assert json.loads(page.read_text())["runtime"].startswith("Masked 1.")
+
+
+def test_static_shapes_are_advised_where_only_they_help():
+    with pytest.raises(rewriter.UnsupportedError, match="pass --static"):
+        rewriter.rewrite(parse("g (float[n, 6] x) => (y) { y = Add(x, x) }"), target=faulty(static=True))
+
+
+def test_the_example_runtime_in_a_named_interpreter(tmp_path, capsys):
+    source = save(parse(NET), tmp_path / "in.onnx")
+    flags = "--rules", EXAMPLE, "--target", "evaluator", "--runtime-python", sys.executable
+    code, said = command(capsys, source, tmp_path / "out.onnx", *flags)
+    assert (code, f"right in ONNX's evaluator {onnx.__version__}" in said) == (0, True)
+
+
+def test_an_interpreter_without_the_runtime_is_bad_usage_and_a_missing_runtime_is_said():
+    absent = Target("absent", runtime=Runtime("Absent", print, "no_such_runtime"))
+    assert (
+        "not run in Absent, because it is not installed" in rewriter.rewrite(parse(NET), target=absent).report.message
+    )
+    absent = Target("absent", runtime=Runtime("Absent", faulty().runtime.run, "no_such_runtime"))
+    with pytest.raises(rewriter.InputError, match="cannot import Absent"):
+        rewriter.rewrite(parse(NET), target=absent, runtime_python=sys.executable)
+    with pytest.raises(rewriter.InputError, match="cannot be run"):
+        rewriter.rewrite(parse(NET), target="tract", runtime_python="/no/such/python")
