@@ -5,7 +5,8 @@ from typing import Any
 
 from rewriter import Op, Tensor, Unsupported, node
 
-_LONGEST_EXACT_SUM = 64  # a longer one is left to ReduceSum, which ONNX Runtime rounds above 2**53
+_LONGEST_UNROLLED_SUM = 64
+_SPLIT = 2**30
 
 
 def _scaled(x: Tensor, factor: float) -> Tensor:
@@ -73,9 +74,13 @@ def multiply_integers(op: Op, a: Tensor, b: Tensor) -> Tensor:
     terms = a * b if b.rank == 1 else a.unsqueeze(-1) * (b if a.rank == 1 else b.unsqueeze(-3))
     axis = -1 if b.rank == 1 else -2
     count = terms.shape[axis]
-    if isinstance(count, int) and 0 < count <= _LONGEST_EXACT_SUM:
+    if isinstance(count, int) and 0 < count <= _LONGEST_UNROLLED_SUM:
         return reduce(Tensor.__add__, (terms.take(axis, i) for i in range(count)))
-    return terms.sum(axis)
+    if terms.dtype not in ("int64", "uint64"):
+        return terms.sum(axis)
+    # ONNX Runtime rounds a ReduceSum above 2**53, so the high and the low bits are summed apart.
+    high = op.Div(terms, op.full([], _SPLIT, terms.dtype))
+    return high.sum(axis) * _SPLIT + (terms - high * _SPLIT).sum(axis)
 
 
 @node("GroupedMatMul", widen=True)
