@@ -1,6 +1,7 @@
 """Holds rewritten models against NVIDIA's table for TensorRT 10.15 (docs/operators.md of onnx/onnx-tensorrt).
 
 The table is restated here as what it allows, and read from the written file, so nothing is shared with the target.
+Cubic Resize and pools over one axis are added to it, because NVIDIA's parser takes them.
 REWRITER_MODEL_ARCHIVE may name a zip archive of `CASE/model.onnx` files to hold against it too.
 """
 
@@ -59,7 +60,7 @@ def restrictions(node, types, stored):
     get = {it.name: onnx.helper.get_attribute_value(it) for it in node.attribute}.get
     first, outputs = types.get(inputs[0]), [it for it in node.output if it]
     if name in ("AveragePool", "MaxPool"):
-        yield "two or three axes", len(get("kernel_shape")) in (2, 3)
+        yield "at most three axes", len(get("kernel_shape")) <= 3
     if name in ("AveragePool", "LpPool", "MaxPool"):
         yield "no dilation", set(get("dilations", ())) <= {1}
     if name in ("LayerNormalization", "MaxPool"):
@@ -70,7 +71,6 @@ def restrictions(node, types, stored):
         pads = get("pads", [])
         yield "even pads on one or two axes", rank(first) != 5 and pads[len(pads) // 2 :] * 2 == pads
     if name == "Resize":
-        yield "nearest or linear", get("mode", b"nearest") != b"cubic"
         yield "no antialias", not get("antialias")
         yield "stretch", get("keep_aspect_ratio_policy", b"stretch") == b"stretch"
         yield "a listed transformation", get("coordinate_transformation_mode", b"half_pixel") in COORDINATES
@@ -137,9 +137,9 @@ SQUEEZE = """g (float[n, {size}] x) => (float[{result}] y) <int64 one = {{1}}, i
 MODELS = {
     "affine grid": single("AffineGrid", randn(2, 2, 3), [2, 3, 4, 5]),
     "antialias": single("Resize", X, None, None, [2, 3, 4, 4], mode="linear", antialias=1),
-    "bicubic": single("aten::upsample_bicubic2d", X, [9, 9], False, None, opset=13, dynamic=True),
     "bits": single("BitwiseAnd", ints(4), ints(4, seed=1)),
     "bool equality": single("Equal", bools(5), bools(5, seed=1)),
+    "bytes": single("Add", ints(3, dtype=np.uint8), ints(3, dtype=np.uint8, seed=1)),
     "col2im": single("aten::col2im", randn(2, 8, 9), [4, 4], [2, 2], [1, 1], [0, 0], [1, 1], dynamic=True),
     "deformable": single("DeformConv", X, randn(2, 3, 2, 2), randn(2, 8, 6, 6), pads=[1, 0, 0, 0]),
     "determinant": single("Det", randn(2, 3, 3)),
@@ -152,7 +152,6 @@ MODELS = {
     "nonzero": single("NonZero", bools(3, 4)),
     "pool indices": single("aten::max_pool2d_with_indices", X, [2, 2], outputs=2, dynamic=True),
     "scatter": single("ScatterND", randn(4, 3), np.array([[1], [3]]), randn(2, 3), reduction="add"),
-    "signal pool": single("AveragePool", X[0], kernel_shape=[3]),
     "squeeze": parsed(SQUEEZE.format(size=1, result="n"), x=randn(3, 1)),
     "unpool": single("aten::max_unpool2d", randn(1, 2, 1, 2), np.array([[[[0, 7]], [[5, 2]]]]), [2, 4]),
     "volume": single("GridSample", randn(2, 2, 3, 4, 5), randn(2, 2, 3, 2, 3), dynamic=True),
@@ -172,10 +171,18 @@ def test_the_result_is_within_the_table(name):
 
 
 @pytest.mark.parametrize(
+    "case", [single("Resize", X, None, None, [2, 3, 9, 9], mode="cubic"), single("AveragePool", X[0], kernel_shape=[3])]
+)
+def test_what_the_parser_takes_beyond_the_table_stays(case):
+    model, feeds = case
+    assert rewrite(model, inputs=feeds, target="tensorrt").report.rewrites == []
+
+
+@pytest.mark.parametrize(
     ("model", "why"),
     [
         (parsed("g (string[2] x) => (y) { y = StringNormalizer(x) }")[0], "lacks it"),
-        (single("Add", ints(3, dtype=np.uint8), ints(3, dtype=np.uint8))[0], "no integer type but"),
+        (single("Add", ints(3, dtype=np.uint64), ints(3, dtype=np.uint64))[0], "no integer type but"),
         (parsed(SQUEEZE.format(size="m", result="n, m"))[0], "branches of equal rank"),
     ],
 )
