@@ -88,6 +88,7 @@ class Options:
     seed: int = 0
     runtime_python: Location | None = None
     report: Location | None = None
+    hard_inputs: bool = True  # no keyword: only `check_rule` leaves them out, where it repeats itself
     verbose: bool = False
     # The rest is for the command and for `export`.
     notes: Sequence[str] = ()

@@ -36,6 +36,7 @@ def check_rule(
 
     Arrays become inputs of the model, and everything else a constant. `expected` is a second opinion: a function of
     the arguments and attributes, or "torch" for the PyTorch operator of that name. Other keywords go to `rewrite`.
+    Hard sizes and values are tried at the first opset.
     Raises what `rewrite` raises, and AssertionError if the node could not be checked.
     """
     attributes, reports = dict(attributes or {}), []
@@ -55,7 +56,8 @@ def check_rule(
             case = f"{operator} at opset {opset} with {'dynamic' if symbolic else 'static'} sizes"
             case += f" in {np.dtype(dtype)}" if dtype else ""
             try:
-                result = run(model, None, Options(inputs=feeds, expected=answers, **keywords))
+                options = Options(inputs=feeds, expected=answers, hard_inputs=opset == opsets[0], **keywords)
+                result = run(model, None, options)
             except RewriterError as error:
                 error.add_note(case)
                 raise

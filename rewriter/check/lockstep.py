@@ -245,7 +245,8 @@ class Lockstep:
         variable = list(filter(is_variable, rewrite.call.values()))
         node_check = NodeCheck(rewrite, self._op, self.original, self._options, self.findings, self._given)
         got, want = node_check.run(self._fetch, replacement, variable)
-        if want is not None and (kind := kind_of_rewrite(rewrite, self.legalized)) not in self._hardened:
+        kind = kind_of_rewrite(rewrite, self.legalized)
+        if want is not None and self._options.hard_inputs and kind not in self._hardened:
             parts = dict(part for value in rewrite.call.values() for part in self._parts(value, self._fetch(value)))
             HardInputs(node_check, self.legalized, self._pieces, self._fetch, parts | self._held, self._sizes).run()
             self._hardened.add(kind)

@@ -78,6 +78,7 @@ class NodeCheck:
     options: Options
     findings: Findings
     given: bool
+    _pieces: int | None = None  # how many results the reference gave in the model
 
     def run(
         self, fetch: Fetch, replacement: Replacement, variable: Sequence[ir.Value]
@@ -162,6 +163,10 @@ class NodeCheck:
                 raise Rejected(f"{subject}: {error}") from None
         else:
             raise CannotLoad if strain else _NoReference
+        if strain is None:
+            self._pieces = len(want)
+        elif self._pieces not in (None, len(want)):
+            raise Rejected(f"{subject}: its outputs fix the number of pieces")
         try:
             got = replacement()
         except TooSlow:

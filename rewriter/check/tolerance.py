@@ -51,6 +51,8 @@ class Tolerance:
         floor += self.noise * (self.precision(dtype) != "float64")
         if self.has_floor:
             floor += _FLOORS[self.precision(dtype)] * max(1, float(magnitude.max(initial=0)) / 2)
+            # These inputs are our own, so the user's tolerances may widen ours but not narrow them.
+            return np.asarray(max(atol * scale, floor, self.atol or 0) + max(rtol, self.rtol or 0) * magnitude)
         absolute = max(atol * scale, floor, 1e-37) if self.atol is None else self.atol
         return np.asarray(absolute + (rtol if self.rtol is None else self.rtol) * magnitude)
 

@@ -127,11 +127,16 @@ def _count(flags: Tensor) -> Tensor:
     return flags.cast(np.float32).sum(-1).cast(np.int64)
 
 
+def _has_full_rank(a: np.ndarray) -> bool:
+    return bool(np.isfinite(a).all() and np.all(np.linalg.matrix_rank(a + np.float32(0)) == min(a.shape[-2:])))
+
+
 @aten(
     "linalg_lstsq",
     promote=SAME_TYPE,
     widen=True,
     reference=reference.lstsq,
+    requires=lambda a, b, rcond, driver: a.ndim == 2 or driver == "gelsy" or _has_full_rank(a),
     limits="the residuals of a batch of static size assume full rank",
 )
 def lstsq(op: Op, a: Tensor, b: Tensor, rcond: float | None = None, driver: str = "gelsy") -> tuple[Tensor | None, ...]:

@@ -81,7 +81,7 @@ def cartesian_prod(op: Op, tensors: list[Tensor]) -> Tensor:
     return tensors[0] if len(tensors) == 1 else op.stack([grid.flatten() for grid in meshgrid(op, tensors)], 1)
 
 
-@aten("combinations", per_part=True, reference=reference.combinations)
+@aten("combinations", per_part=True, reference=reference.combinations, requires=lambda x, r, _: len(x) ** r < 2**22)
 def combinations(op: Op, x: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
     size = x.size(0)
     if r < 2:

@@ -137,9 +137,16 @@ def interpolate(
     return x
 
 
+def _has_fine_positions(x: np.ndarray, *_: object) -> bool:
+    """On a longer axis, the rounding of a position shows in the smoothing weights, and each kernel has its own."""
+    return max(x.shape[2:]) <= 256
+
+
 def _declare(name: str, rule: Callable[..., Tensor], meaning: Callable[..., object], *settings: object) -> None:
     floats = "floats" if rule is interpolate else ""
-    aten(name, reference=partial(meaning, *settings), widen=bool(floats), limits=floats)(partial(rule, *settings))
+    requires = _has_fine_positions if name.endswith("_aa") else None
+    declare = aten(name, reference=partial(meaning, *settings), widen=bool(floats), limits=floats, requires=requires)
+    declare(partial(rule, *settings))
 
 
 for n, name in enumerate(("linear", "bilinear", "trilinear"), 1):

@@ -67,7 +67,13 @@ def tensor_split(op: Op, x: Tensor, sections: list[Size] | int, dim: int = 0) ->
     return _between(x, dim, sections)
 
 
-@aten("tensor_split", per_part=True, reference=np.array_split, limits="rising positions, if their number is dynamic")
+@aten(
+    "tensor_split",
+    per_part=True,
+    reference=np.array_split,
+    requires=lambda x, positions, dim: sum(it.shape[dim] for it in np.array_split(x, positions, dim)) == x.shape[dim],
+    limits="rising positions, if their number is dynamic",
+)
 def tensor_split_at(op: Op, x: Tensor, positions: Tensor, dim: int = 0) -> list[Tensor] | Tensor:
     if positions.rank != 1:
         raise Unsupported("its positions must be a vector")

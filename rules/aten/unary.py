@@ -16,6 +16,12 @@ from .arithmetic import truncated
 from .references import elementwise as reference
 
 
+def _complex_sigmoid(z: Complex) -> Complex:
+    """Numerator and denominator are scaled so that neither overflows."""
+    shift = z.re.op.Min(z.re, 0)
+    return Complex.of(z.re.op.Exp(shift)) / (complex_exp(shift - z) + z.re.op.Exp(shift))
+
+
 def _analytic(
     names: str,
     real: str | Callable[[Tensor], Tensor],
@@ -73,7 +79,7 @@ _analytic("log", "Log", np.log, complex_log)
 _analytic("log10", lambda x: _logarithm(x, 10), np.log10, lambda z: complex_log(z) / _LN10)
 _analytic("log2", lambda x: _logarithm(x, 2), np.log2, lambda z: complex_log(z) / _LN2)
 _analytic("log1p special_log1p", elementary.log1p, np.log1p, elementary.complex_log1p)
-_analytic("sigmoid special_expit", elementary.sigmoid, reference.sigmoid, lambda z: 1 / (1 + complex_exp(-z)))
+_analytic("sigmoid special_expit", elementary.sigmoid, reference.sigmoid, _complex_sigmoid)
 _analytic("erf special_erf", "Erf", reference.erf)
 _analytic("special_entr", _entropy, reference.entropy)
 _analytic("sin", "Sin", np.sin, complex_sin)

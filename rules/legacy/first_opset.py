@@ -9,6 +9,7 @@ import onnx
 
 from rewriter import DType, Op, Tensor, node
 
+from ..aten.references.layout import split as split_by_sizes
 from . import references as reference
 
 
@@ -48,7 +49,7 @@ def concat(op: Op, *parts: Tensor, axis: int = 1) -> Tensor:
     return op.concat(parts, axis)
 
 
-@_first("Split", 1, lambda x, split, axis: tuple(np.split(x, np.cumsum(split)[:-1], axis)))
+@_first("Split", 1, lambda x, split, axis: tuple(split_by_sizes(x, list(split), axis)))
 def split(op: Op, x: Tensor, split: list[int], *, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(op.several(len(split), "Split", x, split, axis=axis))
 

@@ -136,6 +136,19 @@ def _step(op_type: str, f: list[Any], fed: Array, h: Array, c: Array, r: Array, 
 
 def recurrent(op_type: str, x: Array, w: Array, r: Array, *optional: Any, **given: Any) -> tuple[Array, ...]:
     bias, lengths, *initial = [*optional, None, None, None, None][:4]
+    if lengths is not None and not np.all((lengths >= 0) & (lengths <= len(x))):
+        raise ValueError(f"the lengths do not fit {len(x)} steps")
+    ways, width = 1 + (given.get("direction") == "bidirectional"), given.get("hidden_size") or r.shape[2]
+    rows = {"RNN": 1, "GRU": 3, "LSTM": 4}[op_type] * width
+    shapes = [
+        (w, (ways, rows, x.shape[2])),
+        (r, (ways, rows, width)),
+        (bias, (ways, 2 * rows)),
+        (lengths, x.shape[1:2]),
+    ]
+    shapes += [(it, (ways, x.shape[1], width)) for it in initial]
+    if any(it is not None and it.shape != shape for it, shape in shapes):
+        raise ValueError("the weights and states do not fit the attributes")
     bias = np.zeros((len(w), 2 * w.shape[1])) if bias is None else bias
     state = np.stack([np.zeros((len(w), x.shape[1], r.shape[2])) if it is None else it for it in initial])
     functions = {"Relu": lambda it: np.maximum(it, 0), "Sigmoid": scipy.special.expit, "Tanh": np.tanh}

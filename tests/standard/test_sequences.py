@@ -37,7 +37,6 @@ def test_static_sequences_go(body, output):
 @pytest.mark.parametrize(
     ("body", "why"),
     [
-        ("s = SplitToSequence(x)  y = SequenceAt(s, one)", "static size"),
         ("s = SplitToSequence<axis=1>(x, two)  y = SequenceAt(s, i)", "different shapes"),
         ("s = SequenceConstruct(x, x)  y = SequenceAt(s, four)", "out of range"),
     ],

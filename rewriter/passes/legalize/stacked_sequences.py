@@ -57,6 +57,9 @@ def rules_for(node: ir.Node, inputs: Sequence[Any]) -> list[Rule]:
         return _sequence(op, x, lengths, attributes.get("axis", 0), attributes.get("keepdims", 1))
 
     def read(op: Op) -> Size:
+        is_even = all(it.is_constant and it.shape == () for it in maker.inputs[1:] if it)
+        if not is_even or not (avoids_sequences(op) or op._emitter.target.static):
+            raise Unsupported
         return _READERS[node.op_type](_Pieces(op, maker), *(Tensor(op, it) for it in inputs[1:]), **attributes)
 
     if node.op_type == "SplitToSequence":
@@ -70,8 +73,8 @@ class _Pieces:
 
     def __init__(self, op: Op, maker: Node) -> None:
         self.x, *split = (Tensor(op, value) for value in maker.inputs if value)
-        self.axis, self.length = maker.attributes["axis"], int(np.asarray(split[0].constant)) if split else 1
-        self.keeps_the_axis = bool(split or maker.attributes["keepdims"])
+        self.axis, self.length = maker.attributes.get("axis", 0), int(np.asarray(split[0].constant)) if split else 1
+        self.keeps_the_axis = bool(split or maker.attributes.get("keepdims", 1))
 
     def count(self) -> Size:
         return (self.x.size(self.axis) + self.length - 1) // self.length

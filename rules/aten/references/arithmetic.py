@@ -31,4 +31,6 @@ def power(x: Array, exponent: Array) -> Any:
         return np.sqrt(x) ** (2 * exponent)  # PyTorch takes the root, which differs at -0 and -inf
     if x.dtype.kind not in "iu":
         return np.power(x, exponent)
+    if np.any((exponent > 127) & (abs(x) > 1)):
+        raise OverflowError("the power has no value in any integer type")
     return np.where((exponent < 0) & (abs(x) != 1), 0, np.power(x, abs(exponent)))

@@ -12,6 +12,8 @@ from .layers import layer_norm
 
 def attention(q: Array, k: Array, v: Array, mask: Any, _: float, causal: bool, scale: Any, grouped: Any) -> Array:
     if grouped:
+        if q.shape[-3] % k.shape[-3] or q.shape[-3] % v.shape[-3]:
+            raise ValueError("the heads do not form groups")
         k, v = (np.repeat(it, q.shape[-3] // it.shape[-3], -3) for it in (k, v))
     scores = q @ k.mT * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
     if mask is not None:

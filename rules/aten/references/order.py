@@ -171,6 +171,8 @@ def histogramdd(x: Array, bins: Any, limits: Any, weight: Array | None, density:
         histogram(column, bins[dim % len(bins)], limits and limits[2 * dim : 2 * dim + 2], None, False)[1]
         for dim, column in enumerate(points.T)
     ]
+    if min(map(len, edges)) < 2:
+        raise ValueError("a bin needs two edges")
     totals = np.histogramdd(points, edges, density=density, weights=None if weight is None else weight.ravel())[0]
     return totals.astype(x.dtype), edges
 
