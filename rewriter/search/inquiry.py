@@ -86,6 +86,7 @@ class Inquiry:
         self._notes: list[str] = []
         self._attempts = self._bisections = self._bisected = 0
         self._last: tuple[Transformed | None, _Failed | None] = None, None
+        self._precaution: Fault | None = None  # plainer declarations, which did not mend the model by themselves
         self.answer = started.answer
 
     @property
@@ -118,6 +119,8 @@ class Inquiry:
         culprit = None
         if failed := self._whole():
             culprit = yield from self._mended(failed)
+        if culprit is None and self._precaution and self._now.file and self._may_go_on():
+            yield from self._declared_as_in(attempt.plan)
         if culprit is None and self._runtime.computes:
             yield from self._hardened()
         repairs = [fault for kind, fault in self._faults if kind not in self._now.kinds]
@@ -275,12 +278,25 @@ class Inquiry:
             yield from self._adopted(replace(plan, axis_names=names, target=replace(plan.target, functions=False)))
             if plan.axis_names is None and names is apart:
                 remedy = "a name for each dynamic axis of an input, and no symbolic shapes inside"
-                self._faults.append((None, Fault("the declared shapes", failed.failure, remedy=remedy)))
+                self._precaution = Fault("the declared shapes", failed.failure, remedy=remedy)
+                self._faults.append((None, self._precaution))
             if self._whole() is None:
+                self._precaution = None if plan.axis_names is None else self._precaution
                 return True
         if self._now.plan.axis_names != apart:
             yield from self._adopted(replace(self._now.plan, axis_names=apart))
         return False
+
+    def _declared_as_in(self, first: Plan) -> Generator[Plan, Attempt, None]:
+        """Gives the model its own declarations back, if the other repairs are enough."""
+        right, comparisons, notes = self._now.plan, self._comparisons, self._notes
+        target = replace(right.target, functions=first.target.functions)
+        if not (yield from self._adopted(replace(right, axis_names=first.axis_names, target=target))):
+            return
+        if self._whole() is None:
+            self._faults = [(kind, fault) for kind, fault in self._faults if fault is not self._precaution]
+        else:
+            self._now, self._comparisons, self._notes = (yield right), comparisons, notes
 
     def _axis_names(self, shared: bool) -> dict[tuple[str, int], str]:
         """The user's names stay if they are plain and true. If `shared`, axes that were always equal get one name."""

@@ -14,6 +14,7 @@ import rewriter
 from rewriter import Runtime, Target
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_runtime.py"
+MESSAGES = onnx.onnx_ml_pb2.__file__  # importing all of onnx would cost each new worker seconds
 NET = "g (float[n, 6] x) => (float[n, 6] y) { t = Tanh(x)  [odd] s = Softplus(t)  y = Neg(s) }"
 
 
@@ -25,12 +26,12 @@ def on_a_busy_machine(monkeypatch):
 def faulty(log=None, newest=99, refuses=(), crashes=(), hangs=(), spoils=(), static=False, named=False, pair=()):
     def run(path, feed, outputs):
         import os
+        import runpy
         import time
 
-        import onnx
         import onnxruntime
 
-        model = onnx.load(path)
+        model = runpy.run_path(MESSAGES)["ModelProto"].FromString(Path(path).read_bytes())
         nodes, present = model.graph.node, {node.op_type for node in model.graph.node}
         dims = [dim for it in model.graph.input for dim in it.type.tensor_type.shape.dim if not dim.dim_value]
         if log:
@@ -110,6 +111,12 @@ def test_the_opset_follows_the_runtime():
 def test_axes_get_names_for_a_runtime_that_needs_them():
     model = rewriter.rewrite(parse(NET.replace("[n,", "[?,")), target=faulty(named=True)).model
     assert model.graph.input[0].type.tensor_type.shape.dim[0].dim_param
+
+
+def test_names_of_axes_stay_where_another_repair_needs_them_too():
+    result = rewriter.rewrite(parse(NET.replace("[n,", "[?,")), target=faulty(named=True, pair=("Tanh", "Softplus")))
+    assert [it.subject for it in result.report.repairs] == ["the declared shapes", "Softplus"]
+    assert result.model.graph.input[0].type.tensor_type.shape.dim[0].dim_param
 
 
 def test_a_kind_that_is_wrong_only_on_hard_values_is_replaced():
