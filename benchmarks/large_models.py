@@ -54,6 +54,12 @@ def chain(path, count):
     )
 
 
+def activations(path):
+    """Each value takes 100 MB."""
+    nodes = [_node(i, "Tanh") if i % 2 else _node(i, "ATen", operator="asinh") for i in range(6)]
+    _save(path, nodes, [25, 1000, 1000], [])
+
+
 def external(path, layers=40, width=4096):
     random, nodes, weights = np.random.default_rng(0), [], []
     with open(Path(path).with_name("weights.bin"), "wb") as file:
@@ -69,4 +75,4 @@ def external(path, layers=40, width=4096):
 
 
 if __name__ == "__main__":
-    {"vit": vit, "chain": chain, "external": external}[sys.argv[1]](*sys.argv[2:])
+    {"vit": vit, "chain": chain, "activations": activations, "external": external}[sys.argv[1]](*sys.argv[2:])

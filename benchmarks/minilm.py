@@ -1,7 +1,8 @@
 """A round trip of a real transformer through ONNX Runtime's fused nodes: `python benchmarks/minilm.py`.
 
 Downloads Xenova/all-MiniLM-L6-v2 (90 MB) from Hugging Face. Fails unless every run exits with 0, leaves only standard
-operators, and gives the original's embeddings for a padded batch.
+operators, and gives the original's embeddings for a padded batch. Then it times `--optimize --target onnxruntime` beside
+the file of ONNX Runtime's own transformer optimiser.
 """
 
 import collections
@@ -16,6 +17,7 @@ import onnxruntime
 from huggingface_hub import hf_hub_download
 from onnxruntime.transformers.fusion_options import FusionOptions
 from onnxruntime.transformers.optimizer import optimize_model
+from optimize import latencies
 from tokenizers import Padding, Tokenizer
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
@@ -69,6 +71,15 @@ def round_trip(name, source, output, batch, want):
         raise SystemExit(f"{name}: the result is not standard ONNX, or its embeddings differ")
 
 
+def beside_the_optimiser(original, fused, output, batch):
+    command = [sys.executable, "-m", "rewriter", original, output, "--optimize", "--target", "onnxruntime"]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    narrow = {name: array.astype(np.int32) for name, array in batch.items()}
+    takes_int32 = "int32" in onnxruntime.InferenceSession(fused).get_inputs()[0].type
+    before, peer, ours = latencies([(original, batch), (fused, narrow if takes_int32 else batch), (output, batch)])
+    print(f"\n{ours:.1f} ms: {ours / before:.2f} of the original's, {ours / peer:.2f} of the optimiser's")
+
+
 def main():
     batch = padded_batch()
     with tempfile.TemporaryDirectory() as name:
@@ -86,6 +97,7 @@ def main():
         print("| File | Fused nodes | Nodes before | Nodes after | Largest difference |\n|---|---|---|---|---|")
         for title, source in sources.items():
             round_trip(title, source, folder / "result.onnx", batch, want)
+        beside_the_optimiser(original, sources["optimised"], folder / "result.onnx", batch)
 
 
 if __name__ == "__main__":

@@ -70,9 +70,11 @@ def main(cases):
             compare(
                 f"a chain of {nodes:,} nodes", made(folder, "chain", str(nodes)), ["onnxsim"], ["", "--optimize"], 1
             )
+        if "activations" in cases:
+            compare("values of 100 MB", made(folder, "activations"), [], ["", "--optimize"], rounds=1)
         if "external" in cases:
             compare("2.7 GB of external weights", made(folder, "external"), [], rounds=1)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["example", "vit", "chain", "external"])
+    main(sys.argv[1:] or ["example", "vit", "chain", "activations", "external"])

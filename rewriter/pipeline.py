@@ -18,24 +18,15 @@ from .files.samples import Sample
 from .graph.draft import Draft
 from .graph.traversal import all_nodes
 from .options import Location, Options
-from .passes.assemble import assemble
-from .passes.declarations import with_plain_declarations
-from .passes.declared_sizes import with_confirmed_sizes
 from .passes.fixed_inputs import fix_inputs
-from .passes.functions import inline
-from .passes.fuse import fuse
-from .passes.legalize.matches import before_legalizing
-from .passes.legalize.sweep import sweep
-from .passes.optimize.run import optimize
 from .passes.plan import NeedsDefaults, Plan
 from .passes.prepare import freeze, prepare
-from .passes.records import Transformed
-from .passes.validate import validate
+from .passes.transform import runnable_twin, transform
 from .passes.zipmap import drop_zipmaps
 from .reasons import NeedsOpset
 from .record import Report, Summary
 from .report import build
-from .runtimes.kernels import OWN_OPERATORS, is_plugin
+from .search.answer import Answer
 from .search.inquiry import Attempt, Inquiry
 from .search.start import Started, start
 
@@ -56,7 +47,7 @@ def run_pipeline(
         inquiry = Inquiry(started, samples, options)
         while True:
             try:
-                transformed = _transform(source, plan)
+                transformed = transform(source, plan)
             except NeedsOpset as need:
                 plan = plan.at_opset(need)
                 continue
@@ -64,27 +55,23 @@ def run_pipeline(
                 freeze(source.model, need.inputs)
                 plan = plan.with_defaults(need)
                 continue
-            files, checked = [], Checked()
+            files = []
             if folder and (options.partial or not transformed.is_blocked):
                 options.progress("saving", 0, 1)
                 files = saving.stage(transformed.draft, folder, destination, bool(source.data_files), options.data_file)
                 if output is not None and destination:
                     publishing.require_room(files, output, destination, source)
-            runnable = files[-1] if files and not transformed.is_blocked else None
-            if revised := inquiry.revised(Attempt(plan, transformed, runnable)):
+            attempt = Attempt(plan, transformed, files[-1] if files and not transformed.is_blocked else None)
+            if revised := inquiry.revised(attempt):
                 plan = revised
                 continue
-            if runnable and not options.no_check and not inquiry.has_failed:
-                checked = check(source, *_runnable_twin(source, plan, transformed, runnable), samples, options)
+            checked = Checked() if inquiry.has_failed else _checked(source, attempt, samples, options)
             fusion = checked.difference and checked.difference.rewrite
             if not (fusion and plan.is_optional(fusion.rule)):
                 break
             plan = plan.without(fusion.rule, fusion.node)
         build.add_attempt(report, plan, transformed, checked, inquiry.answer)
-        if options.report and inquiry.answer and (part := inquiry.answer.culprit) and part.model:
-            report.note(
-                f"a minimal model is saved as {saving.write_minimal(options.report, part.model, part.inputs or {})}"
-            )
+        _save_minimal(inquiry.answer, options, report)
         build.add_files(report, files, outgrew=bool(destination and not source.data_files and not options.data_file))
         outcome = report, None if options.no_check else checked, inquiry.answer, plan_only, destination is not None
         if destination and files and report.verdict != "different" and (options.partial or not report.blockers):
@@ -120,33 +107,17 @@ def _start(
     return replace(source, pinned=fixed.pinned), fixed.samples, plan, started
 
 
-def _runnable_twin(source: Source, plan: Plan, transformed: Transformed, file: Path) -> tuple[Transformed, Path]:
-    """ONNX Runtime cannot run a target's plugin nodes. The check then gets the same model with those rewritten too."""
-    kept = (node.source for node in transformed.first.nodes if node.kept and is_plugin(node.source, source.model))
-    if not any(plan.registry.rules_for(f"{it.domain}::{it.op_type}".removeprefix("::")) for it in kept):
-        return transformed, file
-    try:
-        twin = _transform(source, replace(plan, keep_opset=True, target=replace(plan.target, keeps=OWN_OPERATORS)))
-    except NeedsDefaults:
-        return transformed, file
-    if twin.is_blocked:
-        return transformed, file
-    (folder := file.with_name(f"{file.name}.twin")).mkdir(exist_ok=True)
-    return twin, saving.stage(twin.draft, folder, None, external=bool(source.data_files))[-1]
+def _checked(source: Source, attempt: Attempt, samples: list[Sample], options: Options) -> Checked:
+    transformed, file = attempt.transformed, attempt.file
+    if file is None or options.no_check:
+        return Checked()
+    if twin := runnable_twin(source, attempt.plan, transformed):
+        (folder := file.with_name(f"{file.name}.twin")).mkdir(exist_ok=True)
+        transformed, file = twin, saving.stage(twin.draft, folder, None, bool(source.data_files), None)[-1]
+    return check(source, transformed, file, samples, options)
 
 
-def _transform(source: Source, plan: Plan) -> Transformed:
-    if inline(source.model, plan):
-        prepare(source.model)
-    legalized = sweep(source.model, plan, before_legalizing(source.model, plan.registry))
-    result = Transformed(with_confirmed_sizes(assemble(legalized, source.shell, plan.oldest_ir), plan))
-    if result.is_blocked:
-        return result
-    if plan.optimize:
-        result = optimize(result, plan)
-    result = replace(result, fused=fuse(result, plan))
-    if plan.axis_names is not None:
-        result = replace(result, redeclared=with_plain_declarations(result.draft, plan.axis_names))
-    if not result.is_blocked:
-        validate(result.draft)
-    return result
+def _save_minimal(answer: Answer | None, options: Options, report: Report) -> None:
+    if options.report and answer and (part := answer.culprit) and part.model:
+        file = saving.write_minimal(options.report, part.model, part.inputs or {})
+        report.note(f"a minimal model is saved as {file}")

@@ -139,7 +139,7 @@ def interpolate(
 
 def _has_fine_positions(x: np.ndarray, *_: object) -> bool:
     """On a longer axis, the rounding of a position shows in the smoothing weights, and each kernel has its own."""
-    return max(x.shape[2:]) <= 256
+    return bool(max(x.shape[2:]) <= 256)
 
 
 def _declare(name: str, rule: Callable[..., Tensor], meaning: Callable[..., object], *settings: object) -> None:

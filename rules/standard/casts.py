@@ -23,4 +23,4 @@ def wrapped_first(op: Op, x: Tensor, *, to: int, saturate: bool = True, round_mo
     if dtype.kind not in "iu" or x.dtype.kind != "i" or not dtype.itemsize <= 2 < x.dtype.itemsize:
         raise Unsupported
     low = int(np.iinfo(dtype).min)
-    return ((x - low) % 256**dtype.itemsize + low).cast(np.float32).cast(dtype)
+    return ((x - low) % (1 << 8 * dtype.itemsize) + low).cast(np.float32).cast(dtype)

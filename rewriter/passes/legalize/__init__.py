@@ -1,6 +1,7 @@
 """Replaces each node that may not stay. Read in this order:
 
 sweep           the one forward pass over the graph
+outcomes        keeps a node, replaces it or blocks it, and records that
 standard_nodes  whether a standard node may stay, and what is tried if not
 apply_rule      one node against the rules that might take it
 materialize     between what rules compute with and ONNX values
