@@ -1,7 +1,7 @@
 """Latency of whole models beside another exporter's: `python benchmarks/architectures.py FOLDER PEERS [NAME...]`.
 
-FOLDER is as for lowering.py. PEERS has a `<case>.onnx` for the same module from torch's default exporter. Both run on the
-case's first inputs.
+FOLDER is as for lowering.py. PEERS has a `<case>.onnx` for the same module from torch's default exporter. Both run on
+the case's first inputs.
 """
 
 import statistics

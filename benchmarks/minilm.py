@@ -1,8 +1,8 @@
 """A round trip of a real transformer through ONNX Runtime's fused nodes: `python benchmarks/minilm.py`.
 
 Downloads Xenova/all-MiniLM-L6-v2 (90 MB) from Hugging Face. Fails unless every run exits with 0, leaves only standard
-operators, and gives the original's embeddings for a padded batch. Then it times `--optimize --target onnxruntime` beside
-the file of ONNX Runtime's own transformer optimiser.
+operators, and gives the original's embeddings for a padded batch. Then it times `--optimize --target onnxruntime`
+beside the file of ONNX Runtime's own transformer optimiser.
 """
 
 import collections
