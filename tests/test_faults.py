@@ -22,6 +22,7 @@ FEEDS = {"x": np.ones((1, 3, 20, 20), np.float32)}
 FAULTY = """
 import os, resource, signal, sys
 from rewriter.cli import main
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background inherits that it is ignored
 function, turn, fault, *arguments = sys.argv[1:]
 real, calls = getattr(os, function), []
 def faulty(*args):

@@ -4,12 +4,23 @@ import itertools
 
 import numpy as np
 
-from rewriter import DType, Op, Size, Tensor, Unsupported, aten
+from rewriter import Array, DType, Op, Size, Tensor, Unsupported, aten
 
 from .references import products as reference
 
 
-@aten("_grouped_mm", "transformers::grouped_mm_fallback", widen=True, reference=reference.grouped_mm)
+def _stays_within(a: Array, b: Array, offs: Array | None, *_: object) -> bool:
+    """PyTorch does not check its offsets."""
+    return offs is None or reference.offsets_fit(a, b, offs)
+
+
+@aten(
+    "_grouped_mm",
+    "transformers::grouped_mm_fallback",
+    widen=True,
+    reference=reference.grouped_mm,
+    requires=_stays_within,
+)
 def grouped_mm(
     op: Op, a: Tensor, b: Tensor, offs: Tensor | None = None, bias: Tensor | None = None, out_dtype: DType | None = None
 ) -> Tensor:

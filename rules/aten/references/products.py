@@ -38,13 +38,20 @@ def vander(x: Array, n: int | None) -> Any:
     return x[..., None] ** np.arange(x.shape[-1] if n is None else n)
 
 
+def _ragged(a: Array, b: Array) -> int:
+    return int(a.shape[0] if b.ndim == 3 else b.shape[1] if a.ndim == 3 else a.shape[1])
+
+
+def offsets_fit(a: Array, b: Array, offs: Array) -> bool:
+    return bool((np.diff(offs, prepend=0, append=_ragged(a, b)) >= 0).all())
+
+
 def grouped_mm(a: Array, b: Array, offs: Array | None, bias: None, out_dtype: None) -> Any:
     if offs is None:
         return a @ b
-    ragged = a.shape[0] if b.ndim == 3 else b.shape[1] if a.ndim == 3 else a.shape[1]
-    if (np.diff(offs, prepend=0, append=ragged) < 0).any():
+    if not offsets_fit(a, b, offs):
         raise ValueError("the offsets must rise, and stay within the operand")
-    member = np.searchsorted(offs, np.arange(ragged), "right") == np.arange(len(offs))[:, None]
+    member = np.searchsorted(offs, np.arange(_ragged(a, b)), "right") == np.arange(len(offs))[:, None]
     if a.ndim == b.ndim:
         return np.stack([a[:, it] @ b[it] for it in member])
     y = np.zeros((a.shape[-2], b.shape[-1]), a.dtype)
