@@ -363,9 +363,7 @@ class Emitter:
                     f"{own.name} is forbidden, so it is computed in {dtype.name}, which its values must fit"
                 )
             else:
-                self.notes.append(
-                    f"{op_type} on {own.name} is computed in {dtype.name}: ONNX Runtime has no such kernel"
-                )
+                self.notes.append(f"{op_type} on {own.name} is computed in {dtype.name}, for want of such a kernel")
         array = value.constant() if own.kind in "iu" and dtype == np.int32 and own.itemsize >= 4 else None
         if array is not None and (array != array.astype(dtype)).any():
             if op_type not in _SATURATING.split() or (abs(array[array != array.astype(dtype)] / 2) < 2**61).any():

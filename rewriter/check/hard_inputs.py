@@ -92,7 +92,7 @@ class HardInputs:
         for group in groups:
             for size in HARD_SIZES[:-1]:
                 self._on_sizes(self._resized(sizes | dict.fromkeys(group, size), most))
-            for others in (dict.fromkeys(sizes, 2), sizes):
+            for others in (dict.fromkeys(sizes, 2), sizes) if not self._has_rough_transform() else ():
                 if self._on_sizes(self._resized(others | dict.fromkeys(group, HARD_SIZES[-1]), most)):
                     break
         for size in HARD_SIZES[:3] if len(groups) > 1 else ():
@@ -108,6 +108,10 @@ class HardInputs:
             return self._resizer.inputs(sizes, self._held, self._pieces, self._random, most)
         except (CannotLoad, Rejected):
             return None
+
+    def _has_rough_transform(self) -> bool:
+        """ONNX Runtime's float32 DFT is 1e-3 off at a long prime length, which says nothing about the rule."""
+        return any(it.op_type == "DFT" and it.outputs[0].dtype != np.float64 for it in self._piece.nodes)
 
     def _holds_no_window(self, case: Case) -> bool:
         """A pool has no result there by the specification, but ONNX Runtime rounds the count towards zero."""

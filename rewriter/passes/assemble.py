@@ -104,13 +104,15 @@ class _Assembly:
         _retain(graph.quantization_annotation, lambda annotation: annotation.tensor_name in self._claimed)
 
     def _name_residual_sizes(self, graph: onnx.GraphProto, nodes: list[Node]) -> None:
-        """ONNX Runtime fuses a new Add and LayerNormalization again only if it is told that the sizes are equal.
+        """ONNX Runtime fuses an Add and a LayerNormalization only if it is told that the sizes are equal.
 
-        Its fused kernel rounds otherwise, which a quantised model magnifies. So here made-up sizes do get a name.
+        Its fused kernel is faster and rounds otherwise, which some models magnify. So where the original had it, or
+        the shapes for it, made-up sizes do get a name.
         """
-        norms = (it.inputs[0] for it in nodes if it.op_type == "LayerNormalization" and not it.kept)
+        norms = (it.inputs[0] for it in nodes if it.op_type == "LayerNormalization")
         sums = [it.producer for it in norms if it and it.producer and it.producer.op_type == "Add"]
-        shapes = {self.names.get(it): it.shape for node in sums if not node.kept for it in node.inputs if it}
+        fused = [it for it in sums if not it.kept or _is_declared_alike(it.source)]
+        shapes = {self.names.get(it): it.shape for node in fused for it in node.inputs if it}
         names: dict[int | str, str] = {}
         for info in graph.value_info if shapes else ():
             for dim, size in zip(info.type.tensor_type.shape.dim, shapes.get(info.name) or ()):
@@ -170,6 +172,11 @@ class _Assembly:
             proto.opset_import.add(domain=domain, version=max(1, versions.get(domain, 1)))
         opset_changed = self._legalized.opset != model.opset_imports[""]
         proto.ir_version = saved_ir_version(model.ir_version, proto.opset_import, opset_changed, oldest_ir)
+
+
+def _is_declared_alike(node: ir.Node) -> bool:
+    shapes = {value and value.shape and tuple(map(declared_dim, value.shape)) for value in node.inputs}
+    return len(shapes) == 1 and None not in (shapes.pop() or [None])
 
 
 def _retain(repeated: Any, keep: Callable[[Any], bool]) -> None:
