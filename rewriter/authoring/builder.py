@@ -364,6 +364,10 @@ class Op:
                 spelled[empty[0]] = -1
         elif len(dynamic) == 1 and -1 not in spelled:
             spelled[dynamic[0]] = -1
+        if self._emitter.target.faults and -1 in spelled and -1 not in sizes:  # the runtime may not find that size
+            for form in (spelled, sizes):
+                with suppress(Unsupported), self._emitter.lenient(False):
+                    return self._shaped(self._emit(1, "Reshape", [x, self.tensor(form)], {})[0], tuple(shape))
         return self._shaped(self.Reshape(x, spelled), tuple(shape))
 
     def _left_over(self, x: Tensor, sizes: Sequence[Size], batch: Dim) -> Size:

@@ -39,6 +39,8 @@ _FOLD_UP_TO = 2**16
 _EXACT_UP_TO = 2**24  # in float32
 # Where int64's largest number, which stands for no bound as at the end of a slice, may become int32's.
 _SATURATING = "Clip Concat Equal Gather Greater GreaterOrEqual Less LessOrEqual Max Min Reshape Slice Squeeze Where"
+_ARITHMETIC = "Add Clip Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Sub Where"
+_DOUBLE = np.dtype(np.float64)
 
 
 class Emitter:
@@ -49,7 +51,9 @@ class Emitter:
     def __init__(self, opset: int, target: Target) -> None:
         self.opset, self.target = opset, target
         self.newest_opset = opset  # that a rule may ask for, to get a better form than this opset has
-        self.is_lenient = False  # whether a kind that the runtime failed on may be emitted after all
+        self.is_lenient = (
+            False  # whether a kind that the runtime failed on may be emitted after all, if it is no culprit
+        )
         self.inference = Inference()
         self.graph = Graph()
         self.notes: list[str] = []
@@ -202,10 +206,12 @@ class Emitter:
     def _fault(
         self, op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], count: int
     ) -> Avoided | None:
-        if self.is_lenient or op_type not in self.target.doubted:
+        if op_type not in self.target.doubted:
             return None
-        fault = self.target.faults.get(kind_of(op_type, inputs, attributes, count))
-        return None if fault is None else Avoided(op_type, fault)
+        kind = kind_of(op_type, inputs, attributes, count)
+        if kind not in (self.target.culprits if self.is_lenient else self.target.faults):
+            return None
+        return Avoided(op_type, self.target.faults[kind])
 
     @contextmanager
     def lenient(self, is_lenient: bool) -> Iterator[None]:
@@ -281,7 +287,9 @@ class Emitter:
                 return [self.cast(source, ir.DataType(attributes["to"]).numpy())]
             if op_type == "Cast" and (source := spelled[0]) and (middle := self._between(source, attributes["to"])):
                 return [self.cast(self.cast(source, middle), ir.DataType(attributes["to"]).numpy())]
-            detours = self._in_another_type(schema, spelled, spelled_attributes, count)
+            spelled = self._with_hidden_sizes(schema.name, spelled, spelled_attributes, count)
+            if self.refusal(schema.name, spelled, spelled_attributes, count):
+                detours = self._in_another_type(schema, spelled, spelled_attributes, count)
         if missing := next((dtype for dtype, stand_in in detours.values() if stand_in is None), None):
             raise self._without_type(op_type, inputs, attributes, count, missing)
         for position, variable in enumerate(type_variables(schema, len(spelled))):
@@ -316,6 +324,20 @@ class Emitter:
         refusal = self.refusal(op_type, inputs, attributes, count)
         is_short = any(it and it.dtype is not None and it.dtype.kind in "iu" and it.dtype.itemsize < 4 for it in inputs)
         return isinstance(refusal, Avoided) or (refusal is not None and is_short)
+
+    def _with_hidden_sizes(
+        self, op_type: str, inputs: list[Value | None], attributes: dict[str, Any], count: int
+    ) -> list[Value | None]:
+        """A runtime that follows sizes by name may fail where one meets data. Through a float it is a mere number."""
+        named = [it for it in inputs if it and it.sizes is not None]
+        has_data = any(it and it.sizes is None and not it.is_constant for it in inputs)
+        if op_type not in _ARITHMETIC.split() or not named or not has_data or not self._can_cast(named[0], _DOUBLE):
+            return inputs
+        if self.refusal(
+            op_type, [Value(it.dtype, it.shape) if it in named and it else it for it in inputs], attributes, count
+        ):
+            return inputs
+        return [self.cast(self.cast(it, _DOUBLE), np.dtype(it.dtype)) if it and it in named else it for it in inputs]
 
     def _in_another_type(
         self, schema: onnx.defs.OpSchema, inputs: list[Value | None], attributes: dict[str, Any], count: int

@@ -38,8 +38,13 @@ def kind_of_node(node: Node) -> Kind:
 
 
 def _form(value: Value) -> object:
-    """The type; for each axis whether it is dynamic, empty, 1 or longer; and whether the content is known."""
+    """The type; for each axis whether it is dynamic, empty, 1 or longer; and what is known of the content."""
     axes = None if value.shape is None else tuple(min(it, 2) if isinstance(it, int) else None for it in value.shape)
     array = value.constant(_SHORT) if value.dtype is not None and value.dtype.kind == "i" else None
-    signs = None if array is None else frozenset(np.sign(array).ravel().tolist())
+    known = value.sizes if array is None else array
+    signs = (
+        None
+        if known is None
+        else frozenset(np.sign(it) if isinstance(it, int) else None for it in known.ravel().tolist())
+    )
     return value.dtype, value.other_type is not None, axes, value.is_constant, value.is_stored, signs

@@ -79,6 +79,9 @@ class Target:
     static: bool = False  # whether every value needs a static shape
     max_rank: int | None = None  # the most axes that a value may have
     faults: Mapping[Kind, str] = field(default_factory=dict)  # what the runtime did, for each kind that it failed on
+    culprits: frozenset[Kind] = (
+        frozenset()
+    )  # those of them that also fail in the model, so that any other form is better
 
     @cached_property
     def _by_operator(self) -> dict[str, list[Limit]]:

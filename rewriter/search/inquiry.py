@@ -159,7 +159,9 @@ class Inquiry:
         culprit = yield from self._mended_at_this_opset()
         best, faults = self._now.plan, list(self._faults)
         for opset in WELL_TRODDEN_OPSETS if culprit and not (self._options.opset or self._options.keep_opset) else ():
-            older = replace(best.lowered(opset), newest_opset=opset, target=replace(best.target, faults={}))
+            older = replace(
+                best.lowered(opset), newest_opset=opset, target=replace(best.target, faults={}, culprits=frozenset())
+            )
             if opset < best.opset and self._may_go_on() and culprit and (yield from self._adopted(older)):
                 self._kinds = Kinds(self._judge, self._options.progress)
                 self._faults = [(None, Fault("the opset", culprit.failure, remedy=f"opset {opset}"))]
@@ -179,11 +181,11 @@ class Inquiry:
         found = yield from self._stuck_at()
         while found:
             (part, culprit), plan, faults = found, self._now.plan, list(self._faults)
-            suspects = dict.fromkeys(it for it in map(kind_of_node, part[::-1]) if it not in plan.target.faults)
+            suspects = dict.fromkeys(it for it in map(kind_of_node, part[::-1]) if it not in plan.target.culprits)
             for kind in list(suspects)[:_SUSPECTS]:
                 if self._bisections >= _BISECTIONS or self._bisected >= _BISECTED_NODES or not self._may_go_on():
                     return culprit
-                if (yield from self._avoiding({kind: culprit.failure})):
+                if (yield from self._avoiding({kind: culprit.failure}, frozenset(plan.target.faults.keys() & {kind}))):
                     found = yield from self._stuck_at()
                     if found is None or self._place(found[1]) > self._place(culprit):
                         break
@@ -223,7 +225,9 @@ class Inquiry:
     def _may_go_on(self) -> bool:
         return self._attempts < limits.SEARCH_ATTEMPTS and not self._judge.is_late
 
-    def _avoiding(self, failures: Mapping[Kind, Failure]) -> Generator[Plan, Attempt, bool]:
+    def _avoiding(
+        self, failures: Mapping[Kind, Failure], culprits: frozenset[Kind] = frozenset()
+    ) -> Generator[Plan, Attempt, bool]:
         """Whether any of these kinds could be replaced."""
         plan, nodes = self._now.plan, self._now.transformed.sweeps[-1].nodes
         for kind, failure in failures.items():
@@ -233,7 +237,8 @@ class Inquiry:
             self._faults.append((kind, Fault(kind.op_type, failure, list(sources))))
         faults = {kind: f"{self._judge.name} fails on it: {it.words}" for kind, it in failures.items()}
         before = self._now.kinds
-        yield from self._adopted(replace(plan, target=replace(plan.target, faults={**plan.target.faults, **faults})))
+        target = replace(plan.target, faults={**plan.target.faults, **faults}, culprits=plan.target.culprits | culprits)
+        yield from self._adopted(replace(plan, target=target))
         return self._now.kinds != before
 
     def _hardened(self) -> Generator[Plan, Attempt, None]:

@@ -100,7 +100,7 @@ class Judge:
             return None
         got = self.run(file, probe.feed, names)
         if isinstance(got, Failure):
-            return got
+            return self.probe(probe.through_floats(), outputs) if probe.inner_integers else got
         spread = functools.cache(functools.partial(reference.spread, probe.feed, probe.rounds))
         found = self.compare(got, want, spread, outputs or self.for_one_node(probe))
         return found if isinstance(found, Failure) else None

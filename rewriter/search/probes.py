@@ -1,7 +1,7 @@
 """Cuts a few nodes out of the result as a model of their own, with the values that reach them."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,16 @@ class Probe:
     feed: dict[str, Any]
     precision: str = "float32"  # the coarsest type in it
     rounds: bool = False  # whether it quantises
+    inner_integers: Collection[str] = ()  # its int64 outputs that are none of the model's
+
+    def through_floats(self) -> "Probe":
+        """Some runtimes hold int64 in a type that they compute with but never hand out."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self.model)
+        for info in model.graph.output:
+            if info.name in self.inner_integers:
+                _hand_out_as_float(model.graph, info)
+        return replace(self, model=model, inner_integers=())
 
 
 def reads(node: Node) -> list[Value]:
@@ -99,20 +109,23 @@ class Cutter:
         model.ir_version = oldest_ir_version(model.opset_import)
         values = [value for node in piece.nodes for value in (*node.inputs, *node.outputs) if value]
         precision = coarsest([np.dtype(np.float32), *(value.dtype for value in values)])
-        return Probe(model, feed, precision, any(rounds_activations(it.op_type, it.attributes) for it in piece.nodes))
+        rounds = any(rounds_activations(it.op_type, it.attributes) for it in piece.nodes)
+        inner = {piece.names[it] for it in piece.outputs if it.dtype == np.int64 and it not in self.outputs}
+        return Probe(model, feed, precision, rounds, inner & {info.name for info in model.graph.output})
 
     def _add_output(self, graph: onnx.GraphProto, name: str, value: Value) -> None:
         if value.dtype is None:
             graph.output.add(name=name, type=value.other_type)
             return
-        dtype = onnx_type(value.dtype)
-        # Some runtimes hold sizes, and whatever is cast to int64, in a type that they never hand out.
-        is_cast = value.producer and value.producer.op_type == "Cast" and value not in self.outputs
-        if value.dtype.kind == "i" and (value in self.sizes or (is_cast and value.dtype == np.int64)):
-            dtype = ir.DataType.FLOAT
-            graph.node.append(onnx.helper.make_node("Cast", [name], [name := f"{name}_float"], to=int(dtype)))
         dims = value.shape and [dim if isinstance(dim, int) else None for dim in value.shape]
-        graph.output.append(onnx.helper.make_tensor_value_info(name, dtype, dims))
+        graph.output.append(onnx.helper.make_tensor_value_info(name, onnx_type(value.dtype), dims))
+        if value.dtype.kind == "i" and value in self.sizes:
+            _hand_out_as_float(graph, graph.output[-1])
+
+
+def _hand_out_as_float(graph: onnx.GraphProto, info: onnx.ValueInfoProto) -> None:
+    graph.node.append(onnx.helper.make_node("Cast", [info.name], [f"{info.name}_float"], to=onnx.TensorProto.FLOAT))
+    info.name, info.type.tensor_type.elem_type = f"{info.name}_float", onnx.TensorProto.FLOAT
 
 
 def _declared(value: Value, content: Any, static: bool) -> onnx.TypeProto:

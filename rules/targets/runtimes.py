@@ -47,9 +47,10 @@ ONNXRUNTIME = Target(
 
 OPENVINO = Target(
     "openvino",
+    # It does so in some runs only, so asking it would not show this.
+    [Limit("IsInf IsNaN", "OpenVINO may spoil its input for the other nodes that read it")],
     table=[
         *shipped("openvino"),
-        Limit("IsInf IsNaN", "on AVX2 processors, OpenVINO spoils its input for the other nodes that read it"),
         Limit("AveragePool MaxPool", "OpenVINO gets the last window of `ceil_mode` wrong", when.sets("ceil_mode")),
         Limit("LpNormalization", "OpenVINO adds an epsilon, which spoils small vectors"),
         Limit("DFT", "OpenVINO gives a one-sided transform the wrong rank", when.sets("onesided")),

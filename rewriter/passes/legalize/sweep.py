@@ -214,6 +214,10 @@ class _Sweep(Outcomes):
         why = standard.objection()
         if isinstance(why, Avoided) and self._rewritten(node, standard.alternatives(rules), True, why, outputs):
             return
+        if isinstance(why, Avoided) and self.target.culprits:
+            with self.emitter.lenient(True):
+                if standard.objection() and self._rewritten(node, standard.alternatives(rules), True, why, outputs):
+                    return
         if why is None or isinstance(why, Avoided):
             if node.domain and any(it.shape is None and it.other_type is None for it in outputs):  # such as Scaler
                 outputs = [
