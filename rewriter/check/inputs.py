@@ -118,6 +118,14 @@ class Generator:
         if len(seen) == 1:
             yield self._kinds(seen[0], self._sizes(*_SIZES[0]))
 
+    def at(self, batch: int, size: int) -> dict[str, Any]:
+        """Inputs whose other dynamic axes all have this size."""
+        sizes = self._sizes(batch, [size])
+        return next(self._kinds(self._shapes_for(sizes), sizes))
+
+    def _shapes_for(self, sizes: dict[Dim, int]) -> dict[ir.Value, tuple[int, ...]]:
+        return {value: self._shape(value, new, sizes) for value, new in self._inputs.items()}
+
     def _all_shapes(self) -> Iterator[tuple[dict[ir.Value, tuple[int, ...]], dict[Dim, int]]]:
         for step in STEPS if self._decoder else ():
             sizes = self._sizes(step.batch, _SIZES[0][1])
@@ -126,7 +134,7 @@ class Generator:
             yield {value: named[str(value.name)] for value in self._inputs}, sizes
         for batch, others in _SIZES:
             sizes = self._sizes(batch, others)
-            yield {value: self._shape(value, new, sizes) for value, new in self._inputs.items()}, sizes
+            yield self._shapes_for(sizes), sizes
 
     def _kinds(self, shapes: dict[ir.Value, tuple[int, ...]], sizes: dict[Dim, int]) -> Iterator[dict[str, Any]]:
         fixed = self._decoder.arrays({str(it.name): shape for it, shape in shapes.items()}) if self._decoder else {}

@@ -59,6 +59,7 @@ class Runtime:
     module: str = "numpy"  # that must be installed, and whose `__version__` the report names
     computes: bool = True  # False if it only loads or builds the model
     narrows: bool = False  # whether it may answer in a smaller type than the file declares
+    image_sides: Sequence[int] = ()  # at which it picks other kernels, so that dynamic images are tried at them too
 
 
 @dataclass(frozen=True)

@@ -126,7 +126,8 @@ RUNTIMES = {
     "openvino": Runtime("OpenVINO", _openvino, "openvino"),
     "opencv": Runtime("OpenCV", _opencv, "cv2"),
     "tract": Runtime("tract", _tract, "tract"),
-    "mnn": Runtime("MNN", _mnn, "MNN", narrows=True),
+    # It takes its coarsest tiles for a convolution where 6 divides the image.
+    "mnn": Runtime("MNN", _mnn, "MNN", narrows=True, image_sides=(48,)),
     "tensorrt-rtx": Runtime("TensorRT-RTX", _tensorrt_rtx, "tensorrt_rtx_bindings", computes=False),
     "tensorrt": Runtime("TensorRT", _tensorrt, "tensorrt", computes=False),
 }

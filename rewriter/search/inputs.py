@@ -32,7 +32,9 @@ class Feed:
         return {**self.sample.inputs, **self.draws}
 
 
-def feeds_for(transformed: Transformed, file: Path, samples: Sequence[Sample], options: Options) -> list[Feed]:
+def feeds_for(
+    transformed: Transformed, file: Path, samples: Sequence[Sample], options: Options, sides: Sequence[int]
+) -> list[Feed]:
     """Only inputs that ONNX Runtime accepts, unless it cannot run the file at all."""
     legalized = transformed.first.legalized
     if past_a_limit(legalized):
@@ -67,7 +69,12 @@ def feeds_for(transformed: Transformed, file: Path, samples: Sequence[Sample], o
                 break
         if usual + bool(small) >= 1 + generator.has_sizes_to_choose and usual:
             break
-    return [*found, Feed(small.sample, False, small.draws, bool(found))] if small else found
+    found += [Feed(small.sample, False, small.draws, bool(found))] if small else []
+    for side in sides if small else ():
+        with suppress(Rejected):
+            sample = Sample.generated(generator.at(2, side))
+            found.append(Feed(sample, False, drawn(sample), True))
+    return found
 
 
 def _candidates(generator: Generator) -> Iterator[Iterator[Sample]]:

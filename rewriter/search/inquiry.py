@@ -112,7 +112,7 @@ class Inquiry:
         outputs = replace(outputs, tolerance=replace(outputs.tolerance, is_foreign=True))
         self._judge = Judge(runtime, worker, outputs, attempt.file.parent, time.monotonic() + _seconds_for(attempt))
         self._kinds = Kinds(self._judge, self._options.progress)
-        self._feeds = feeds_for(attempt.transformed, attempt.file, self._samples, self._options)
+        self._feeds = feeds_for(attempt.transformed, attempt.file, self._samples, self._options, runtime.image_sides)
         if not self._feeds:
             self.answer = Answer(self._judge.name, "no inputs were found")
             return
@@ -181,6 +181,7 @@ class Inquiry:
         found = yield from self._stuck_at()
         while found:
             (part, culprit), plan, faults = found, self._now.plan, list(self._faults)
+            self._kinds.suspects.update(it.source for it in part[-1:])
             suspects = dict.fromkeys(it for it in map(kind_of_node, part[::-1]) if it not in plan.target.culprits)
             for kind in list(suspects)[:_SUSPECTS]:
                 if self._bisections >= _BISECTIONS or self._bisected >= _BISECTED_NODES or not self._may_go_on():
@@ -326,6 +327,7 @@ class Inquiry:
         dims = [
             pair
             for it in model.graph.input
+            if it.name in culprit.inputs
             for pair in zip(it.type.tensor_type.shape.dim, np.shape(culprit.inputs[it.name]))
         ]
         is_dynamic = any(dim.dim_param for dim, _ in dims)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from ..graph.kinds import Kind, kind_of_node
 from ..graph.nodes import Graph, Node, Value
@@ -21,6 +22,9 @@ class Kinds:
         self._asked: set[tuple[Kind, str]] = set()  # with the name of the inputs
         self.failed: dict[Kind, Failure] = {}
         self._doubtful: dict[Kind, Failure] = {}
+        self.suspects: set[ir.Node] = (
+            set()
+        )  # nodes of the original that have failed; what they become speaks for its kind
 
     def doubtful_among(self, present: Collection[Kind]) -> dict[Kind, Failure]:
         """The kinds that failed only with dynamic sizes, perhaps because a part cannot say how its sizes relate."""
@@ -39,7 +43,8 @@ class Kinds:
         return node.op_type != "Constant" and (kind, inputs) not in self._asked and kind not in self.failed
 
     def _try(self, cutter: Cutter, nodes: Sequence[Node], known: Known, inputs: str) -> None:
-        firsts = {kind_of_node(node): node for node in reversed(nodes) if self._is_new(node, inputs)}
+        in_turn = [*reversed(nodes), *(node for node in reversed(nodes) if node.source in self.suspects)]
+        firsts = {kind_of_node(node): node for node in in_turn if self._is_new(node, inputs)}
         chosen = {*firsts.values(), *(node for node in nodes if node.subgraphs)}
         parts = {node: cutter.with_sizes([node]) for node in nodes if node in chosen}
         outside = [value for node in chosen for value in reads(node) if node.subgraphs]

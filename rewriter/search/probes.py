@@ -56,6 +56,8 @@ class Cutter:
         self._pieces = Pieces()
         graph = self._legalized.graph
         self.nodes, self.outputs = needed(graph.nodes, set(graph.outputs)), graph.outputs
+        defaults = {it: it.origin.const_value for it in graph.inputs if it.origin}
+        self._defaults = {value: tensor.numpy() for value, tensor in defaults.items() if tensor is not None}
         self._place = {node: position for position, node in enumerate(assembled.nodes)}
         # A runtime often takes a size that it can follow back to a Shape, but not one that comes as an input.
         self.sizes: set[Value] = set()
@@ -66,9 +68,7 @@ class Cutter:
 
     def fed(self, arrays: Mapping[str, Any]) -> dict[Value, Any]:
         """The arrays by value instead of by name, with the defaults of optional inputs."""
-        defaults = {it: it.origin.const_value for it in self._legalized.graph.inputs if it.origin}
-        known = {value: tensor.numpy() for value, tensor in defaults.items() if tensor is not None}
-        return known | {value: arrays[name] for value, name in self._names.items() if name in arrays}
+        return self._defaults | {value: arrays[name] for value, name in self._names.items() if name in arrays}
 
     def traced(self, nodes: Sequence[Node], wanted: Iterable[Value], known: Known) -> dict[Value, Any]:
         """`known`, and `wanted` as ONNX Runtime computes it from that. Raises CannotLoad or Rejected."""
@@ -100,9 +100,12 @@ class Cutter:
             if value.is_stored:
                 tensor = value.weight if value.weight is not None else ir.Tensor(np.asarray(value.array))
                 model.graph.initializer.append(inline_proto(name, tensor))
+                continue
+            model.graph.input.add(name=name, type=_declared(value, known[value], static))
+            if known[value] is self._defaults.get(value):  # old exports list every weight, and runtimes see a constant
+                model.graph.initializer.append(inline_proto(name, ir.Tensor(known[value])))
             else:
                 feed[name] = known[value]
-                model.graph.input.add(name=name, type=_declared(value, known[value], static))
         for value in piece.outputs:
             self._add_output(model.graph, piece.names[value], value)
         model.graph.name, model.producer_name = "part", self._producer  # OpenCV reads PyTorch's files differently

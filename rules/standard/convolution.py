@@ -143,6 +143,14 @@ def _group_by_group(op: Op, it: Convolution) -> Tensor | None:
     return op.concat([one(i) for i in range(it.group)], 1)
 
 
+def _oblong(op: Op, it: Convolution) -> Tensor | None:
+    """One more column of zeros. Runtimes keep Winograd's method, which rounds coarsely, for square kernels."""
+    if len(it.kernel) != 2 or not 1 < it.kernel[0] == it.kernel[1] or max(*it.strides, *it.dilations) > 1:
+        return None
+    zeros = op.full([*it.weight.sizes[:3], 1], 0, it.weight.dtype)
+    return replace(it, weight=op.concat([it.weight, zeros], 3), after=[it.after[0], it.after[1] + 1]).emit()
+
+
 _PLAINER = {
     "pads": _unpadded,
     "image": _as_image,
@@ -151,6 +159,7 @@ _PLAINER = {
     "dilations": _undilated,
     "strides": _unstrided,
     "group": _group_by_group,
+    "oblong": _oblong,
 }
 
 

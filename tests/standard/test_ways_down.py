@@ -120,6 +120,12 @@ def test_a_runtime_that_takes_only_images(row):
     assert row[0] in op_types(lowered(row, target=images)[0])
 
 
+def test_a_square_kernel_can_become_oblong():
+    oblong = Target("oblong", [Limit("Conv", "it is square", lambda use: use.shape(1)[2] == use.shape(1)[3])])
+    model, _ = lowered(("Conv", [IMAGE, stored(randn(3, IMAGE.shape[1], 3, 3))], {"pads": [1] * 4}, 1), target=oblong)
+    assert op_types(model) == ["Conv"]
+
+
 def test_plainer_forms_are_chained():
     model, _ = lowered(
         ("Conv", [IMAGE, WEIGHT], {"group": 2, "strides": [2, 2], "pads": [1] * 4}, 1),
