@@ -191,16 +191,21 @@ def padded(
     for dim, before, after in zip(dims, pads, pads[len(dims) :]):
         if before == 0 and after == 0:
             continue
-        x = x.slice(dim, op.maximum(-before, 0), x.size(dim) - op.maximum(-after, 0))
-        size, before, after = x.size(dim), op.maximum(before, 0), op.maximum(after, 0)
-        if mode == "constant":
+        added = op.maximum(before, 0), op.maximum(after, 0)
+        if mode == "constant":  # cropping comes last, because it may reach into the other side's padding
             filler = op.tensor(0 if value is None else value, x.dtype).reshape([])
-            ends = [filler.expand([*x.sizes[:dim], amount, *x.sizes[dim + 1 :]]) for amount in (before, after)]
+            ends = [filler.expand([*x.sizes[:dim], amount, *x.sizes[dim + 1 :]]) for amount in added]
+            x = _cropped(op, op.concat([ends[0], x, ends[1]], dim), dim, before, after)
         else:
-            outside = op.arange(before) - before, op.arange(after) + size
-            ends = [x.take(dim, _folded_back(op, positions, size, mode)) for positions in outside]
-        x = op.concat([ends[0], x, ends[1]], dim)
+            x = _cropped(op, x, dim, before, after)
+            outside = op.arange(added[0]) - added[0], op.arange(added[1]) + x.size(dim)
+            ends = [x.take(dim, _folded_back(op, positions, x.size(dim), mode)) for positions in outside]
+            x = op.concat([ends[0], x, ends[1]], dim)
     return x
+
+
+def _cropped(op: Op, x: Tensor, dim: int, before: Size, after: Size) -> Tensor:
+    return x.slice(dim, op.maximum(-before, 0), x.size(dim) - op.maximum(-after, 0))
 
 
 def _folded_back(op: Op, positions: Tensor, size: Size, mode: str) -> Tensor:

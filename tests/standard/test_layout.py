@@ -19,6 +19,7 @@ X = randn(3, 4, 5)
         ("Slice", (X, [-1, 1], [-9, 99], [2, 0], [-2, 1]), {}),
         *(("Pad", (X, [0, 2, -1, 0, 1, 2]), {"mode": mode}) for mode in ("constant", "edge", "reflect")),
         ("Pad", (X, [3, 1], None, [-1]), {"mode": "wrap"}),
+        ("Pad", (X, [-4, 3], None, [0]), {}),
         ("ScatterElements", (X, np.array([[[1, -1]]]), randn(1, 1, 2)), {"axis": 2}),
     ],
 )
