@@ -4,7 +4,7 @@ It changes our private copy in place, before the sweep, which then folds whateve
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -39,6 +39,8 @@ def fix_inputs(model: ir.Model, options: Options) -> Fixed:
     pinned = {name: _pinned(inputs[name], it, shapes.get(name), named) for name, it in options.pin.items()}
     notes = _pin(model, pinned, samples)
     samples = [replace(it, inputs={name: x for name, x in it.inputs.items() if name not in pinned}) for it in samples]
+    if options.optimize:
+        notes += _unlist_weights(model, samples)
     if options.static:
         shapes = _make_static(model.graph, shapes, named)
         fit = [all(np.shape(array) == shapes[name] for name, array in it.inputs.items()) for it in samples]
@@ -46,6 +48,16 @@ def fix_inputs(model: ir.Model, options: Options) -> Fixed:
             notes.append(f"{fit.count(False)} of the given sets of inputs have other sizes, and were left out")
         samples = [sample for sample, fits in zip(samples, fit) if fits]
     return Fixed([] if options.no_check else samples, pinned, notes)
+
+
+def _unlist_weights(model: ir.Model, samples: Sequence[Sample]) -> list[str]:
+    """PyTorch can list every weight as an input, which keeps runtimes from folding and repacking them."""
+    weights = list(model.graph.initializers.values())
+    is_given = any(it.name in sample.inputs for it in weights for sample in samples)
+    if model.producer_name != "pytorch" or is_given or not weights or not all(it.is_graph_input() for it in weights):
+        return []
+    freeze(model, weights)
+    return [f"the exporter listed all {len(weights)} weights as inputs; --optimize made them constants"]
 
 
 def _is_array(value: object) -> bool:

@@ -175,3 +175,16 @@ def test_chains_of_views(steps):
     body = "  ".join(f"{after} = {step.format(before)}" for step, before, after in zip(steps, names, names[1:]))
     model = model_of(body, shape="n, 1, k")
     assert len(optimized(model, [(3, 1, 9), (1, 1, 8)], shape={"x": (2, 1, 8)}).split()) <= len(steps)
+
+
+@pytest.mark.parametrize(
+    ("producer", "given", "inputs"), [("pytorch", "x", "x"), ("pytorch", "x row", "x row"), ("other", "x", "x row")]
+)
+def test_weights_that_pytorch_lists_as_inputs_become_constants(producer, given, inputs):
+    model = model_of("y = Mul(x, row)")
+    model.producer_name = producer
+    model.graph.input.append(onnx.helper.make_tensor_value_info("row", onnx.TensorProto.FLOAT, [6]))
+    arrays = {"x": np.ones((2, 4, 6), np.float32), "row": np.ones(6, np.float32)}
+    result = rewriter.rewrite(model, optimize=True, inputs={name: arrays[name] for name in given.split()})
+    assert [it.name for it in result.model.graph.input] == inputs.split()
+    assert any("made them constants" in note for note in result.report.notes) == (inputs == "x")
