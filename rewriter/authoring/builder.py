@@ -71,9 +71,10 @@ class Op:
         return self._list_length
 
     def allows(self, op_type: str) -> bool:
-        """Whether the opset has this operator and the target does not refuse it outright."""
+        """Whether the opset has this operator and the target does not refuse it outright, or fail on a Loop."""
         name = name_at(op_type, self.opset)
         refused = any(limit.when is None for limit in self._emitter.target.limits_on(name))
+        refused |= name == "Loop" and name in self._emitter.target.doubted and not self._emitter.is_lenient
         return schema_at(name, self.opset) is not None and not refused
 
     @property

@@ -4,6 +4,7 @@ import numpy as np
 
 from rewriter import SAME_TYPE, Op, Tensor, Unsupported, aten, result_type
 
+from ..kernels.ordering import halvings
 from ..kernels.windows import product
 from .references import order as reference
 
@@ -39,7 +40,7 @@ def rank_in(op: Op, sequence: Tensor, values: Tensor, right: bool, is_sorted: bo
         return op.Where(onwards, middle + 1, low), op.Where(onwards, high, middle)
 
     found, _ = op.loop(
-        size.bit_length() if isinstance(size, int) else size,
+        halvings(op, size),
         halve,
         *(it if isinstance(size, int) else it.expand(values.sizes) for it in (first, first + size)),
         unroll=64,

@@ -77,3 +77,8 @@ def count_up_to(op: Op, ordered: Tensor, values: Tensor) -> Tensor:
         further = op.Min(found + 2**bit, size)
         found = op.Where(padded.take(0, further) > values, found, further)
     return found
+
+
+def halvings(op: Op, size: Size) -> Size:
+    """Enough turns for a loop that halves `size` each time, and stops by itself."""
+    return size.bit_length() if isinstance(size, int) else size if op.allows("Loop") else 32

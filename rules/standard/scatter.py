@@ -5,7 +5,7 @@ import numpy as np
 from rewriter import Op, Tensor, node
 
 from ..kernels.elementary import widened
-from ..kernels.ordering import count_up_to, neutral
+from ..kernels.ordering import count_up_to, halvings, neutral
 from ..kernels.windows import product
 from .layout import flat_positions, flat_rows, from_front
 
@@ -39,6 +39,10 @@ def scatter_nd(op: Op, x: Tensor, index: Tensor, updates: Tensor, *, reduction: 
     return scatter_along(op, x.flatten(0, depth - 1), 0, rows, updates, reduction).reshape(x.sizes)
 
 
+def has_scatter(op: Op, reduction: str) -> bool:
+    return op.opset >= _SINCE[reduction] and op.allows("ScatterElements")
+
+
 def scatter_along(
     op: Op, x: Tensor, dim: int, index: Tensor, updates: Tensor, reduction: str, is_sorted: bool = False
 ) -> Tensor:
@@ -48,7 +52,7 @@ def scatter_along(
     """
     if 0 in updates.shape:
         return x
-    is_native = op.opset >= _SINCE[reduction] and op.allows("ScatterElements")
+    is_native = has_scatter(op, reduction)
     if not is_sorted and (op.opset < 11 or not is_native):
         index = from_front(op, index, x.size(dim))
     if is_native:
@@ -116,7 +120,7 @@ def _combined(op: Op, x: Tensor, rows: Tensor, updates: Tensor, reduction: str, 
         return op.concat([values[:distance], later]), distance * 2
 
     totals, _ = op.loop(
-        (count - 1).bit_length() if isinstance(count, int) else count if op.allows("Loop") else 32,
+        halvings(op, count - 1),
         scan,
         updates,
         op.tensor(1),
