@@ -253,7 +253,7 @@ def test_mutated_models_give_a_message_or_a_valid_result(batch):
 
 
 def test_a_fault_of_ours_is_not_blamed_on_the_model(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("rewriter.pipeline.assemble", lambda *_: 1 / 0)
+    monkeypatch.setattr("rewriter.passes.transform.assemble", lambda *_: 1 / 0)
     source = save(pooled(), tmp_path / "in.onnx")
     code, said = command(capsys, source)
     assert (code, "a fault in rewriter" in said, "--verbose" in said, "Traceback" in said) == (2, True, True, False)

@@ -56,7 +56,7 @@ def change_of(before: Summary, after: Summary) -> str:
 
 
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [min(48, max(map(len, column))) for column in zip(*rows)]
+    widths = [min(64, max(map(len, column))) for column in zip(*rows)]
     return ("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows)
 
 

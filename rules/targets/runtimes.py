@@ -1,6 +1,7 @@
 """The runtimes that `--target` knows. docs/targets.md describes them for users."""
 
 import onnx
+import onnxruntime
 
 from rewriter import Limit, Target
 
@@ -13,7 +14,8 @@ _SEQUENCES = """ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty Se
 _CLASSICAL = " ".join(schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == "ai.onnx.ml")
 _REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
     ReduceSumSquare"""
-
+# The faults that depend on this were measured in 1.23, and are gone in 1.32.
+_IS_OLD = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32)
 
 ONNX = Target(
     "onnx",
@@ -33,6 +35,13 @@ ONNX = Target(
         Limit("LinearAttention", "ONNX Runtime runs it only where every shape is declared", faulty=True),
         Limit("ReduceMax ReduceMin", "ONNX Runtime fails on no truth values", when.has_no_truth_values, True),
         Limit("Bernoulli", "ONNX Runtime lacks it from opset 22 on", lambda use: use.opset >= 22, True),
+        Limit("Attention", "this ONNX Runtime gets grouped heads and masks wrong", lambda _: _IS_OLD, True),
+        Limit(
+            "AveragePool",
+            "this ONNX Runtime may count what `ceil_mode` adds as padding",
+            lambda use: _IS_OLD and use.attributes.get("ceil_mode"),
+            faulty=True,
+        ),
     ],
     base=None,
     version="ONNX Runtime 1.32",
