@@ -105,7 +105,7 @@ class HardInputs:
 
     def _resized(self, sizes: Mapping[str, int], most: int) -> Case | None:
         try:
-            return self._resizer.inputs(sizes, self._held, self._pieces, self._random, most)
+            return self._resizer.inputs(sizes, self._held, self._pieces, self._random, most, self._piece.outputs)
         except (CannotLoad, Rejected):
             return None
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from .replacements import Piece
 
 # One and below most windows; even and odd; multiples of 8; past where a rule or a kernel changes its method.
 HARD_SIZES = (1, 2, 3, 7, 8, 16, 1031)
+_GROWTH = 64  # from the inputs to the results
 
 
 class Resizer:
@@ -61,8 +63,9 @@ class Resizer:
         pieces: Pieces,
         random: np.random.Generator,
         most: int,
+        results: Sequence[Value],
     ) -> dict[Value, Any] | None:
-        """None if these sizes leave another one unknown, or make more than `most` elements."""
+        """None if these sizes leave another one unknown, make more than `most` elements, or make huge `results`."""
         known = {name: self._seen[name] for name in self._free if name in self._seen}
         for group in self.groups():
             multiple = math.lcm(*map(self._symbols.coefficient, group))
@@ -75,6 +78,10 @@ class Resizer:
             return None
         if any(min(shape, default=0) < 0 for shape in shapes.values()) or sum(map(math.prod, shapes.values())) > most:
             return None
+        with suppress(KeyError, ZeroDivisionError):  # as when one pixel is stretched to a given size
+            grown = ([self._symbols.number(dim, known, self._seen) for dim in it.shape or ()] for it in results)
+            if sum(map(math.prod, grown)) > _GROWTH * most:
+                return None
         shortest = min(filter(None, sizes.values()), default=1)
         found |= {it: resized(held[it], shape, shortest, random) for it, shape in shapes.items()}
         return found | self._piece.run(pieces, found)

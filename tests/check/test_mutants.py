@@ -166,3 +166,18 @@ def test_a_difference_on_nan_alone_is_a_note():
     rule = rewriter.node("acme::Op", reference=lambda x: np.maximum(x, 0))(lambda op, x: op.Where(x > 0, x, 0.0))
     report = rewriter.rewrite(one_node_model("acme::Op", rand(3, 9))[0], rules=[rule]).report
     assert (report.verdict, any("NaN" in note for note in report.notes)) == ("equivalent", True)
+
+
+def test_hard_sizes_do_not_blow_up_a_result():
+    sizes = []
+
+    def spread(x, like):
+        sizes.append(x.size * like.size**2)
+        return np.broadcast_to(x[:, None, None], (x.size, like.size, like.size))
+
+    @rewriter.node("acme::Spread", reference=spread)
+    def rule(op, x, like):
+        return x[:, None, None].expand([x.size(0), like.size(0), like.size(0)])
+
+    rewriter.rewrite(parse("g (float[64] x, float[n] like) => (y) { y = acme.Spread(x, like) }"), rules=[rule])
+    assert 64 * 16**2 <= max(sizes) < 64 * 1000**2
