@@ -28,6 +28,9 @@ def kind_of(op_type: str, inputs: Sequence[Value | None], attributes: Mapping[st
         for name, value in sorted(attributes.items())
         if not isinstance(value, Graph | ir.Graph)
     }
+    if op_type == "Concat":  # a runtime may insist on a proof that the other axes are equal
+        axes = zip(*(value.shape or () for value in inputs if value))
+        plain["axes that may differ"] = sum(len(set(sizes)) > 1 for sizes in axes) > 1
     given = max((position + 1 for position, value in enumerate(inputs) if value), default=0)
     return Kind(op_type, frozen(plain), tuple(value and _form(value) for value in inputs[:given]), outputs)
 

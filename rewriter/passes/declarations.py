@@ -1,7 +1,7 @@
 """Declares shapes in the plainest way, for a runtime that reasons about the names of axes.
 
 tract wants a name for each dynamic axis of an input, and fails on inner shapes that it would have named otherwise.
-TensorRT takes axes of one name to be equal.
+It also fails on a node that has the name of a weight. TensorRT takes axes of one name to be equal.
 """
 
 from collections.abc import Mapping
@@ -20,6 +20,8 @@ def with_plain_declarations(draft: Draft, axis_names: Mapping[tuple[str, int], s
             if (info.name, axis) in axis_names:
                 dim.dim_param = axis_names[info.name, axis]
     _forget_names(skeleton.graph)
+    for node in (it for it in skeleton.graph.node if it.name in draft.weights):
+        node.ClearField("name")
     return Draft(skeleton, draft.weights)
 
 

@@ -8,5 +8,6 @@ judge      runs one model in the runtime and in ONNX Runtime, and compares
 probes     cuts a few nodes out of the model, with the values that reach them
 kinds      tries each kind of node alone
 hard       tries the kinds that stay on hard values
+rounding   tries the float nodes of a quantised model, whose faults its rounding hides
 bisection  finds the smallest part that fails, where each node alone does not
 """

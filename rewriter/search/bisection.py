@@ -13,10 +13,14 @@ from .judge import Judge
 from .probes import Cutter, Known, Probe, reads, used_outputs
 
 
-def smallest_failure(judge: Judge, cutter: Cutter, known: Known, whole: Failure) -> tuple[list[Node], Culprit]:
+def smallest_failure(
+    judge: Judge, cutter: Cutter, known: Known, whole: Failure, among: Sequence[Node] = ()
+) -> tuple[list[Node], Culprit]:
     """The nodes of that part, and the last of them as the culprit. No nodes if no part fails like the `whole`."""
     nodes = [
-        node for node in cutter.nodes if node.op_type != "Constant" and not all(it in known for it in node.outputs)
+        node
+        for node in among or cutter.nodes
+        if node.op_type != "Constant" and not all(it in known for it in node.outputs)
     ]
     # Errors pile up in a long part, and a value in the middle of a model need not be as exact as its outputs.
     outputs = OutputJudge(replace(judge.outputs.tolerance, has_floor=True), judge.outputs.is_quantised)

@@ -37,6 +37,7 @@ from .inputs import Feed, feeds_for
 from .judge import Judge
 from .kinds import Kinds
 from .probes import Cutter, Probe
+from .rounding import FloatPart
 from .start import Started
 
 _SUSPECTS = 8  # the last nodes of a failing part, whose alternatives are tried
@@ -87,6 +88,7 @@ class Inquiry:
         self._attempts = self._bisections = self._bisected = 0
         self._last: tuple[Transformed | None, _Failed | None] = None, None
         self._precaution: Fault | None = None  # plainer declarations, which did not mend the model by themselves
+        self._was_excused = False  # whether the last run of the whole model differed by more than the plain tolerance
         self.answer = started.answer
 
     @property
@@ -122,6 +124,7 @@ class Inquiry:
         if culprit is None and self._precaution and self._now.file and self._may_go_on():
             yield from self._declared_as_in(attempt.plan)
         if culprit is None and self._runtime.computes:
+            yield from self._sharpened()
             yield from self._hardened()
         repairs = [fault for kind, fault in self._faults if kind not in self._now.kinds]
         found = self._comparisons, repairs, self._notes, culprit
@@ -242,6 +245,27 @@ class Inquiry:
         yield from self._adopted(replace(plan, target=target))
         return self._now.kinds != before
 
+    def _sharpened(self) -> Generator[Plan, Attempt, None]:
+        """If rounding had to excuse a difference, the nodes that add to it are replaced, if that works."""
+        if not (self._judge.outputs.is_quantised and self._was_excused):
+            return
+
+        def float_part() -> FloatPart:
+            return FloatPart(self._judge, self._now.cutter, self._now.cutter.fed(self._feeds[0].arrays))
+
+        if not (difference := (floats := float_part()).difference()):
+            return
+        part, culprit = floats.smallest(difference)
+        right, faults, comparisons, notes = self._now.plan, list(self._faults), self._comparisons, self._notes
+        for kind in list(dict.fromkeys(map(kind_of_node, part[::-1])))[:_SUSPECTS]:
+            if not self._may_go_on():
+                break
+            is_exact = (yield from self._avoiding({kind: culprit.failure})) and not float_part().difference()
+            if is_exact and (yield from self._mended_at_this_opset()) is None:
+                return
+            self._now, self._faults, self._comparisons, self._notes = (yield right), list(faults), comparisons, notes
+        self._notes.append(f"{self._judge.name} passed, but is inexact between two roundings: {culprit.failure.words}")
+
     def _hardened(self) -> Generator[Plan, Attempt, None]:
         """A kind that is wrong on hard values is replaced if the model stays right. Otherwise the user is told."""
         tried: set[Kind] = set()
@@ -266,8 +290,11 @@ class Inquiry:
         return next(filter(self._takes, range(newest, OLDEST_OPSET - 1, -1)), newest)
 
     def _takes(self, opset: int, ir_version: int | None = None) -> bool:
+        """With a Reshape, whose definition changes often: ONNX Runtime 1.15 claims opset 19, but lacks its kernels."""
         x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 2, 2, 2]) for name in "xy")
-        graph = onnx.helper.make_graph([onnx.helper.make_node("Relu", ["x"], ["y"])], "opset", [x], [y])
+        nodes = [onnx.helper.make_node("Relu", ["x"], ["t"]), onnx.helper.make_node("Reshape", ["t", "shape"], ["y"])]
+        shape = onnx.numpy_helper.from_array(np.array([1, 2, 2, 2]), "shape")
+        graph = onnx.helper.make_graph(nodes, "opset", [x], [y], [shape])
         imports = [onnx.helper.make_opsetid("", opset)]
         model = onnx.helper.make_model(
             graph, opset_imports=imports, ir_version=ir_version or oldest_ir_version(imports)
@@ -367,6 +394,7 @@ class Inquiry:
             except (CannotLoad, Rejected):
                 want, spread = feed.sample.expected, functools.cache(lambda: dict.fromkeys(names, 0.0))
             found = self._judge.compare(got, {name: it for name, it in want.items() if name not in random}, spread)
+            self._was_excused = spread.cache_info().misses > 0 or (self._was_excused and feed is not self._feeds[0])
             if not isinstance(found, Failure):
                 self._comparisons += found
             elif (

@@ -163,6 +163,20 @@ def without_empty_parts(op: Op, *parts: Tensor, axis: int) -> Tensor:
     return op.concat(parts, axis)
 
 
+@node("Concat", name="Concat.matched", plainer=True)
+def with_matched_sizes(op: Op, *parts: Tensor, axis: int) -> Tensor:
+    """For a runtime that must prove the other axes equal: a Gather gives all parts one size, static if any is."""
+    matched = list(parts)
+    for dim in (it for it in range(parts[0].rank) if it != parts[0].axis(axis)):
+        leader = min(parts, key=lambda x: not isinstance(x.shape[dim], int))
+        matched = [
+            x if x.shape[dim] == leader.shape[dim] else x.take(dim, op.arange(leader.size(dim))) for x in matched
+        ]
+    if all(new is old for new, old in zip(matched, parts)) or len({x.dtype for x in parts}) > 1:
+        raise Unsupported
+    return op.concat(matched, axis)
+
+
 def _lengths(op: Op, size: Size, split: list[Size] | None) -> list[Size]:
     if split:
         return split

@@ -1,0 +1,34 @@
+"""Faults that the shipped runtimes really have, each in a model of a few nodes."""
+
+import numpy as np
+import onnx
+import pytest
+from cases import randn
+from graphs import op_types, parse, run
+
+import rewriter
+
+
+def repaired(model, target, **options):
+    pytest.importorskip({"mnn": "MNN"}.get(target, target))
+    result = rewriter.rewrite(model, target=target, **options)
+    assert (result.report.verdict, bool(result.report.runtime)) == ("equivalent", True)
+    return result
+
+
+def test_tract_joins_axes_that_it_cannot_prove_equal():
+    model = parse("g (float[n, width] past, float[m, 4] new) => (y) { y = Concat<axis = 0>(past, new) }")
+    inputs = {"past": randn(3, 4), "new": randn(2, 4)}
+    result = repaired(model, "tract", inputs=inputs)
+    assert op_types(result.model) == ["Gather", "Concat"]
+    np.testing.assert_array_equal(run(result.model, inputs)[0], np.concatenate([*inputs.values()]))
+
+
+def test_rounding_does_not_hide_the_approximate_gelu_of_mnn():
+    model = parse("""g (float[8, 256] x) => (y) <float root = {1.4142135}, float one = {1}, float half = {0.5},
+        float step = {0.01}, uint8 zero = {20}> {
+        a = Div(x, root)  e = Erf(a)  p = Add(e, one)  q = Mul(x, p)  g = Mul(q, half)
+        c = QuantizeLinear(g, step, zero)  d = DequantizeLinear(c, step, zero)  y = MatMul(d, w) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(randn(256, 16), "w"))
+    report = repaired(model, "mnn").report
+    assert {"Mul", "Add", "Erf", "Div"} & {it.subject for it in report.repairs}
