@@ -118,6 +118,8 @@ def is_default(schema: onnx.defs.OpSchema, name: str, value: Any) -> bool:
 
 
 def without_defaults(schema: onnx.defs.OpSchema, attributes: dict[str, Any]) -> dict[str, Any]:
+    if schema.name == "MeanVarianceNormalization":  # ONNX's checker forgets its default
+        return attributes
     return {name: value for name, value in attributes.items() if not is_default(schema, name, value)}
 
 

@@ -116,8 +116,10 @@ def _is_avoided(schema: onnx.defs.OpSchema, variable: str, value: Value, avoided
 
 
 def _options(schema: onnx.defs.OpSchema, dtype: DType, is_small: bool, avoided: Collection[str]) -> list[str]:
-    if schema.name in _TYPE_MATTERS.split() or (dtype.kind == "b" and schema.name in ("ReduceMax", "ReduceMin")):
-        return []  # as an integer, the maximum of no truth values would be true
+    if schema.name in _TYPE_MATTERS.split():
+        return []
+    if dtype.kind == "b" and schema.name in ("Attention", "ReduceMax", "ReduceMin"):
+        return []  # as numbers, a mask would be added, and the maximum of no truth values would be true
     names = list(_STAND_INS.get(dtype.name, ()))
     if dtype == np.uint64 and schema.name in _SIGN_IS_IRRELEVANT.split():
         names.append("int64")

@@ -1,7 +1,6 @@
 """Faults that the shipped runtimes really have, each in a model of a few nodes."""
 
 import numpy as np
-import onnx
 import pytest
 from cases import randn
 from graphs import op_types, parse, run
@@ -25,10 +24,9 @@ def test_tract_joins_axes_that_it_cannot_prove_equal():
 
 
 def test_rounding_does_not_hide_the_approximate_gelu_of_mnn():
-    model = parse("""g (float[8, 256] x) => (y) <float root = {1.4142135}, float one = {1}, float half = {0.5},
-        float step = {0.01}, uint8 zero = {20}> {
+    model = parse("""g (float[64, 1024] x) => (y) <float root = {1.4142135}, float one = {1}, float half = {0.5},
+        float step = {0.0437}, uint8 zero = {20}> {
         a = Div(x, root)  e = Erf(a)  p = Add(e, one)  q = Mul(x, p)  g = Mul(q, half)
-        c = QuantizeLinear(g, step, zero)  d = DequantizeLinear(c, step, zero)  y = MatMul(d, w) }""")
-    model.graph.initializer.append(onnx.numpy_helper.from_array(randn(256, 16), "w"))
+        c = QuantizeLinear(g, step, zero)  y = DequantizeLinear(c, step, zero) }""")
     report = repaired(model, "mnn").report
     assert {"Mul", "Add", "Erf", "Div"} & {it.subject for it in report.repairs}
