@@ -121,8 +121,16 @@ class FileCheck:
             self.notes.append("ONNX Runtime's integer kernels round otherwise, so outputs were compared without them")
         elif run.original and self._optimiser_changes(run.original, run, spread):
             self.notes.append("ONNX Runtime's optimiser changes the original's outputs too, so it was left off")
+        elif run.original and self._all_decided_by_rounding(got, determined, spread):
+            self.notes.append(
+                "one rounding moves the original's outputs as far as ONNX Runtime's optimiser does, so it was left off"
+            )
         else:
             self._compare(got, determined, against, run, spread, _NEAR_TIES)
+
+    def _all_decided_by_rounding(self, got: Outputs, want: Outputs, spread: Spread) -> bool:
+        found = (it for name in want for it in self.judge(got, {name: want[name]}, "", spread, _NEAR_TIES))
+        return all(is_decided_by_rounding(it, spread) for it in found if it.problem)
 
     def _optimiser_changes(self, original: WholeModel, run: Run, spread: Spread) -> bool:
         try:

@@ -1,5 +1,8 @@
 """The saved file against the true original: what must be caught there, and what is no reason for an alarm."""
 
+import contextlib
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -7,6 +10,7 @@ from cases import randn
 from graphs import parse, pooled, run, save
 
 import rewriter
+from rewriter.check.whole_model import WholeModel
 
 EXTERNAL = {"save_as_external_data": True, "location": "weights.bin"}
 
@@ -105,3 +109,19 @@ def test_a_run_in_place_on_a_link_leaves_the_file_behind_it(tmp_path):
     rewriter.rewrite(link, link)
     assert blob.read_bytes() == before
     assert all(not node.domain for node in onnx.load(link).graph.node)
+
+
+@pytest.mark.parametrize(("shift", "is_excused"), [(1, True), (100, False)])
+def test_the_optimiser_may_move_an_output_only_as_far_as_a_rounding_does(monkeypatch, shift, is_excused):
+    as_it_is = WholeModel.run
+
+    def shifted(self, feeds, optimise=False):
+        is_saved = len(onnx.load(self._model).graph.node) > 1 if isinstance(self._model, Path) else False
+        return {name: it - shift * (optimise and is_saved) for name, it in as_it_is(self, feeds, optimise).items()}
+
+    monkeypatch.setattr(WholeModel, "run", shifted)
+    model = parse("g (float[n, 9] x) => (y) { y = Floor(x) }")
+    rule = rewriter.node("Floor")(lambda op, x: -op.Ceil(-x))
+    with contextlib.nullcontext() if is_excused else pytest.raises(rewriter.CheckError, match="optimises it"):
+        report = rewriter.rewrite(model, rules=[rule], inputs={"x": np.ones((2, 9), np.float32)}).report
+        assert any("one rounding moves" in it for it in report.notes)
