@@ -67,14 +67,15 @@ def as_gemm(op: Op, a: Tensor, b: Tensor) -> Tensor:
     return op.Gemm(a.flatten(0, -2), b, op.full([1], 0, a.dtype)).unflatten(0, a.sizes[:-1])
 
 
-@node("MatMul", name="MatMul.integers", limits="integers")
-def multiply_integers(op: Op, a: Tensor, b: Tensor) -> Tensor:
-    if a.is_float or a.dtype != b.dtype:
+@node("MatMul", name="MatMul.integers", limits="integers, or a short static inner axis")
+def sum_of_products(op: Op, a: Tensor, b: Tensor) -> Tensor:
+    count = a.shape[-1]
+    is_short = isinstance(count, int) and 0 < count <= _LONGEST_UNROLLED_SUM
+    if a.dtype != b.dtype or (a.is_float and not is_short):
         raise Unsupported
     terms = a * b if b.rank == 1 else a.unsqueeze(-1) * (b if a.rank == 1 else b.unsqueeze(-3))
     axis = -1 if b.rank == 1 else -2
-    count = terms.shape[axis]
-    if isinstance(count, int) and 0 < count <= _LONGEST_UNROLLED_SUM:
+    if isinstance(count, int) and is_short:
         return reduce(Tensor.__add__, (terms.take(axis, i) for i in range(count)))
     if terms.dtype not in ("int64", "uint64"):
         return terms.sum(axis)

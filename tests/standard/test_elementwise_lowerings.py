@@ -32,6 +32,11 @@ def test_a_forbidden_operator_is_replaced(op_type, inputs, attributes, opset):
     check_rule(op_type, *inputs, attributes=attributes, opsets=[opset], forbid=[op_type], keep_opset=True)
 
 
+@pytest.mark.parametrize("operands", [[X, X.mT], [X[0, 0], X.mT], [X, X[0, 0]], [N, N[0].T]])
+def test_a_product_over_a_short_axis_needs_no_matmul(operands):
+    check_rule("MatMul", *operands, opsets=[9, 13], forbid=["MatMul", "Gemm"], dynamic=[False])
+
+
 @pytest.mark.parametrize(
     ("op_type", "inputs", "expected"),
     [
@@ -66,7 +71,9 @@ def test_concat_of_two_types(other):
     check_rule("Concat", X, other, attributes={"axis": 1}, expected=lambda *parts, axis: np.concatenate(parts, axis))
 
 
-@pytest.mark.parametrize(("op_type", "inputs"), [("Add", [X, X]), ("MatMul", [X, X.mT]), ("Exp", [X])])
+@pytest.mark.parametrize(
+    ("op_type", "inputs"), [("Add", [X, X]), ("MatMul", [randn(2, 65), randn(3, 65, 2)]), ("Exp", [X])]
+)
 def test_a_valid_node_is_not_rewritten_to_itself(op_type, inputs):
     with pytest.raises(UnsupportedError, match="forbidden"):
         check_rule(op_type, *inputs, forbid=[op_type])
