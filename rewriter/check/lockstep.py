@@ -54,6 +54,8 @@ class Lockstep:
         self.draws: dict[str, Any] = {}  # what each random node of the main graph gave in the last run
         self._crossing: set[Value] = set()  # made for one node and read by another
         self._arguments: set[ir.Value] = set()  # of any rewrite
+        self._left_behind: dict[ir.Node, list[Node]] = {}  # by the members of a pattern, in reverse order
+        self._borrowed: dict[ir.Node, list[Value]] = {}  # the results of those that other nodes read, such as a size
         self._expiring = self._lifetimes()
 
     def run(
@@ -78,7 +80,7 @@ class Lockstep:
 
     def _lifetimes(self) -> dict[ir.Node, list[Any]]:
         """The values, old and new, that each node of the main graph is the last to need."""
-        nodes = list(self.legalized.model.graph)
+        nodes, absorbed = list(self.legalized.model.graph), self.legalized.absorbed
         place = {inner: i for i, node in enumerate(nodes) for inner in all_nodes([node])}
         last: dict[Any, int] = {}
         # The copies of an unrolled body belong to the loop's rewrite.
@@ -102,9 +104,13 @@ class Lockstep:
                     inputs,
                     len(nodes) if new_node.op_type == "SequenceConstruct" else place.get(new_node.source, len(nodes)),
                 )
-                self._crossing.update(
-                    new for new in inputs if new.producer and owner(new.producer) is not owner(new_node)
-                )
+                if new_node.source in absorbed:
+                    self._left_behind.setdefault(new_node.source, []).append(new_node)
+                for new in inputs:
+                    if new.producer and owner(new.producer) is not owner(new_node):
+                        self._crossing.add(new)
+                        if new.producer.source in absorbed and new_node.source not in absorbed:
+                            self._borrowed.setdefault(new.producer.source, []).append(new)
 
         visit(self.legalized.swept)
         for node, position in place.items():
@@ -161,6 +167,10 @@ class Lockstep:
         for position, node in enumerate(graph):
             passed.append(node)
             if node in self.legalized.absorbed:
+                if node in self._borrowed:
+                    self._run_kept(pending)
+                    self._run_left_behind(node)
+                    pending = []
                 continue
             if literal := literal_of(node):
                 self._store(node.outputs, literal)
@@ -224,6 +234,10 @@ class Lockstep:
     def _replacement(self, rewrite: Rewrite) -> Piece:
         shared = (value for new in rewrite.nodes for value in new.outputs if value in self._crossing)
         return Piece(self.legalized, rewrite.nodes, (*values_of(rewrite.results), *shared))
+
+    def _run_left_behind(self, member: ir.Node) -> None:
+        piece = Piece(self.legalized, self._left_behind[member][::-1], self._borrowed[member])
+        self._held.update(piece.run(self._pieces, self._held))
 
     def _rewritten(self, node: ir.Node) -> list[Any]:
         rewrite = self.legalized.rewrites[node]

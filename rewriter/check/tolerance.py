@@ -257,7 +257,9 @@ def _spread(opinion: Opinion, exact: Transform, got: list[Any], want: list[Any],
 
     def perturbed(array: Array) -> Array:
         step = 2 * ROUNDING[tolerance.precision(array.dtype)]
-        return np.asarray(exact(array) * (1 + step * random.uniform(-1, 1, array.shape))).astype(exact(array).dtype)
+        with np.errstate(all="ignore"):  # hard inputs hold infinities
+            moved = exact(array) * (1 + step * random.uniform(-1, 1, array.shape))
+            return np.asarray(moved).astype(exact(array).dtype)
 
     centre = [expected for _, expected in pairs(got, want)]
     spread: list[Any] = [np.zeros(expected.shape) for expected in centre]

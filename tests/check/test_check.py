@@ -191,3 +191,16 @@ def test_a_wrong_optimisation_is_caught_behind_argmax(monkeypatch):
     monkeypatch.setitem(SIMPLIFICATIONS, "Tanh", [lambda editor, node: editor.emit("Sigmoid", *node.inputs)])
     with pytest.raises(rewriter.CheckError, match="the value t differs from the graph before --optimize"):
         rewriter.rewrite(parse(UNARY.format("t = Tanh(x)  y = ArgMax<axis = 1>(t)")), optimize=True)
+
+
+def test_a_size_that_was_first_measured_for_a_member_of_a_pattern():
+    @node("acme::Share", reference=lambda x: x / len(x))
+    def share(op: Op, x: Tensor):
+        return x / op.tensor(x.size(0), x.dtype)
+
+    @rewriter.pattern(lambda op, x: op.Whole(op.Share(x, _domain="acme"), _domain="acme"), reference=lambda x: -x)
+    def both(op: Op, x: Tensor):
+        return -x
+
+    model = parse(UNARY.format("r = Relu(x)  a = acme.Share(r)  b = acme.Whole(a)  y = acme.Share(b)"))
+    assert rewriter.rewrite(model, rules=[share, both]).report.verdict == "equivalent"
