@@ -18,7 +18,7 @@ from huggingface_hub import hf_hub_download
 from onnxruntime.transformers.fusion_options import FusionOptions
 from onnxruntime.transformers.optimizer import optimize_model
 from optimize import latencies
-from tokenizers import Padding, Tokenizer
+from transformers import AutoTokenizer
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 SENTENCES = [
@@ -31,10 +31,7 @@ TOLERANCE = 1e-5  # on embeddings of length 1
 
 
 def padded_batch():
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    rows = tokenizer.compile().encode_batch(SENTENCES, padding=Padding())
-    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-    return {name: np.array([getattr(row, field) for row in rows], np.int64) for name, field in fields.items()}
+    return dict(AutoTokenizer.from_pretrained(REPOSITORY)(SENTENCES, padding=True, return_tensors="np"))
 
 
 def embeddings(path, batch):
