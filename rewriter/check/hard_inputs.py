@@ -139,11 +139,20 @@ class HardInputs:
         for values in self._sets(family, self._elements(base)):
             if is_a_count and values.strain in (Strain.EXTREME, Strain.NOT_FINITE):
                 continue
-            drawn = {value: values.like(array, self._random) for value, array in arrays.items()}
-            outcome = self._tried(values.name, {**base, **drawn}, values.strain)
-            if outcome is None and len(drawn) > 1:  # the later arguments may be weights, targets or indices
-                outcome = self._tried(values.name, {**base, **dict([next(iter(drawn.items()))])}, values.strain)
+            try:
+                outcome = self._on_a_draw(values, arrays, base)
+            except Different:
+                if not values.near_ties:
+                    raise
+                outcome = self._on_a_draw(values, arrays, base)  # in a small result, one near-tie is a large share
             is_a_count |= bool(outcome and usual and _shapes(outcome) != _shapes(usual))
+
+    def _on_a_draw(self, values: HardValues, arrays: Case, base: Case) -> Outcome | None:
+        drawn = [(value, values.like(array, self._random)) for value, array in arrays.items()]
+        outcome = self._tried(values.name, {**base, **dict(drawn)}, values.strain, values.near_ties)
+        if outcome is None and len(drawn) > 1:  # the later arguments may be weights, targets or indices
+            return self._tried(values.name, {**base, **dict(drawn[:1])}, values.strain, values.near_ties)
+        return outcome
 
     def _sets(self, family: tuple[HardValues, ...], elements: int) -> Iterator[HardValues]:
         is_simple = not self._loops and len(self._piece.nodes) < _SIMPLE and elements < _LARGE
@@ -185,12 +194,12 @@ class HardInputs:
     def _elements(self, case: Case) -> int:
         return sum(case.get(value, self._held[value]).size for value in self._data)
 
-    def _tried(self, what: str, case: Case, strain: Strain) -> Outcome | None:
+    def _tried(self, what: str, case: Case, strain: Strain, outliers: float = 0) -> Outcome | None:
         """None if the reference does not take this input."""
         known = ChainMap(dict(case), self._held)  # type: ignore[arg-type]
         fetch = functools.partial(self._argument, case)
         try:
-            return self._check.compare(fetch, lambda: self._results(known), strain)
+            return self._check.compare(fetch, lambda: self._results(known), strain, outliers)
         except (CannotLoad, Rejected):
             return None
         except Different as difference:

@@ -27,6 +27,7 @@ class HardValues:
     strain: Strain
     draw: Callable[[np.random.Generator, Array], Any]
     is_chancy: bool = False  # whether a few elements may miss the one value that matters
+    near_ties: float = 0  # the share of a result that may miss because rounding tips a choice, as in a Softmax
 
     def like(self, array: Array, random: np.random.Generator) -> Array:
         """A large float array repeats one draw, which is made in float64 and would take several times its memory."""
@@ -80,7 +81,8 @@ FLOATS = (
     HardValues("values around 1000", Strain.EXTREME, _around(1000, 16)),
     HardValues("tiny values", Strain.EXTREME, _around(1e-3, 2e-2)),
     HardValues("values around 1e-7", Strain.EXTREME, _around(1e-7, 1e-2)),
-    HardValues("values with a large offset", Strain.EXTREME, _offset),
+    # This looks for cancellation, which spoils most elements on every draw.
+    HardValues("values with a large offset", Strain.EXTREME, _offset, near_ties=0.02),
     HardValues("NaN and infinity", Strain.NOT_FINITE, _not_finite),
 )
 # None of these brings a new 0, which as a divisor can kill the process.

@@ -144,7 +144,9 @@ class NodeCheck:
     def _floats(self, fetch: Fetch) -> list[Any]:
         return [it for it in leaves([fetch(value) for value in self.rewrite.call.values()]) if is_inexact(it)]
 
-    def compare(self, fetch: Fetch, replacement: Callable[[], list[Any]], strain: Strain | None = None) -> Outcome:
+    def compare(
+        self, fetch: Fetch, replacement: Callable[[], list[Any]], strain: Strain | None = None, outliers: float = 0
+    ) -> Outcome:
         """Raises Different, or Rejected for unfit inputs. Only hard inputs have a `strain`."""
         rewrite, subject = self.rewrite, label(self.rewrite.node)
         if strain and rewrite.rule.requires:
@@ -184,7 +186,7 @@ class NodeCheck:
 
         arrays, tolerance = self._floats(fetch), replace(self.tolerance(fetch), has_floor=strain is not None)
         comparison, unstable = judge(
-            subject, against, opinion, tolerance, lambda: max((typical(abs(it)) for it in arrays), default=0)
+            subject, against, opinion, tolerance, lambda: max((typical(abs(it)) for it in arrays), default=0), outliers
         )
         if strain is None:
             comparison.problem = comparison.problem or self._narrowed(got, want, fetch)

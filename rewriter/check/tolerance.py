@@ -215,14 +215,14 @@ def compare(
 
 
 def judge(
-    subject: str, against: str, opinion: Opinion, tolerance: Tolerance, scale: Callable[[], float]
+    subject: str, against: str, opinion: Opinion, tolerance: Tolerance, scale: Callable[[], float], outliers: float
 ) -> tuple[Comparison, bool]:
     """Compares with the reference, then with its float64 result, then allowing for how far rounding moves that.
 
     Also says whether the arguments are so ill-conditioned that agreement would prove nothing.
     """
     got, want = opinion(unhalved)
-    first = compare(Comparison(subject, against), got, want, tolerance)
+    first = compare(Comparison(subject, against), got, want, tolerance, outliers=outliers)
     if not first.problem or any(_misfit(*pair) for pair in pairs(got, want)):
         return first, False
     exact: Transform = widened
@@ -239,7 +239,9 @@ def judge(
         spread = _spread(opinion, exact, got, want, tolerance)
     except (CannotLoad, Rejected, ValueError):
         return first, False
-    third = compare(Comparison(subject, against), got, want, tolerance, [_SPREAD_ALLOWED * it for it in spread])
+    third = compare(
+        Comparison(subject, against), got, want, tolerance, [_SPREAD_ALLOWED * it for it in spread], outliers
+    )
     if third.problem:
         return first, False
     noise = [

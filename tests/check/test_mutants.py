@@ -181,3 +181,9 @@ def test_hard_sizes_do_not_blow_up_a_result():
 
     rewriter.rewrite(parse("g (float[64] x, float[n] like) => (y) { y = acme.Spread(x, like) }"), rules=[rule])
     assert 64 * 16**2 <= max(sizes) < 64 * 1000**2
+
+
+@pytest.mark.parametrize(("heads", "seed"), [(12, 0), (12, 1), (1, 2)])
+def test_near_ties_in_attention_are_not_held_against_its_rule(heads, seed):
+    model, _ = one_node_model("aten::scaled_dot_product_attention", *[randn(1, heads, 197, 64)] * 3)
+    assert rewriter.rewrite(model, seed=seed).report.verdict == "equivalent"
