@@ -71,9 +71,9 @@ class FileCheck:
             self._result(WholeModel(self.file, {}), runs[0], optimise=True, feeds=runs[0].sample.inputs)
         saved = WholeModel(comparable_file(self.file, draws), self.draft.weights)
         saved.load(optimise=True)
-        results = [self._result(saved, run, optimise=True) for run in runs]
         undecided = []
-        for run, got in zip(runs, results):
+        for run in runs:
+            got = self._result(saved, run, optimise=True)
             spread = functools.cache(
                 functools.partial((run.original or saved).spread, run.feeds, self.judge.is_quantised)
             )
@@ -89,6 +89,7 @@ class FileCheck:
                 self.notes.append(f"on {run.sample.name}, rounding decides the outputs, so they were not compared")
             expected = {name: it for name, it in run.sample.expected.items() if name not in by_chance}
             self._compare(got, expected, "the expected outputs", run, spread)
+            del got  # before the next run needs the room
 
     def _result(self, model: WholeModel, run: Run, optimise: bool, feeds: Mapping[str, Any] | None = None) -> Outputs:
         try:

@@ -134,25 +134,27 @@ class HardInputs:
         arrays = {value: array for value, array in arrays.items() if sets_for(array) is family}
         if not arrays:
             return
-        usual = self._tried("other values", base or arrays, Strain.MILD) if self._elements(base) < _LARGE else None
+        is_large = self._elements(base) >= _LARGE
+        usual = None if is_large else _shapes(self._tried("other values", base or arrays, Strain.MILD))
         is_a_count = self._loops and family is INTEGERS
         for values in self._sets(family, self._elements(base)):
             if is_a_count and values.strain in (Strain.EXTREME, Strain.NOT_FINITE):
                 continue
             try:
-                outcome = self._on_a_draw(values, arrays, base)
+                shapes = self._on_a_draw(values, arrays, base)
             except Different:
                 if not values.near_ties:
                     raise
-                outcome = self._on_a_draw(values, arrays, base)  # in a small result, one near-tie is a large share
-            is_a_count |= bool(outcome and usual and _shapes(outcome) != _shapes(usual))
+                shapes = self._on_a_draw(values, arrays, base)  # in a small result, one near-tie is a large share
+            is_a_count |= bool(shapes and usual and shapes != usual)
 
-    def _on_a_draw(self, values: HardValues, arrays: Case, base: Case) -> Outcome | None:
+    def _on_a_draw(self, values: HardValues, arrays: Case, base: Case) -> list[Any]:
+        """The shapes of the results."""
         drawn = [(value, values.like(array, self._random)) for value, array in arrays.items()]
         outcome = self._tried(values.name, {**base, **dict(drawn)}, values.strain, values.near_ties)
         if outcome is None and len(drawn) > 1:  # the later arguments may be weights, targets or indices
-            return self._tried(values.name, {**base, **dict(drawn[:1])}, values.strain, values.near_ties)
-        return outcome
+            outcome = self._tried(values.name, {**base, **dict(drawn[:1])}, values.strain, values.near_ties)
+        return _shapes(outcome)
 
     def _sets(self, family: tuple[HardValues, ...], elements: int) -> Iterator[HardValues]:
         is_simple = not self._loops and len(self._piece.nodes) < _SIMPLE and elements < _LARGE
@@ -224,11 +226,11 @@ class HardInputs:
 def arrays_of(result: Any, content: Callable[[Value], Any]) -> Any:
     """A rule's result with an array for each tensor and each complex pair."""
 
-    def array(x: Tensor | Complex) -> Any:
-        return complex_array(array(x.re), array(x.im)) if isinstance(x, Complex) else content(x._value)
+    def array(x: Tensor | Complex) -> Any:  # not recursive: with the collector off, that cycle would keep the arrays
+        return complex_array(*map(content, values_of(x))) if isinstance(x, Complex) else content(x._value)
 
     return each(result, array)
 
 
-def _shapes(outcome: Outcome) -> list[Any]:
-    return [np.shape(it) for it in leaves(outcome.got)]
+def _shapes(outcome: Outcome | None) -> list[Any]:
+    return [np.shape(it) for it in leaves(outcome.got)] if outcome else []

@@ -186,7 +186,7 @@ class NodeCheck:
 
         arrays, tolerance = self._floats(fetch), replace(self.tolerance(fetch), has_floor=strain is not None)
         comparison, unstable = judge(
-            subject, against, opinion, tolerance, lambda: max((typical(abs(it)) for it in arrays), default=0), outliers
+            subject, against, opinion, tolerance, lambda: max(map(typical, arrays), default=0), outliers
         )
         if strain is None:
             comparison.problem = comparison.problem or self._narrowed(got, want, fetch)

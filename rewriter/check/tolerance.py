@@ -68,12 +68,13 @@ def is_inexact(array: Any) -> bool:
     return isinstance(array, np.ndarray) and (is_float(array.dtype) or array.dtype.kind == "c") and array.itemsize > 1
 
 
-def typical(magnitude: Array) -> float:
+def typical(array: Array) -> float:
     """The median of the magnitudes that are neither zero nor infinite; of a sample, if there are many."""
-    flat = magnitude.ravel()
+    flat = array.ravel()
     for values in (flat[:: flat.size // 4099 + 1], flat):
-        if (telling := values[(values > 0) & (values < np.inf)]).size:
-            return float(np.median(telling))
+        magnitude = np.abs(values[values != 0])
+        if (telling := magnitude[magnitude < np.inf]).size:
+            return float(np.median(unhalved(telling)))
     return 0.0
 
 
@@ -122,8 +123,8 @@ def where_finite(got: Sequence[Any], want: Sequence[Any]) -> list[Any]:
         ):
             return ours
         with np.errstate(all="ignore"):
-            theirs = np.asarray(theirs).astype(ours.dtype)
-        return np.where(np.isfinite(theirs), ours, theirs)
+            theirs = np.asarray(theirs).astype(ours.dtype, copy=False)
+        return ours if (finite := np.isfinite(theirs)).all() else np.where(finite, ours, theirs)
 
     return [merged(*pair) for pair in zip(got, (*want, *[None] * len(got)))]
 
@@ -166,7 +167,7 @@ def _errors(got: Array, want: Array, tolerance: Tolerance, scale: float | None =
 def _worst(got: Array, want: Array, tolerance: Tolerance, slack: Any) -> tuple[int, float, float, int]:
     """The worst element's place, error and tolerance, and how many are wrong. A part at a time keeps memory small."""
     is_large = got.size > _PART and is_inexact(got)
-    scale = typical(unhalved(np.abs(want.astype(got.dtype, copy=False)))) if is_large else None
+    scale = typical(want.astype(got.dtype, copy=False)) if is_large else None
     got, want, slack = (
         got.ravel(),
         want.ravel(),

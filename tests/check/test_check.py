@@ -1,5 +1,8 @@
 """The check rejects wrong rules, and says so when it could not look."""
 
+import weakref
+from unittest import mock
+
 import numpy as np
 import onnx
 import pytest
@@ -8,6 +11,8 @@ from graphs import parse, pooled, run
 
 import rewriter
 from rewriter import Op, Tensor, aten, node
+from rewriter.runtimes.onnxruntime import Pieces
+from rewriter.testing import one_node_model
 from rewriter_rules.aten.references import pooling
 
 UNARY = "g (float[n, 5] x) => (y) {{ {} }}"
@@ -204,3 +209,19 @@ def test_a_size_that_was_first_measured_for_a_member_of_a_pattern():
 
     model = parse(UNARY.format("r = Relu(x)  a = acme.Share(r)  b = acme.Whole(a)  y = acme.Share(b)"))
     assert rewriter.rewrite(model, rules=[share, both]).report.verdict == "equivalent"
+
+
+def test_the_check_lets_go_of_the_results_on_hard_values():
+    alive, most = weakref.WeakValueDictionary(), []
+
+    def spy(pieces, *args):
+        results = run(pieces, *args)
+        alive.update((id(it), it) for it in results)
+        most.append(len(alive))
+        return results
+
+    run = Pieces.run
+    with mock.patch.object(Pieces, "run", spy):
+        rewriter.rewrite(one_node_model("aten::asinh", np.ones((4, 50), np.float32))[0])
+    assert len(most) > 10
+    assert max(most) <= 5
