@@ -69,6 +69,7 @@ def open_session(
     """`folder` holds the external data of a model that is passed as bytes. `weights` override the model's own."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads, options.enable_cpu_mem_arena = 4, threads, False
+    options.enable_mem_pattern = False  # or a second run holds one block for all its values until it ends
     options.add_session_config_entry("session.disable_prepacking", "1")  # would copy every weight
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")  # or it would round activations
