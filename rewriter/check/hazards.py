@@ -43,6 +43,12 @@ def rounds_activations(op_type: str, attributes: Mapping[str, Any]) -> bool:
     )
 
 
+def quantises_an_input(node: ir.Node) -> bool:
+    """Straight into an output. Every runtime sees the same bits there, so no earlier rounding has tipped a code."""
+    is_quantiser = node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear")
+    return is_quantiser and node.outputs[0].is_graph_output() and not any(it and it.producer() for it in node.inputs)
+
+
 def downstream_of_chance(legalized: Legalized, fed: Collection[str] = ()) -> set[str]:
     """The outputs that random numbers flow into, other than those that are `fed` by name."""
     tainted: set[ir.Value] = set()

@@ -11,7 +11,7 @@ from ..graph.traversal import all_nodes
 from ..options import Options
 from ..passes.records import Legalized
 from ..record import Comparison
-from .hazards import rounds_activations
+from .hazards import quantises_an_input, rounds_activations
 from .tolerance import Tolerance, coarsest, compare, is_inexact, widened
 
 Spread = Callable[[], Mapping[str, float]]  # costs several runs, so it is asked for only after a difference
@@ -75,7 +75,7 @@ def judge_for(legalized: Legalized, options: Options, at_best: str = "float64") 
     dtypes = {value.dtype for value in legalized.values.values() if getattr(value, "shape", None)}
     narrowed = any(rewrite.narrowed for rewrite in legalized.rewrites.values())
     precision = coarsest([*dtypes, np.dtype(np.float32 if narrowed else at_best)])
-    nodes = all_nodes(legalized.model.graph)
+    nodes = (it for it in all_nodes(legalized.model.graph) if not quantises_an_input(it))
     is_quantised = any(rounds_activations(it.op_type, attributes_of(it) if it.domain else {}) for it in nodes)
     return OutputJudge(Tolerance(options.rtol, options.atol, precision, _END_TO_END), is_quantised)
 

@@ -108,4 +108,4 @@ class Judge:
     def for_one_node(self, probe: Probe) -> OutputJudge:
         """The model's tolerance follows its coarsest type, and a probe's its own."""
         tolerance = replace(self.outputs.tolerance, coarsest=probe.precision, has_floor=True)
-        return OutputJudge(tolerance, probe.rounds)
+        return OutputJudge(tolerance, probe.rounds and self.outputs.is_quantised)

@@ -160,3 +160,15 @@ def test_an_interpreter_without_the_runtime_is_bad_usage_and_a_missing_runtime_i
         rewriter.rewrite(parse(NET), target=absent, runtime_python=sys.executable)
     with pytest.raises(rewriter.InputError, match="cannot be run"):
         rewriter.rewrite(parse(NET), target="tract", runtime_python="/no/such/python")
+
+
+def test_the_codes_of_an_input_may_not_be_one_step_off():
+    def run(path, feed, outputs):
+        import onnxruntime
+
+        is_fused = b"QuantizeLinear" in Path(path).read_bytes()
+        return [it + is_fused for it in onnxruntime.InferenceSession(path).run(outputs, feed)]
+
+    model = parse("g (float[n, 6] x) => (y) <float s = {0.1}, uint8 z = {128}> { y = QuantizeLinear(x, s, z) }")
+    result = rewriter.rewrite(model, target=Target("off", runtime=Runtime("Off", run, "onnxruntime")))
+    assert "QuantizeLinear" not in op_types(result.model)
