@@ -419,7 +419,8 @@ class Emitter:
 
 def _as_if_cast(value: Value, dtype: DType) -> Value:
     array = value.constant(_FOLD_UP_TO)
-    return Value(dtype, value.shape) if array is None else constant_value(array.astype(dtype))
+    with np.errstate(all="ignore"):
+        return Value(dtype, value.shape) if array is None else constant_value(array.astype(dtype))
 
 
 def _has_a_narrow_float(inputs: Sequence[Value | None]) -> bool:

@@ -106,6 +106,10 @@ class Cutter:
                 model.graph.initializer.append(inline_proto(name, ir.Tensor(known[value])))
             else:
                 feed[name] = known[value]
+        # A runtime may mix up the outputs of a node that leaves one out, so the probe leaves it out too.
+        omitted = {piece.names[it] for node in piece.nodes for it in {*node.outputs} - {*used_outputs(node)}}
+        for proto in model.graph.node:
+            proto.output[:] = ["" if name in omitted else name for name in proto.output]
         for value in piece.outputs:
             self._add_output(model.graph, piece.names[value], value)
         model.graph.name, model.producer_name = "part", self._producer  # OpenCV reads PyTorch's files differently

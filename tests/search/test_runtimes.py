@@ -30,3 +30,9 @@ def test_rounding_does_not_hide_the_approximate_gelu_of_mnn():
         c = QuantizeLinear(g, step, zero)  y = DequantizeLinear(c, step, zero) }""")
     report = repaired(model, "mnn").report
     assert {"Mul", "Add", "Erf", "Div"} & {it.subject for it in report.repairs}
+
+
+def test_mnn_gives_the_last_state_of_a_node_that_leaves_out_its_first_output():
+    model = parse("""g (float[3, 2, 1] x) => (last) <float[1, 2, 1] w = {0.5, -1}, float[1, 2, 2] r = {1, 0, -0.5, 1}> {
+        "", last = RNN<hidden_size = 2>(x, w, r) }""")
+    assert [it.subject for it in repaired(model, "mnn").report.repairs][:1] == ["RNN"]
