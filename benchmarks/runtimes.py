@@ -23,6 +23,7 @@ SECONDS = 120
 
 def is_right(file, case, runtime, python):
     worker = worker_for(runtime, python)
+    worker.renew()
     for data in sorted(case.glob("data_*.npz")):
         model, feeds, wanted = read(case, data.name)
         try:

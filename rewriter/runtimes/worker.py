@@ -31,7 +31,7 @@ _workers: dict[tuple[str, str, str], "Worker"] = {}
 
 
 def worker_for(runtime: Runtime, python: str | None) -> "Worker":
-    """Raises NotInstalled. A script that rewrites many models starts each runtime once."""
+    """Raises NotInstalled. A runtime keeps its worker from one model to the next."""
     program = os.path.abspath(shutil.which(python) or python) if python else sys.executable
     key = program, runtime.module, script_of(runtime.run)
     if key not in _workers:
@@ -49,18 +49,26 @@ class Worker:
     def __init__(self, python: str, module: str, script: str, function: str) -> None:
         self._python, self._greeting = python, (module, script, function)
         self._process: subprocess.Popen[bytes] | None = None
-        self._lock = threading.Lock()
+        self._lock, self._is_used = threading.Lock(), False
         self.version = self._start()
 
     def run(self, file: Path, feed: Mapping[str, Any], outputs: Sequence[str], seconds: float) -> list[Any]:
         """Raises CannotLoad with the runtime's own words."""
         request = str(file), {name: packed(value) for name, value in feed.items()}, list(outputs)
         with self._lock:
-            if self._process is not None:
+            if self._process is not None and self._is_used:
                 with suppress(_Died):  # an earlier model may have spoiled its memory, so only a new process counts
                     return list(unpacked(self._ask(request, seconds)))
-            self._start()
+            if self._process is None:
+                self._start()
+            self._is_used = True
             return list(unpacked(self._ask(request, seconds)))
+
+    def renew(self) -> None:
+        """The next file is the first of its process. MNN survives some models only after it has run others."""
+        with self._lock:
+            if self._is_used:
+                self.stop()
 
     def stop(self) -> None:
         if (process := self._process) is not None:

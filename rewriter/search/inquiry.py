@@ -374,6 +374,7 @@ class Inquiry:
         transformed, file = self._now.transformed, self._now.file
         assert file
         self._options.progress(f"running in {self._runtime.name}", 0, 1)
+        self._judge.worker.renew()
         names, draws = [info.name for info in transformed.draft.skeleton.graph.output], self._feeds[0].draws
         if draws and isinstance(failure := self._judge.run(file, self._feeds[0].sample.inputs, names, True), Failure):
             return _Failed(self._feeds[0], failure)

@@ -55,6 +55,23 @@ def faulty(log=None, newest=99, refuses=(), crashes=(), hangs=(), spoils=(), sta
     return Target("masked", runtime=Runtime("Masked", run, "onnxruntime"))
 
 
+def test_a_file_that_runs_only_after_others_is_mended():
+    def run(path, feed, outputs):
+        import os
+
+        import onnxruntime
+
+        if b"Softplus" in Path(path).read_bytes() and "HAS_RUN" not in os.environ:
+            os.abort()
+        os.environ["HAS_RUN"] = "1"
+        return onnxruntime.InferenceSession(path).run(outputs, feed)
+
+    target = Target("cold", runtime=Runtime("Cold", run, "onnxruntime"))
+    rewriter.rewrite(parse("g (float[n, 6] x) => (float[n, 6] y) { y = Neg(x) }"), target=target)
+    result = rewriter.rewrite(parse("g (float[n, 6] x) => (float[n, 6] y) { y = Softplus(x) }"), target=target)
+    assert "Softplus" not in op_types(result.model) and "right in Cold" in result.report.message
+
+
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
