@@ -94,6 +94,11 @@ def has_a_long_constant(use: Use) -> bool:
     return any(it is not None and (it != it.astype("int32")).any() for it in constants)
 
 
+def has_a_float16_exponent(use: Use) -> bool:
+    """Only a constant one counts."""
+    return use.dtype(1) == "float16" and use.constant(1) is not None
+
+
 def broadcasts_doubles(use: Use) -> bool:
     shapes = use.shape(0), use.shape(1)
     return use.dtype() == "float64" and all(shapes) and shapes[0] != shapes[1]

@@ -77,6 +77,8 @@ OPENVINO = Target(
 
 OPENCV = Target(
     "opencv",
+    # Its layer norm fusion reads the exponent as a float32. Two stray bytes decide each load, so a run proves nothing.
+    [Limit("Pow", "OpenCV reads past a float16 exponent, and fails in some runs", when.has_a_float16_exponent)],
     table=[
         *shipped("opencv"),
         Limit("Loop", "OpenCV fails on most loop bodies, and computes some wrongly"),

@@ -1,15 +1,16 @@
 """Faults that the shipped runtimes really have, each in a model of a few nodes."""
 
 import numpy as np
+import onnx
 import pytest
-from cases import randn
+from cases import rand, randn
 from graphs import op_types, parse, run
 
 import rewriter
 
 
 def repaired(model, target, **options):
-    pytest.importorskip({"mnn": "MNN"}.get(target, target))
+    pytest.importorskip({"mnn": "MNN", "opencv": "cv2"}.get(target, target))
     result = rewriter.rewrite(model, target=target, **options)
     assert (result.report.verdict, bool(result.report.runtime)) == ("equivalent", True)
     return result
@@ -36,3 +37,15 @@ def test_mnn_gives_the_last_state_of_a_node_that_leaves_out_its_first_output():
     model = parse("""g (float[3, 2, 1] x) => (last) <float[1, 2, 1] w = {0.5, -1}, float[1, 2, 2] r = {1, 0, -0.5, 1}> {
         "", last = RNN<hidden_size = 2>(x, w, r) }""")
     assert [it.subject for it in repaired(model, "mnn").report.repairs][:1] == ["RNN"]
+
+
+@pytest.mark.parametrize("exponent", [2, 3, 0.5, -1.25])
+def test_a_lucky_run_in_opencv_does_not_keep_a_float16_exponent(exponent):
+    """Alone it always runs there. In a layer norm, stray memory decides."""
+    bits = np.float16(exponent).view(np.uint16)
+    model = parse(f"g (float16[n, 8] x) => (y) <float16 e = {{{bits}}}> {{ y = Pow(x, e) }}")
+    x = np.float16(rand(3, 8) + 0.5)
+    result = repaired(model, "opencv", inputs={"x": x})
+    assert op_types(result.model)[0] == op_types(result.model)[-1] == "Cast"
+    assert onnx.TensorProto.FLOAT16 not in {it.data_type for it in result.model.graph.initializer}
+    np.testing.assert_allclose(run(result.model, {"x": x})[0], np.float32(x) ** exponent, 1e-3)
