@@ -114,7 +114,14 @@ OPENCV = Target(
 )
 
 TRACT = Target("tract", version="tract 0.23", runtime="tract", table=shipped("tract"))
-MNN = Target("mnn", version="MNN 3.6", runtime="mnn", table=shipped("mnn"))
+MNN = Target(
+    "mnn",
+    # Its converter always reads three names. What lies past the last decides each run, so asking would not show this.
+    [Limit("LSTM", "MNN crashes in some runs unless it has all three outputs", lambda use: use.outputs < 3)],
+    version="MNN 3.6",
+    runtime="mnn",
+    table=shipped("mnn"),
+)
 TENSORRT_RTX = Target("tensorrt-rtx", version="TensorRT-RTX 1.7", runtime="tensorrt-rtx", table=shipped("tensorrt-rtx"))
 
 _NOT_IN_TENSORRT = f"""AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im
