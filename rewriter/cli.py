@@ -5,6 +5,7 @@ import functools
 import gc
 import io
 import os
+import shlex
 import sys
 import traceback
 from collections.abc import Sequence
@@ -41,6 +42,13 @@ def _pin(given: str) -> tuple[str, str]:
     return name, value
 
 
+def _setting(given: str) -> tuple[str, str]:
+    key, is_set, value = given.partition("=")
+    if not key or not is_set:
+        raise argparse.ArgumentTypeError(f"write KEY=VALUE, such as chip=rk3576, not {given!r}")
+    return key, value
+
+
 def _names(given: str) -> list[str]:
     return given.replace(",", " ").split()
 
@@ -64,6 +72,9 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--runtime-python", metavar="PATH", help="the interpreter that has that runtime, in the version that you deploy"
     )
+    add("--target-option", metavar="KEY=VALUE", type=_setting, action="append", help="a setting of that runtime")
+    add("--no-fallback", action="store_true", help="refuse if an accelerator leaves a node to the CPU")
+    add("--converted", metavar="PATH", help="keep the runtime's own converted file, the very one that was judged")
     add("--only", metavar="FILE", help="the operators that may stay; all others are rewritten")
     add("--forbid", metavar="OP", type=_names, action="extend", help="an operator, an Op.attribute or a type to avoid")
     add("--static", action="store_true", help="give every value a static shape, for the sizes of --shape or --inputs")
@@ -72,6 +83,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--opset", metavar="N", type=int, help="raise or lower the model to this opset")
     add("--keep-opset", action="store_true", help="refuse rather than change the opset")
     add("--optimize", action="store_true", help="also fold constants and fuse nodes in the whole graph")
+    add("--fuse", metavar="RULE", type=_names, action="extend", help="fuse this even where it changes an edge case")
     add("--no-zipmap", action="store_true", help="give a classifier's probabilities as a tensor, not as dicts")
     add("--rules", metavar="FILE_OR_MODULE", action="append", help="your own rules, patterns and targets")
     add("--skip", metavar="RULE", type=_names, action="extend", help="turn a rule off")
@@ -112,9 +124,10 @@ def main(arguments: Sequence[str] | None = None, supervise: bool = False) -> int
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read on import
+    work = functools.partial(_run, flags, sys.argv[1:] if arguments is None else arguments)
     with interruptible():
         try:
-            return supervised(functools.partial(_run, flags)) if supervise else _run(flags)
+            return supervised(work) if supervise else work()
         except KeyboardInterrupt:
             _complain("interrupted")
             return INTERRUPTED
@@ -123,7 +136,7 @@ def main(arguments: Sequence[str] | None = None, supervise: bool = False) -> int
             return error.exit_code
 
 
-def _run(flags: dict[str, Any]) -> int:
+def _run(flags: dict[str, Any], arguments: Sequence[str]) -> int:
     if flags.pop("version", False):
         return 0 if _say(_versions()) else InputError.exit_code
 
@@ -131,7 +144,9 @@ def _run(flags: dict[str, Any]) -> int:
     from .report.catalogue import listing
 
     model, output, list_rules = flags.pop("model"), flags.pop("output"), flags.pop("list_rules", False)
-    options = Options(shape=dict(flags.pop("shape", ())), pin=dict(flags.pop("pin", ())), **flags)
+    options = Options(
+        **flags | {name: dict(flags[name]) for name in ("shape", "pin", "target_option") if name in flags}
+    )
     try:
         if list_rules:
             return 0 if _say(listing(options)) else InputError.exit_code
@@ -142,6 +157,8 @@ def _run(flags: dict[str, Any]) -> int:
         if options.verbose and isinstance(error, InternalError):
             _complain(*"".join(traceback.format_exception(error.__cause__)).splitlines())
         _complain(f"error: {error.report.message or error}")
+        if retry := error.report.retry:
+            _complain("this command works:", f"  python -m rewriter {shlex.join([*arguments, *retry])}")
         return error.exit_code
     if not _say(f"{text.render(report, options.verbose)}\n{text.printable(report.message)}") and output is None:
         return InputError.exit_code  # the text was all that was asked for

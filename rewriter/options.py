@@ -37,6 +37,10 @@ class Keywords(TypedDict, total=False):
     atol: float | None
     seed: int
     runtime_python: Location | None
+    target_option: Mapping[str, str]
+    no_fallback: bool
+    converted: Location | None
+    fuse: Sequence[str]
     report: Location | None
     verbose: bool
 
@@ -52,6 +56,8 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "pin": (Mapping, "a dict such as {'sr': 16000}"),
     "shape": (Mapping, "a dict such as {'image': [2, 3, 64, 64]}"),
     "runtime_python": (str | os.PathLike, "the path of a Python interpreter"),
+    "target_option": (Mapping, "a dict such as {'chip': 'rk3576'}"),
+    "converted": (str | os.PathLike, "the path of the converted file"),
     "data_file": (str, "the name of a file"),
     "report": (str | os.PathLike, "the path of a .json or .html file"),
 }
@@ -87,15 +93,20 @@ class Options:
     atol: float | None = None
     seed: int = 0
     runtime_python: Location | None = None
+    target_option: Mapping[str, str] = field(default_factory=dict)
+    no_fallback: bool = False
+    converted: Location | None = None
+    fuse: Sequence[str] = ()
     report: Location | None = None
     hard_inputs: bool = True  # no keyword: only `check_rule` leaves them out, where it repeats itself
+    advises: bool = True  # no keyword: False in a run that only tries a piece of advice
     verbose: bool = False
     # The rest is for the command and for `export`.
     notes: Sequence[str] = ()
     progress: Progress = lambda stage, done, total: None
 
     def __post_init__(self) -> None:
-        for name in ("forbid", "rules", "skip"):
+        for name in ("forbid", "fuse", "rules", "skip"):
             if not isinstance(value := getattr(self, name), list | tuple | set):
                 setattr(self, name, [value])
 

@@ -1,34 +1,47 @@
-"""The whole flow: load, prepare, transform, validate, check, save. It holds the only loop that tries again."""
+"""The whole flow: load, prepare, transform, ask the target's runtime, check, save."""
 
+import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from . import advice
+from .attempts import Attempts
 from .authoring.registry import Registry
 from .authoring.restrictions import restricted, with_shapes
 from .check.findings import Checked
-from .check.run import check
-from .errors import UnsupportedError
+from .check.run import check, measure
+from .check.yardstick import Run
+from .errors import RewriterError, UnsupportedError
 from .files import publishing, saving
+from .files.converted import publish_converted
 from .files.loading import Source, load
 from .files.samples import Sample
 from .graph.draft import Draft
-from .graph.traversal import all_nodes
+from .graph.traversal import all_nodes, label
 from .options import Location, Options
 from .passes.fixed_inputs import fix_inputs
-from .passes.plan import NeedsDefaults, Plan
-from .passes.prepare import freeze, prepare
-from .passes.transform import runnable_twin, transform
+from .passes.plan import Plan
+from .passes.prepare import prepare
 from .passes.zipmap import drop_zipmaps
-from .reasons import NeedsOpset
 from .record import Report, Summary
 from .report import build
-from .search.answer import Answer
-from .search.inquiry import Attempt, Inquiry
+from .search.candidate import Attempt
+from .search.driver import search
+from .search.outcome import Outcome
 from .search.start import Started, start
+
+
+@dataclass(frozen=True)
+class _Result:
+    attempt: Attempt
+    files: Sequence[Path]
+    checked: Checked
+    outcome: Outcome | None
+    runs: Sequence[Run] = ()  # that the runtime was asked with
 
 
 def run_pipeline(
@@ -44,40 +57,34 @@ def run_pipeline(
     on_disk = destination is not None or not (options.no_check or plan_only)
     with saving.staging(destination) if on_disk else nullcontext() as folder:
         source, samples, plan, started = _start(model, destination, options, report, on_disk and not options.no_check)
-        inquiry = Inquiry(started, samples, options)
-        while True:
-            try:
-                transformed = transform(source, plan)
-            except NeedsOpset as need:
-                plan = plan.at_opset(need)
-                continue
-            except NeedsDefaults as need:
-                freeze(source.model, need.inputs)
-                plan = plan.with_defaults(need)
-                continue
-            files = []
-            if folder and (options.partial or not transformed.is_blocked):
-                options.progress("saving", 0, 1)
-                files = saving.stage(transformed.draft, folder, destination, bool(source.data_files), options.data_file)
-                if output is not None and destination:
-                    publishing.require_room(files, output, destination, source)
-            attempt = Attempt(plan, transformed, files[-1] if files and not transformed.is_blocked else None)
-            if revised := inquiry.revised(attempt):
-                plan = revised
-                continue
-            checked = Checked() if inquiry.has_failed else _checked(source, attempt, samples, options)
-            fusion = checked.difference and checked.difference.rewrite
-            if not (fusion and plan.is_optional(fusion.rule)):
-                break
-            plan = plan.without(fusion.rule, fusion.node)
-        build.add_attempt(report, plan, transformed, checked, inquiry.answer)
-        _save_minimal(inquiry.answer, options, report)
+        attempts = Attempts(source, folder, destination, options)
+        result = _result_of(plan, attempts, started, samples, options, on_disk)
+        while other := _without_the_cause(result, plan):
+            plan, result = other, _result_of(other, attempts, started, samples, options, on_disk)
+        files, checked, transformed = result.files, result.checked, result.attempt.transformed
+        if files and output is not None and destination:
+            publishing.require_room(files, output, destination, source)
+        build.add_attempt(report, result.attempt.plan, transformed, checked, result.outcome)
+        _save_minimal(result.outcome, options, report)
+        if options.advises and on_disk and not options.no_check and (report.blockers or result.runs):
+            succeeds = functools.partial(_succeeds, model)
+            build.add_retry(report, advice.retry(transformed.first.legalized, samples, result.runs, options, succeeds))
         build.add_files(report, files, outgrew=bool(destination and not source.data_files and not options.data_file))
-        outcome = report, None if options.no_check else checked, inquiry.answer, plan_only, destination is not None
+        outcome = (
+            report,
+            None if options.no_check else checked,
+            result.outcome,
+            transformed,
+            plan_only,
+            destination is not None,
+        )
         if destination and files and report.verdict != "different" and (options.partial or not report.blockers):
             report.after.path = os.fspath(output or "")
             with suppress(UnsupportedError):  # a partial result is written first
                 build.conclude(*outcome)
+            if report.converted and options.converted:
+                kept = publish_converted(list(map(Path, report.converted.files)), options.converted)
+                report.converted = replace(report.converted, files=kept)
             save_report()  # if that fails, the output is still untouched
             publishing.publish(files, destination, source)
     build.conclude(*outcome)
@@ -107,17 +114,53 @@ def _start(
     return replace(source, pinned=fixed.pinned), fixed.samples, plan, started
 
 
-def _checked(source: Source, attempt: Attempt, samples: list[Sample], options: Options) -> Checked:
-    transformed, file = attempt.transformed, attempt.file
-    if file is None or options.no_check:
-        return Checked()
-    if twin := runnable_twin(source, attempt.plan, transformed):
-        (folder := file.with_name(f"{file.name}.twin")).mkdir(exist_ok=True)
-        transformed, file = twin, saving.stage(twin.draft, folder, None, bool(source.data_files), None)[-1]
-    return check(source, transformed, file, samples, options)
+def _result_of(
+    plan: Plan, attempts: Attempts, started: Started, samples: list[Sample], options: Options, on_disk: bool
+) -> _Result:
+    attempt = attempts.of(plan)
+    is_blocked = attempt.transformed.is_blocked
+    files = attempts.staged(attempt) if on_disk and (options.partial or not is_blocked) else ()
+    outcome = Outcome(started.name, not_run_because=started.not_run_because) if started.name else None
+    if is_blocked or not files or options.no_check:
+        return _Result(attempt, files, Checked(), outcome)
+    runnable, file = attempts.runnable(attempt, files[-1])
+    yardstick = None
+    if started.runtime:
+        measured = measure(attempt.source, runnable.transformed, file, samples, options, started.runtime)
+        if isinstance(measured, Checked):
+            return _Result(attempt, files, measured, outcome)
+        yardstick = measured
+        best, outcome = search(attempt, files, started, yardstick, options, attempts.of, attempts.staged)
+        if outcome.unmended or not best.files:
+            return _Result(best.attempt, best.files, Checked(), outcome, yardstick.runs)
+        if best.attempt is not attempt:
+            attempt, files = best.attempt, best.files
+            runnable, file = attempts.runnable(attempt, files[-1])
+    checked = check(attempt.source, runnable.transformed, file, samples, options, yardstick)
+    return _Result(attempt, files, checked, outcome)
 
 
-def _save_minimal(answer: Answer | None, options: Options, report: Report) -> None:
-    if options.report and answer and (part := answer.culprit) and part.model:
-        file = saving.write_minimal(options.report, part.model, part.inputs or {})
+def _without_the_cause(result: _Result, plan: Plan) -> Plan | None:
+    """A form that nobody asked for is not worth a refusal: a fusion, or the first choice of a repair."""
+    rewrite = result.checked.difference and result.checked.difference.rewrite
+    if not rewrite:
+        return None
+    if plan.is_optional(rewrite.rule):
+        return plan.without(rewrite.rule, rewrite.node)
+    repaired = {name for repair in (result.outcome.repairs if result.outcome else ()) for name in repair.nodes}
+    if label(rewrite.node) in repaired and not plan.choices.passes_over(rewrite.call.operator, rewrite.rule):
+        return replace(plan, choices=plan.choices.passing_over(rewrite.call.operator, rewrite.rule))
+    return None
+
+
+def _succeeds(model: Any, options: Options) -> bool:
+    report = Report()
+    with suppress(RewriterError):
+        run_pipeline(model, None, options, report, False, lambda: None)
+    return report.verdict == "equivalent"
+
+
+def _save_minimal(outcome: Outcome | None, options: Options, report: Report) -> None:
+    if options.report and outcome and outcome.unmended and (probe := outcome.unmended.probe):
+        file = saving.write_minimal(options.report, probe.model, probe.feeds[0])
         report.note(f"a minimal model is saved as {file}")

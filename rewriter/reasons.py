@@ -18,7 +18,11 @@ class Illegal(Unsupported):
 
 
 class Avoided(Illegal):
-    """The runtime failed on a node of this kind alone. If nothing can replace it, the whole model decides."""
+    """The runtime failed on a node of this signature. Unless that `is_firm`, it stays if nothing can replace it."""
+
+    def __init__(self, op_type: str, why: str, is_firm: bool) -> None:
+        super().__init__(op_type, why)
+        self.is_firm = is_firm
 
 
 class NeedsOpset(Unsupported):

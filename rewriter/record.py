@@ -19,6 +19,7 @@ class Comparison:
     error: float = 0.0  # absolute, at the element that comes closest to its tolerance
     tolerance: float = 0.0  # at that element
     problem: str | None = None
+    allowances: list[str] = field(default_factory=list)  # that it needed, by name
 
     @property
     def share(self) -> float:
@@ -78,6 +79,24 @@ class Repair:
 
 
 @dataclass
+class Allowed:
+    """A ground on which a difference was let pass, and where."""
+
+    name: str
+    meaning: str
+    subjects: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Converted:
+    """A converter's files. An input or output has its `name` there, its `onnx_name`, `shape` and `layout`."""
+
+    files: list[str]
+    inputs: list[dict[str, object]]
+    outputs: list[dict[str, object]]
+
+
+@dataclass
 class Summary:
     path: str | None = None
     opset: int | None = None
@@ -101,6 +120,10 @@ class Report:
     notes: list[str] = field(default_factory=list)
     runtime: str | None = None  # in which the result ran, with its version
     repairs: list[Repair] = field(default_factory=list)
+    allowances: list[Allowed] = field(default_factory=list)
+    fell_back: list[str] = field(default_factory=list)  # the nodes that an accelerator leaves to the CPU
+    converted: Converted | None = None
+    retry: list[str] | None = None  # on a refusal, further arguments with which the run was tried and succeeds
 
     @property
     def comparisons(self) -> list[Comparison]:
@@ -108,6 +131,14 @@ class Report:
 
     def note(self, text: str = "", *more: str) -> None:
         self.notes += [it for it in dict.fromkeys((text, *more)) if it and it not in self.notes]
+
+    def allow(self, allowed: Allowed) -> None:
+        """One entry for each allowance."""
+        known = next((it for it in self.allowances if it.name == allowed.name), None)
+        if known is None:
+            self.allowances.append(dataclasses.replace(allowed))
+        else:
+            known.subjects = list(dict.fromkeys((*known.subjects, *allowed.subjects)))
 
     def keep_worst(self, found: Comparison) -> None:
         """One entry for each output and what it was compared with."""

@@ -20,10 +20,10 @@ ENDLESS = """g (float[2] x) => (y) <bool t = {1}> {
 DEAF = """
 import os, pathlib, signal, time, rewriter
 from rewriter.runtimes.worker import worker_for
-from rewriter.runtimes.adapters import _onnxruntime
+from rewriter.runtimes.adapters import RUNTIMES
 @rewriter.aten("adaptive_avg_pool2d")
 def deaf(op, x, size):
-    worker = worker_for(rewriter.Runtime(name="ort", module="onnxruntime", run=_onnxruntime), None)
+    worker = worker_for(RUNTIMES["onnxruntime"], None)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     pathlib.Path("pids.part").write_text(f"{os.getpid()} {worker._process.pid}")

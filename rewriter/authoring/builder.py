@@ -74,7 +74,8 @@ class Op:
         """Whether the opset has this operator and the target does not refuse it outright, or fail on a Loop."""
         name = name_at(op_type, self.opset)
         refused = any(limit.when is None for limit in self._emitter.target.limits_on(name))
-        refused |= name == "Loop" and name in self._emitter.target.doubted and not self._emitter.is_lenient
+        legality = self._emitter.legality
+        refused |= name == "Loop" and name in legality.choices.op_types and not legality.is_last_resort
         return schema_at(name, self.opset) is not None and not refused
 
     @property
@@ -105,8 +106,8 @@ class Op:
 
     def several(self, count: int, op_type: str, /, *inputs: Any, **attributes: Any) -> list[Tensor]:
         """A node with `count` outputs: `values, indices = op.several(2, "TopK", x, [k])`."""
-        if self._emitter.is_lenient:  # only the nodes that nothing can replace are to stay
-            with suppress(Unsupported), self._emitter.lenient(False):
+        if self._emitter.legality.is_last_resort:  # only the nodes that nothing can replace are to stay
+            with suppress(Unsupported), self._emitter.legality.last_resort(False):
                 return self.several(count, op_type, *inputs, **attributes)
         tensors, attributes = self._arguments(op_type, inputs, attributes)
         try:
@@ -176,7 +177,7 @@ class Op:
 
     def _cast(self, x: Tensor, dtype: DType) -> Tensor:
         try:
-            with self._emitter.attempt(), self._emitter.lenient(False):
+            with self._emitter.attempt(), self._emitter.legality.last_resort(False):
                 return Tensor(self, self._emitter.cast(x._value, dtype))
         except Avoided:
             return self.Cast(x, to=dtype)
@@ -365,9 +366,10 @@ class Op:
                 spelled[empty[0]] = -1
         elif len(dynamic) == 1 and -1 not in spelled:
             spelled[dynamic[0]] = -1
-        if self._emitter.target.faults and -1 in spelled and -1 not in sizes:  # the runtime may not find that size
+        may_be_avoided = bool(self._emitter.legality.choices.avoided)  # a runtime may not find the size of a -1
+        if may_be_avoided and -1 in spelled and -1 not in sizes:
             for form in (spelled, sizes):
-                with suppress(Unsupported), self._emitter.lenient(False):
+                with suppress(Unsupported), self._emitter.legality.last_resort(False):
                     return self._shaped(self._emit(1, "Reshape", [x, self.tensor(form)], {})[0], tuple(shape))
         return self._shaped(self.Reshape(x, spelled), tuple(shape))
 

@@ -9,10 +9,9 @@ import onnx
 import onnx_ir as ir
 
 from .. import limits
-from ..errors import InputError, Unsupported, first_line
+from ..errors import Unsupported
 from ..graph.attributes import attribute_types, frozen
 from ..graph.draft import mapped
-from ..graph.kinds import kind_of
 from ..graph.nodes import (
     RANDOM,
     Array,
@@ -28,12 +27,15 @@ from ..graph.nodes import (
     stored_value,
 )
 from ..graph.target import Target, Use
+from ..graph.traits import MOVERS
 from ..opsets.changes import Misfit
 from ..opsets.respell import is_default, spell, without_defaults
 from ..opsets.versions import NEWEST_OPSET, rule_schema, schema_at, type_variables
 from ..reasons import Avoided, Illegal, NeedsOpset
 from ..runtimes import kernels
 from ..shapes.inference import Inference, Invalid
+from .choices import Choices
+from .legality import Legality
 
 _FOLD_UP_TO = 2**16
 _EXACT_UP_TO = 2**24  # in float32
@@ -41,19 +43,16 @@ _EXACT_UP_TO = 2**24  # in float32
 _SATURATING = "Clip Concat Equal Gather Greater GreaterOrEqual Less LessOrEqual Max Min Reshape Slice Squeeze Where"
 _ARITHMETIC = "Add Clip Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Sub Where"
 _DOUBLE = np.dtype(np.float64)
+_NO_NODE = ir.node("Identity", [])
 
 
 class Emitter:
     """`source` is the node being replaced. `begin` and `undo` bracket one attempt at it."""
 
-    source: ir.Node
-
-    def __init__(self, opset: int, target: Target) -> None:
-        self.opset, self.target = opset, target
+    def __init__(self, opset: int, target: Target, choices: Choices) -> None:
+        self.opset, self.target, self.legality = opset, target, Legality(opset, target, choices)
+        self.source = _NO_NODE
         self.newest_opset = opset  # that a rule may ask for, to get a better form than this opset has
-        self.is_lenient = (
-            False  # whether a kind that the runtime failed on may be emitted after all, if it is no culprit
-        )
         self.inference = Inference()
         self.graph = Graph()
         self.notes: list[str] = []
@@ -193,33 +192,8 @@ class Emitter:
     def refusal(
         self, op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], count: int
     ) -> Illegal | None:
-        """Why the target does not allow this node, if so."""
-        if not self.target.limits_on(op_type):
-            return self._fault(op_type, inputs, attributes, count)
-        try:
-            why = self.target.refusal(Use(op_type, attributes, count, self.opset, inputs))
-        except Exception as error:  # a target's own code, on a node that may be malformed
-            fault = f"{type(error).__name__}: {first_line(error)}"
-            raise InputError(f"the target {self.target.name} cannot judge a {op_type} node ({fault})") from error
-        return Illegal(op_type, why) if why else self._fault(op_type, inputs, attributes, count)
-
-    def _fault(
-        self, op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], count: int
-    ) -> Avoided | None:
-        if op_type not in self.target.doubted:
-            return None
-        kind = kind_of(op_type, inputs, attributes, count)
-        if kind not in (self.target.culprits if self.is_lenient else self.target.faults):
-            return None
-        return Avoided(op_type, self.target.faults[kind])
-
-    @contextmanager
-    def lenient(self, is_lenient: bool) -> Iterator[None]:
-        before, self.is_lenient = self.is_lenient, is_lenient
-        try:
-            yield
-        finally:
-            self.is_lenient = before
+        """Why the target or the plan does not allow this node, if so."""
+        return self.legality.refusal(op_type, inputs, attributes, count, self.source)
 
     def emit(
         self, op_type: str, given: Sequence[Value | None], attributes: dict[str, Any], count: int = 1
@@ -310,7 +284,7 @@ class Emitter:
             return outputs
         variables = type_variables(schema, count, True)
         results = [self.cast(it, detours[name][0]) if name in detours else it for it, name in zip(outputs, variables)]
-        if self.target.faults and op_type in kernels.MOVERS:
+        if self.legality.choices.avoided and op_type in MOVERS:
             pairs = zip(results, outputs)
             self._wider |= {
                 a: b for a, b in pairs if a is not b and not a.is_constant and np.dtype(a.dtype).itemsize < 2

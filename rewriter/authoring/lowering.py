@@ -14,8 +14,8 @@ import onnx
 
 from .. import limits
 from ..errors import Unsupported
-from ..graph.attributes import frozen
 from ..graph.nodes import Value
+from ..graph.signature import signature
 from ..reasons import Mismatch, NeedsOpset, Several
 from ..shapes.inference import Invalid
 from .binding import apply, bind, leaves
@@ -25,7 +25,6 @@ from .rule import Rule
 from .tensor import Builder, Tensor
 
 _MANY_NODES = 30  # in place of one
-_SMALL = 16  # constants up to this size tell one form from another
 
 
 @functools.cache
@@ -37,17 +36,6 @@ def in_order(rules: Sequence[Rule], is_allowed: bool) -> list[Rule]:
     """`is_allowed` says whether any form of the operator may stay."""
     plainer = [rule for rule in rules if rule.plainer and is_allowed]
     return [*map(_alone, plainer), *plainer, *(rule for rule in rules if not rule.plainer and not rule.until)]
-
-
-def form_of(op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], count: int) -> object:
-    """What rules can tell about a node, but for the names of its dynamic sizes."""
-
-    def kind(value: Value) -> object:
-        shape = value.shape and tuple(dim if isinstance(dim, int) else "" for dim in value.shape)
-        array = value.array if value.array is not None and value.array.size <= _SMALL else None
-        return value.dtype, shape, value.is_constant if array is None else array.tobytes()
-
-    return op_type, count, frozen(dict(sorted(attributes.items()))), *(value and kind(value) for value in inputs)
 
 
 @dataclass
@@ -71,7 +59,8 @@ class Lowering:
     def step(self, op_type: str, form: object, rule: Rule | None, wanted: Sequence[bool]) -> Iterator[None]:
         """While one rule runs. None stands for ONNX's definition."""
         chain, outer = self._chain(op_type), self.wanted
-        self._dead_ends *= bool(self._steps)
+        if not self._steps:  # each node of the model gets the whole limit
+            self._dead_ends = 0
         self._steps.append(_Step(op_type, form, rule, chain.tried if chain else set()))
         self.wanted = wanted
         try:
@@ -94,7 +83,7 @@ class Lowering:
     ) -> list[Tensor]:
         """The results of a node that a rule emitted and that may not stay. Raises the reasons if there are none."""
         values, reasons = [None if x is None else x._value for x in inputs], [refusal]
-        form = form_of(schema.name, values, attributes, count)
+        form = signature(schema.name, values, attributes, count, exact=True)
         if self._steps and (last := self._steps[-1]).form == form and last.rule and not last.rule.plainer:
             raise Several([refusal, Unsupported("its rule rewrites it to itself")])
         before = len(self._emitter.graph.nodes)

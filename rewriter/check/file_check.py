@@ -1,42 +1,23 @@
-"""Runs the saved file as a user would, with ONNX Runtime's optimiser on, and compares it with the original."""
+"""Runs the saved file as a user would, with ONNX Runtime's optimiser on, and compares it with the yardstick."""
 
-import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
-from ..files.samples import Sample
 from ..graph.draft import Draft
 from ..record import Comparison
 from ..runtimes.failures import CannotLoad, Rejected
+from . import allowances
+from .allowances import Allowance, Ledger
 from .findings import Different
-from .outputs import OutputJudge, Spread, is_decided_by_rounding
-from .whole_model import Outputs, WholeModel, with_draws_fed
+from .outputs import is_decided_by_rounding, no_spread
+from .whole_model import Outputs, WholeModel
+from .yardstick import Run, Yardstick
 
-_NEAR_TIES = 0.01  # the share of an output that the runtime's optimiser may tip over a threshold
-
-
-@dataclass(frozen=True)
-class Run:
-    """One set of inputs, and what the original gives for it."""
-
-    sample: Sample
-    is_given: bool
-    outputs: Outputs
-    draws: Mapping[str, Any] = field(default_factory=dict)  # what its random nodes gave
-    original: WholeModel | None = None  # None if the outputs come from the walk
-
-    @property
-    def feeds(self) -> dict[str, Any]:
-        return {**self.sample.inputs, **self.draws}
-
-    @property
-    def against(self) -> str:
-        return "the original" if self.original else "the original, walked node by node"
+_OPTIMISED = "the original, once ONNX Runtime optimises it"
 
 
 class OutputDiffers(Different):
@@ -45,55 +26,44 @@ class OutputDiffers(Different):
         self.run = run
 
 
-def comparable_file(file: Path, draws: Mapping[str, Any]) -> Path:
-    """The file, or a copy beside it that takes the draws of its random nodes as inputs."""
-    if not draws:
-        return file
-    copy = file.with_name(f"{file.name}.fed.onnx")
-    copy.write_bytes(with_draws_fed(onnx.load(file, "protobuf", load_external_data=False), draws).SerializeToString())
-    return copy
-
-
 @dataclass
 class FileCheck:
     file: Path
     draft: Draft
-    judge: OutputJudge
-    random: Collection[str]  # outputs that draws flow into which could not be fed
-    chosen: Collection[str]  # outputs that hang on a choice, which other rounding may make otherwise
+    yardstick: Yardstick
+    used: Ledger
     comparisons: list[Comparison] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def run(self, runs: Sequence[Run], by_chance: Collection[str]) -> None:
         """Raises CannotLoad or Different. No framework's outputs can equal ours where they come `by_chance`."""
-        draws = runs[0].draws if runs else {}
-        if draws:
-            self._result(WholeModel(self.file, {}), runs[0], optimise=True, feeds=runs[0].sample.inputs)
-        saved = WholeModel(comparable_file(self.file, draws), self.draft.weights)
+        saved, form = WholeModel(self.file, self.draft.weights), None
         saved.load(optimise=True)
-        undecided = []
+        if runs and runs[0].opening:  # the file itself has to run too
+            self._result(saved, Run(runs[0].sample, runs[0].is_given), optimise=True)
+        undecided = 0
         for run in runs:
+            if run.opening and run.opening.form != form:
+                saved, form = WholeModel(run.opening.of_file(self.file), self.draft.weights), run.opening.form
             got = self._result(saved, run, optimise=True)
-            spread = functools.cache(
-                functools.partial((run.original or saved).spread, run.feeds, self.judge.is_quantised)
-            )
             try:
-                self._against_the_original(saved, run, got, spread)
+                self._against_the_original(saved, run, got)
             except OutputDiffers as difference:
-                if not is_decided_by_rounding(difference.comparison, spread):
+                if not is_decided_by_rounding(difference.comparison, self.yardstick.spread(run)):
                     raise
                 difference.advice = "One rounding moves this output as far in the original itself"
-                undecided.append(difference)
-                if run.is_given or len(undecided) == len(runs):
+                undecided += 1
+                if run.is_given or undecided == len(runs):
                     raise
+                self.used.add(Allowance.UNDECIDED_INPUT, run.sample.name)
                 self.notes.append(f"on {run.sample.name}, rounding decides the outputs, so they were not compared")
             expected = {name: it for name, it in run.sample.expected.items() if name not in by_chance}
-            self._compare(got, expected, "the expected outputs", run, spread)
+            self._require(got, expected, "the expected outputs", run)
             del got  # before the next run needs the room
 
-    def _result(self, model: WholeModel, run: Run, optimise: bool, feeds: Mapping[str, Any] | None = None) -> Outputs:
+    def _result(self, model: WholeModel, run: Run, optimise: bool) -> Outputs:
         try:
-            got = model.run(run.feeds if feeds is None else feeds, optimise)
+            got = model.run(run.feeds, optimise)
         except Rejected as error:
             problem = f"on {run.sample.name} it fails: {error}"
             raise Different(Comparison("the saved model", "the original", problem=problem)) from None
@@ -105,47 +75,52 @@ class FileCheck:
                 raise Different(Comparison(f"output {info.name}", "its declaration", problem=problem))
         return got
 
-    def _against_the_original(self, saved: WholeModel, run: Run, got: Outputs, spread: Spread) -> None:
+    def _against_the_original(self, saved: WholeModel, run: Run, got: Outputs) -> None:
         """The file itself has to agree. What the runtime's optimiser makes of it may differ where the original does."""
-        want = {name: _typed_as(it, got.get(name)) for name, it in run.outputs.items() if name not in self.random}
-        determined = {name: it for name, it in want.items() if name not in self.chosen or not run.original}
-        first = self.judge(got, determined, run.against, lambda: dict.fromkeys(got, 0.0))
+        yardstick = self.yardstick
+        settled = {name: _typed_as(it, got.get(name)) for name, it in yardstick.wanted(run).items()}
+        want = dict(settled)
+        if not run.original:  # the walk has made the same choices as the file
+            want |= {name: run.outputs[name] for name in yardstick.chosen if name in run.outputs}
+        first = yardstick.judge(got, want, run.against, no_spread)
         if not any(it.problem for it in first):
             self.comparisons += first
             return
-        self._compare(self._result(saved, run, optimise=False), determined, run.against, run, spread)
-        determined = {name: it for name, it in want.items() if name not in self.chosen}
-        against = "the original, once ONNX Runtime optimises it"
-        if not any(it.problem for it in self.judge(got, determined, against, spread, _NEAR_TIES)):
-            return
-        if self.judge.is_quantised:
-            self.notes.append("ONNX Runtime's integer kernels round otherwise, so outputs were compared without them")
-        elif run.original and self._optimiser_changes(run.original, run, spread):
-            self.notes.append("ONNX Runtime's optimiser changes the original's outputs too, so it was left off")
-        elif run.original and self._all_decided_by_rounding(got, determined, spread):
-            self.notes.append(
-                "one rounding moves the original's outputs as far as ONNX Runtime's optimiser does, so it was left off"
-            )
+        self._require(self._result(saved, run, optimise=False), want, run.against, run)
+        optimised = yardstick.judge(got, settled, _OPTIMISED, yardstick.spread(run), allowances.OPTIMISER_TIES)
+        if not any(it.problem for it in optimised):
+            for comparison in (it for it in optimised if it.share > 1):
+                self.used.add(Allowance.OPTIMISER_TIES, comparison.subject)
+        elif self._optimiser_is_as_rough(run, got, settled):
+            self.used.add(Allowance.OPTIMISER_OFF, optimised[-1].subject)
+            self.notes.append("ONNX Runtime's optimiser rounds otherwise, so the outputs were compared without it")
         else:
-            self._compare(got, determined, against, run, spread, _NEAR_TIES)
+            raise Different(optimised[-1])
 
-    def _all_decided_by_rounding(self, got: Outputs, want: Outputs, spread: Spread) -> bool:
-        found = (it for name in want for it in self.judge(got, {name: want[name]}, "", spread, _NEAR_TIES))
-        return all(is_decided_by_rounding(it, spread) for it in found if it.problem)
+    def _optimiser_is_as_rough(self, run: Run, got: Outputs, want: Outputs) -> bool:
+        """Whether the optimiser's integer kernels, the optimiser itself or one rounding move the original as far."""
+        judge, spread = self.yardstick.judge, self.yardstick.spread(run)
 
-    def _optimiser_changes(self, original: WholeModel, run: Run, spread: Spread) -> bool:
+        def misses(outputs: Outputs) -> dict[str, Comparison]:
+            found = {
+                name: judge(outputs, {name: it}, "", spread, allowances.OPTIMISER_TIES) for name, it in want.items()
+            }
+            return {name: it[0] for name, it in found.items() if it and it[0].problem}
+
+        ours = {name: it for name, it in misses(got).items() if not judge.ancestry[name].is_quantised}
+        if not ours or run.original is None:
+            return not ours
         try:
-            optimised = original.run(run.feeds, optimise=True)
+            if misses(run.original.run(run.feeds, optimise=True)):
+                return True
         except (CannotLoad, Rejected):
-            return False
+            pass
         finally:
-            original.close()
-        return any(it.problem for it in self.judge(optimised, run.outputs, "", spread, _NEAR_TIES))
+            run.original.close()
+        return all(is_decided_by_rounding(it, spread) for it in ours.values())
 
-    def _compare(
-        self, got: Outputs, want: Outputs, against: str, run: Run, spread: Spread, outliers: float = 0
-    ) -> None:
-        for found in self.judge(got, want, against, spread, outliers):
+    def _require(self, got: Outputs, want: Outputs, against: str, run: Run) -> None:
+        for found in self.yardstick.judge(got, want, against, self.yardstick.spread(run)):
             if found.problem:
                 raise OutputDiffers(found, run) if against == run.against else Different(found)
             self.comparisons.append(found)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from ..passes.records import Rewrite
-from ..record import Comparison, Unchecked
+from ..record import Allowed, Comparison, Unchecked
+from .allowances import Ledger
 
 _PASS_OUTPUTS = "pass --inputs and --expected with the framework's own results"
 
@@ -60,6 +61,7 @@ class Findings:
     doubts: dict[ir.Node, Doubt] = field(default_factory=dict)
     choices: set[str] = field(default_factory=set)  # rules whose results differ from the reference's, yet are right
     notes: dict[str, None] = field(default_factory=dict)
+    used: Ledger = field(default_factory=Ledger)
 
     def record(self, node: ir.Node, comparison: Comparison) -> None:
         if node not in self.agreed or comparison.share > self.agreed[node].share:
@@ -73,5 +75,6 @@ class Checked:
     input_sets: Sequence[str] = ()
     unchecked: Sequence[Unchecked] = ()
     notes: Sequence[str] = ()
+    allowed: Sequence[Allowed] = ()
     difference: Different | None = None
     at_one_size: bool = False  # though the model has dynamic axes, and others were tried

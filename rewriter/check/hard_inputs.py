@@ -1,4 +1,4 @@
-"""Tries one node of each kind of rewrite alone, on the sizes and values that a nearly right rule gets wrong.
+"""Tries one node of each signature alone, on the sizes and values that a nearly right rule gets wrong.
 
 The values that reach a node in the model are few and tame: one batch size, no ties, nothing large. An input that the
 reference rejects is skipped.
@@ -16,14 +16,17 @@ from ..authoring.binding import each, leaves, values_of
 from ..authoring.complex import Complex
 from ..authoring.dialects import is_list
 from ..authoring.tensor import Tensor
-from ..graph.attributes import frozen
 from ..graph.nodes import Value
+from ..graph.signature import signature
+from ..graph.traits import NORMS
 from ..passes.records import Legalized, Rewrite
 from ..runtimes.failures import CannotLoad, Rejected
 from ..runtimes.onnxruntime import Pieces
+from ..shapes.ranges import may_be_flat
+from .allowances import Allowance
 from .findings import Different
 from .hard_sizes import HARD_SIZES, Resizer
-from .hard_values import FLOATS, INTEGERS, PAST_24_BITS, PAST_53_BITS, TRUTHS, HardValues, Strain, sets_for
+from .hard_values import FLAT, FLOATS, INTEGERS, PAST_24_BITS, PAST_53_BITS, TRUTHS, HardValues, Strain, sets_for
 from .node_check import NodeCheck, Outcome
 from .oracles import complex_array
 from .original import Fetch
@@ -39,16 +42,13 @@ _ROUND_INTEGERS = "Pow ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean
 Case = Mapping[Value, Any]  # the arrays that differ from those in the model
 
 
-def kind_of_rewrite(rewrite: Rewrite, legalized: Legalized) -> object:
-    """Rewrites of one kind differ only in their static sizes and their weights."""
-    arguments = [
-        (it.dtype, it.shape and tuple(isinstance(dim, int) for dim in it.shape), it.is_constant and _short(it))
-        for it in values_of([legalized.values[value] for value in rewrite.call.values()])
-    ]
-    plain = {name: it for name, it in rewrite.call.attributes.items() if isinstance(it, int | float | str | list)}
-    texts = [it for it in rewrite.call.arguments if isinstance(it, str)]
+def signature_of_rewrite(rewrite: Rewrite, legalized: Legalized) -> object:
+    """That of its node, with the arguments that steer the rule, and the form that came of it."""
+    call, arguments = rewrite.call, values_of([legalized.values[value] for value in rewrite.call.values()])
+    plain = {name: it for name, it in call.attributes.items() if isinstance(it, int | float | str | list)}
+    steering = [*(it for it in call.arguments if isinstance(it, str)), *(_short(it) for it in arguments)]
     data_nodes = [it.op_type for it in rewrite.nodes if it.outputs[0] not in legalized.from_sizes]
-    return rewrite.call.operator, rewrite.rule.name, frozen(plain), *texts, *arguments, *data_nodes
+    return signature(call.operator, arguments, plain, len(rewrite.results)), rewrite.rule.name, *steering, *data_nodes
 
 
 def _short(constant: Value) -> object:
@@ -111,7 +111,10 @@ class HardInputs:
 
     def _has_rough_transform(self) -> bool:
         """ONNX Runtime's float32 DFT is 1e-3 off at a long prime length, which says nothing about the rule."""
-        return any(it.op_type == "DFT" and it.outputs[0].dtype != np.float64 for it in self._piece.nodes)
+        is_rough = any(it.op_type == "DFT" and it.outputs[0].dtype != np.float64 for it in self._piece.nodes)
+        if is_rough:
+            self._check.allow(Allowance.UNFIT_INPUT)
+        return is_rough
 
     def _holds_no_window(self, case: Case) -> bool:
         """A pool has no result there by the specification, but ONNX Runtime rounds the count towards zero."""
@@ -125,6 +128,7 @@ class HardInputs:
 
     def _on_sizes(self, case: Case | None) -> Outcome | None:
         if case and self._holds_no_window(case):
+            self._check.allow(Allowance.UNFIT_INPUT)
             return None
         shapes = ", ".join(str(list(case[value].shape)) for value in self._data) if case else ""
         return self._tried(f"inputs of shape {shapes}", case, Strain.MILD) if case else None
@@ -146,6 +150,7 @@ class HardInputs:
                 if not values.near_ties:
                     raise
                 shapes = self._on_a_draw(values, arrays, base)  # in a small result, one near-tie is a large share
+                self._check.allow(Allowance.NEAR_TIES)
             is_a_count |= bool(shapes and usual and shapes != usual)
 
     def _on_a_draw(self, values: HardValues, arrays: Case, base: Case) -> list[Any]:
@@ -158,8 +163,11 @@ class HardInputs:
 
     def _sets(self, family: tuple[HardValues, ...], elements: int) -> Iterator[HardValues]:
         is_simple = not self._loops and len(self._piece.nodes) < _SIMPLE and elements < _LARGE
+        if family is FLOATS and self._check.rewrite.call.operator in NORMS and may_be_flat(self._data[0]):
+            yield FLAT
         for values in family:
             if values in (PAST_24_BITS, PAST_53_BITS) and self._has_no_answer_for(values):
+                self._check.allow(Allowance.UNFIT_INPUT)
                 continue
             if values.strain is not Strain.NOT_FINITE or is_simple:
                 yield from [values] * (1 + 3 * (elements < _FEW and values.is_chancy))
@@ -177,7 +185,7 @@ class HardInputs:
     def _in_double_precision(self, base: Case) -> None:
         """A detour through float32 is within the tolerance, but it shows: the result ignores a change of 1e-9."""
         doubles = {it: base.get(it, self._held[it]) for it in self._data if it.dtype == np.float64}
-        if not doubles or self._check.tolerance(self._fetch).coarsest != "float64" or self._check.options.rtol:
+        if not doubles or self._check.precision(self._fetch) != "float64" or self._check.options.rtol:
             return
         with np.errstate(over="ignore"):
             first = {value: array.astype(np.float32).astype(np.float64) for value, array in doubles.items()}
@@ -203,6 +211,7 @@ class HardInputs:
         try:
             return self._check.compare(fetch, lambda: self._results(known), strain, outliers)
         except (CannotLoad, Rejected):
+            self._check.allow(Allowance.UNFIT_INPUT)
             return None
         except Different as difference:
             difference.comparison.problem = f"on {what}, {difference.comparison.problem}"

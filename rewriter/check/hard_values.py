@@ -85,6 +85,8 @@ FLOATS = (
     HardValues("values with a large offset", Strain.EXTREME, _offset, near_ties=0.02),
     HardValues("NaN and infinity", Strain.NOT_FINITE, _not_finite),
 )
+# An ordinary input for a norm. The mean of these is rounded, so their variance is not quite zero.
+FLAT = HardValues("a constant input", Strain.EXACT, lambda random, x: np.full(x.shape, 0.7))
 # None of these brings a new 0, which as a divisor can kill the process.
 PAST_24_BITS = HardValues("integers near 1e9", Strain.EXTREME, _odd_above(30))
 PAST_53_BITS = HardValues("very large integers", Strain.EXTREME, _odd_above(56))

@@ -1,7 +1,6 @@
 """What can be seen, before a model is run, to make running it pointless."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection
 
 import onnx_ir as ir
 
@@ -32,21 +31,6 @@ def draws(legalized: Legalized, node: ir.Node) -> bool:
     training = node.inputs[2] if node.op_type == "Dropout" and len(node.inputs) > 2 else None
     mode = legalized.values.get(training) if training else None
     return node.op_type in RANDOM or (mode is not None and (mode.array is None or bool(mode.array.any())))
-
-
-def rounds_activations(op_type: str, attributes: Mapping[str, Any]) -> bool:
-    is_integer_kernel = op_type.startswith(("QLinear", "QGemm", "QAttention", "QEmbed", "QMoE"))
-    return (
-        is_integer_kernel
-        or ("Quantize" in op_type and op_type != "DequantizeLinear")
-        or attributes.get("accuracy_level") == 4
-    )
-
-
-def quantises_an_input(node: ir.Node) -> bool:
-    """Straight into an output. Every runtime sees the same bits there, so no earlier rounding has tipped a code."""
-    is_quantiser = node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear")
-    return is_quantiser and node.outputs[0].is_graph_output() and not any(it and it.producer() for it in node.inputs)
 
 
 def downstream_of_chance(legalized: Legalized, fed: Collection[str] = ()) -> set[str]:

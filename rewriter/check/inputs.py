@@ -12,6 +12,7 @@ from .. import limits
 from ..errors import InputError
 from ..files.samples import is_sequence
 from ..graph.nodes import Array, Dim, Value, declared_dim, is_float, shown
+from ..graph.traits import MOVERS
 from ..graph.traversal import all_nodes
 from ..passes.records import Legalized
 from .decoder_inputs import STEPS, Decoder
@@ -25,22 +26,7 @@ _SIZES = (
     *((3, (6400,)), (1, (64, 96, 32)), (1, (13, 18, 11)), (1, (224,)), (1, (512,)), (1, (640,)), (1, (1,))),
 )
 _SEARCHED_ELEMENTS = 2**23
-_MOVES = frozenset(
-    [
-        "Cast",
-        "Concat",
-        "Expand",
-        "Flatten",
-        "Identity",
-        "Reshape",
-        "Slice",
-        "Split",
-        "Squeeze",
-        "Tile",
-        "Transpose",
-        "Unsqueeze",
-    ]
-)
+_SMALL_IMAGE = 64  # below this side, a classifier's last layers have no pixels left, which only some runtimes bear
 _WITHOUT_A_BOUND = 8
 _ITEMS = (3, 2, 1)  # of a sequence, for each kind of input
 _WORDS = ("the", "Cat", "sat on", "a mat", "déjà vu", "7", "")
@@ -82,6 +68,7 @@ class Generator:
         }
         self._shapes = {value: tuple(shapes[str(value.name)]) for value in self._inputs if value.name in shapes}
         self._pinned: dict[Dim, int] = {}
+        self.rounds_to_half = False
         self._decoder = Decoder.among({str(it.name): new.shape or () for it, new in self._inputs.items()})
         for name in sorted(
             shapes.keys() - {value.name for value in self._inputs} - legalized.model.graph.initializers.keys()
@@ -104,6 +91,15 @@ class Generator:
     def has_sizes_to_choose(self) -> bool:
         dims = (dim for value, new in self._inputs.items() if value not in self._shapes for dim in new.shape or ())
         return any(isinstance(dim, str) and dim not in self._pinned for dim in dims)
+
+    def has_a_small_image(self, feeds: Mapping[str, Any]) -> bool:
+        """Whether we chose sizes below those that the model is likely to be for."""
+        for value, new in self._inputs.items():
+            sides = (new.shape or ())[-2:] if len(new.shape or ()) > 3 and value not in self._shapes else ()
+            are_chosen = sides and all(isinstance(dim, str) and dim not in self._pinned for dim in sides)
+            if are_chosen and min(np.shape(feeds[str(value.name)])[-2:]) < _SMALL_IMAGE:
+                return True
+        return False
 
     def candidates(self) -> Iterator[Iterator[dict[str, Any]]]:
         """For each set of sizes, inputs of several kinds, to be tried until the model accepts one."""
@@ -196,6 +192,7 @@ class Generator:
             array: Any = np.arange(shape[-1]) < lengths
         elif is_float(dtype) or dtype.kind == "c":
             array = PROBES[kind](random, shape)
+            array = np.float16(array) if self.rounds_to_half else array
         elif dtype.kind == "b":
             array = random.random(shape) < 0.6
         else:
@@ -231,7 +228,7 @@ class Generator:
                 if indexes and isinstance(data, Value) and data.shape:
                     dim = data.shape[(user.attributes.get_int("axis") or 0) % len(data.shape)]
                     bounds.append(dim if isinstance(dim, int) else sizes.get(shown(dim) or dim, 2))
-                elif (user.op_type in _MOVES or user.op_type in ("Gather", "SequenceConstruct")) and not data:
+                elif (user.op_type in MOVERS or user.op_type in ("Cast", "SequenceConstruct")) and not data:
                     pending += [output for output in user.outputs if output not in seen]
                     seen.update(user.outputs)
         return max(1, min(bounds)) if bounds else None

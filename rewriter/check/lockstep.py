@@ -27,13 +27,14 @@ from ..passes.records import Legalized, Rewrite
 from ..record import Comparison
 from ..runtimes.failures import Rejected
 from ..runtimes.onnxruntime import Pieces
+from . import allowances
 from .findings import Different, Doubt, Findings
-from .hard_inputs import HardInputs, arrays_of, kind_of_rewrite
+from .hard_inputs import HardInputs, arrays_of, signature_of_rewrite
 from .hazards import draws
 from .node_check import NodeCheck
 from .original import Original
 from .replacements import Piece
-from .tolerance import Tolerance, compare
+from .tolerance import compare
 
 _NODES_PER_PIECE, _WEIGHTS_PER_PIECE = 500, 2**27
 
@@ -42,14 +43,15 @@ class Lockstep:
     def __init__(self, legalized: Legalized, options: Options, pieces: Pieces) -> None:
         self.legalized, self._options, self._pieces = legalized, options, pieces
         self.findings = Findings()
-        self._op = Op(Emitter(legalized.opset, legalized.target), lambda _: [])  # binds a reference's arguments
+        emitter = Emitter(legalized.opset, legalized.target, legalized.choices)
+        self._op = Op(emitter, lambda _: [])  # binds a reference's arguments
         self.original = Original(legalized.model, pieces)
         self._values: dict[ir.Value, Any] = {}  # of the original
         self._held: dict[Value, Any] = {}  # the same arrays, as the replacements know them
         self._sizes: dict[str, int] = {}  # the number behind each named size, in this run
         self._given = False
         self._as_referenced: Collection[ir.Node] = ()
-        self._hardened: set[object] = set()  # the kinds of rewrite that have met hard inputs
+        self._tried_hard: set[object] = set()  # the signatures of rewrite that have met hard inputs
         self._random = {value for node in legalized.model.graph if draws(legalized, node) for value in node.outputs}
         self.draws: dict[str, Any] = {}  # what each random node of the main graph gave in the last run
         self._crossing: set[Value] = set()  # made for one node and read by another
@@ -259,11 +261,11 @@ class Lockstep:
         variable = list(filter(is_variable, rewrite.call.values()))
         node_check = NodeCheck(rewrite, self._op, self.original, self._options, self.findings, self._given)
         got, want = node_check.run(self._fetch, replacement, variable)
-        kind = kind_of_rewrite(rewrite, self.legalized)
-        if want is not None and self._options.hard_inputs and kind not in self._hardened:
+        signature = signature_of_rewrite(rewrite, self.legalized)
+        if want is not None and self._options.hard_inputs and signature not in self._tried_hard:
             parts = dict(part for value in rewrite.call.values() for part in self._parts(value, self._fetch(value)))
             HardInputs(node_check, self.legalized, self._pieces, self._fetch, parts | self._held, self._sizes).run()
-            self._hardened.add(kind)
+            self._tried_hard.add(signature)
         self._held.update(found)
         if node in self._as_referenced and want is not None:
             with np.errstate(over="ignore"):  # too large for the type is infinite
@@ -300,7 +302,7 @@ class Lockstep:
         got = [arrays_of(result, found.__getitem__) for result in rewrite.results]
         if rewrite.rule.random:
             self.findings.doubts[node] = Doubt("it draws random numbers, so its results cannot be equal")
-        elif compare(comparison, got, want, Tolerance(self._options.rtol, self._options.atol, "float32", 10)).problem:
+        elif compare(comparison, got, want, allowances.at_an_output(self._options)).problem:
             raise Different(comparison, rewrite)
         else:
             self.findings.record(node, comparison)
@@ -320,7 +322,7 @@ class Lockstep:
         got = [found[new] for new in new_node.outputs]
         is_random = any(it in self.findings.doubts or draws(self.legalized, it) for it in all_nodes([node]))
         if want is not None and not is_random:
-            tolerance = Tolerance(self._options.rtol, self._options.atol, "float32", 10)
+            tolerance = allowances.at_an_output(self._options)
             comparison = compare(Comparison(label(node), "its own body"), got[: len(want)], want, tolerance)
             if comparison.problem:
                 raise Different(comparison)

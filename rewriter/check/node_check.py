@@ -17,20 +17,23 @@ from ..options import Options
 from ..passes.records import Rewrite
 from ..record import Comparison
 from ..runtimes.failures import CannotLoad, Rejected, TooSlow
+from . import allowances
+from .allowances import Allowance
 from .findings import Different, Doubt, Findings, Remedy
 from .hard_values import Strain
 from .inputs import PROBES
+from .not_finite import lost_or_made_nan
 from .oracles import EVALUATOR, BrokenReference, oracles, reference_arguments
 from .original import Fetch, Original
+from .second_opinion import Opinion, judge
 from .tolerance import (
-    Opinion,
     Tolerance,
     Transform,
     coarsest,
     compare,
     is_inexact,
-    judge,
     or_else,
+    pairs,
     typical,
     unhalved,
     where_finite,
@@ -132,14 +135,12 @@ class NodeCheck:
                 return None, other.comparison
         return doubt, comparison
 
-    def note(self, text: str) -> None:
-        self.findings.notes[f"{self.rewrite.call.operator}: {text}"] = None
+    def allow(self, allowance: Allowance) -> None:
+        self.findings.used.add(allowance, self.rewrite.call.operator)
 
-    def tolerance(self, fetch: Fetch) -> Tolerance:
+    def precision(self, fetch: Fetch) -> str:
         dtypes = [it.dtype for it in self._floats(fetch) if it.ndim]
-        precision = coarsest([np.dtype(np.float32) if self.rewrite.narrowed else None, *dtypes])
-        rule = self.rewrite.rule
-        return Tolerance(self.options.rtol, self.options.atol, precision, noise=rule.noise, steps=int(rule.requantizes))
+        return coarsest([np.dtype(np.float32) if self.rewrite.narrowed else None, *dtypes])
 
     def _floats(self, fetch: Fetch) -> list[Any]:
         return [it for it in leaves([fetch(value) for value in self.rewrite.call.values()]) if is_inexact(it)]
@@ -184,27 +185,61 @@ class NodeCheck:
             ours, theirs = self._aligned(got, second, fetch)
             return (where_finite(ours, theirs) if strain else ours), theirs
 
-        arrays, tolerance = self._floats(fetch), replace(self.tolerance(fetch), has_floor=strain is not None)
+        arrays = self._floats(fetch)
+        tolerance = allowances.at_a_node(self.options, self.precision(fetch), rewrite.rule, strain is not None)
         comparison, unstable = judge(
             subject, against, opinion, tolerance, lambda: max(map(typical, arrays), default=0), outliers
         )
-        if strain is None:
-            comparison.problem = comparison.problem or self._narrowed(got, want, fetch)
-        elif strain is Strain.NOT_FINITE:
-            if compare(Comparison("", ""), *self._aligned(got, want, fetch), replace(tolerance, looseness=100)).problem:
-                self.note(f"on NaN or infinite inputs it differs from {against}")
-            return Outcome(got, want, comparison, None)
-        elif strain is Strain.EXACT and unstable and not rewrite.rule.align and not self._is_ill_posed(opinion):
-            unstable = False
+        self._record_allowances(comparison, tolerance)
+        if strain:
+            return self._on_a_hard_input(Outcome(got, want, comparison, None), strain, unstable, opinion, fetch)
+        comparison.problem = comparison.problem or self._narrowed(got, want, fetch)
         if comparison.problem and not unstable:
             raise Different(comparison, rewrite)
-        if strain:
-            return Outcome(got, want, comparison, None)
-        if rewrite.rule.align and compare(Comparison("", ""), got, want, Tolerance(looseness=10)).problem:
+        if rewrite.rule.align and compare(Comparison("", ""), got, want, allowances.TELLS_A_CHOICE).problem:
             self.findings.choices.add(rewrite.rule.name)
+            self.allow(Allowance.OPEN_CHOICE)
         if rewrite.rule.detects and not rewrite.rule.detects(*want):
             return Outcome(got, want, comparison, Void.UNDETECTED)
         return Outcome(got, want, comparison, Void.UNSTABLE if unstable else _void(got))
+
+    def _record_allowances(self, comparison: Comparison, tolerance: Tolerance) -> None:
+        if comparison.error and (tolerance.noise or tolerance.steps):
+            Allowance.STATED_NOISE.on(comparison)
+        if comparison.error and self.rewrite.narrowed:
+            Allowance.SINGLE_PRECISION.on(comparison)
+        if comparison.share > 1 and not comparison.problem:
+            Allowance.NEAR_TIES.on(comparison)
+        self.findings.used.add_those_of([replace(comparison, subject=self.rewrite.call.operator)])
+
+    def _on_a_hard_input(
+        self, outcome: Outcome, strain: Strain, unstable: bool, opinion: Opinion, fetch: Fetch
+    ) -> Outcome:
+        got, want = self._aligned(outcome.got, outcome.want, fetch)
+        if strain is Strain.NOT_FINITE:
+            self._require_the_same_nans(got, want, outcome.comparison, fetch)
+            return outcome
+        if any(is_inexact(it) and not np.isfinite(it).all() for it in leaves(want)):
+            self.allow(Allowance.OUTSIDE_DOMAIN)
+        if not outcome.comparison.problem:
+            return outcome
+        # On exact values, rounding is no excuse for landing on the wrong side of a tie or a step.
+        is_excused = unstable and (strain is not Strain.EXACT or self.rewrite.rule.align or self._is_ill_posed(opinion))
+        if not is_excused:
+            raise Different(outcome.comparison, self.rewrite)
+        self.allow(Allowance.ILL_CONDITIONED)
+        return outcome
+
+    def _require_the_same_nans(self, got: list[Any], want: list[Any], comparison: Comparison, fetch: Fetch) -> None:
+        """Raises Different where a NaN is lost or made, unless the operator mixes its elements anyway."""
+        tolerance = allowances.for_gross_faults(self.options, self.precision(fetch))
+        if not compare(Comparison("", ""), got, want, tolerance).problem:
+            return
+        for ours, theirs in pairs(got, want):
+            if problem := lost_or_made_nan(ours, theirs, self._floats(fetch)):
+                comparison.problem = problem
+                raise Different(comparison, self.rewrite)
+        self.allow(Allowance.NOT_FINITE)
 
     @staticmethod
     def _is_ill_posed(opinion: Opinion) -> bool:
@@ -215,7 +250,7 @@ class NodeCheck:
             return False
         arrays = [it for it in leaves(double) if is_inexact(np.asarray(it))]
         is_singular = any((np.abs(it) > 1e6).any() or not np.isfinite(it).all() for it in arrays)
-        return is_singular or bool(compare(Comparison("", ""), single, double, Tolerance(has_floor=True)).problem)
+        return is_singular or bool(compare(Comparison("", ""), single, double, allowances.EXACT_INPUTS).problem)
 
     def _narrowed(self, got: list[Any], want: list[Any], fetch: Fetch) -> str | None:
         """References are careless about types, so theirs counts only if an argument or the file has it too."""

@@ -1,31 +1,38 @@
-"""Compares the outputs of two whole models, allowing for what one rounding does to the trusted one."""
+"""Compares a model's outputs with the original's, allowing for what one rounding does to those."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..graph.attributes import attributes_of
-from ..graph.traversal import all_nodes
 from ..options import Options
-from ..passes.records import Legalized
 from ..record import Comparison
-from .hazards import quantises_an_input, rounds_activations
-from .tolerance import Tolerance, coarsest, compare, is_inexact, widened
+from . import allowances
+from .allowances import Allowance
+from .ancestry import Ancestry
+from .tolerance import Tolerance, compare, is_inexact, peak_of, widened
 
 Spread = Callable[[], Mapping[str, float]]  # costs several runs, so it is asked for only after a difference
 
-_END_TO_END = 10  # how much looser than at one node
-_SPREAD_ALLOWED = 4
-_MOST, _MOST_IF_QUANTISED = 0.01, 0.06  # of an output's largest value; rounding excuses no more
-_NEGLIGIBLE = 1e-3  # an output that is nowhere larger is all noise, such as a detector's on a blank page
+
+def no_spread() -> Mapping[str, float]:
+    return {}
 
 
 @dataclass(frozen=True)
 class OutputJudge:
-    tolerance: Tolerance
-    is_quantised: bool  # then rounded activations flip, and the flips spread
+    options: Options
+    ancestry: Mapping[str, Ancestry]  # by an output's name
+    policy: Callable[[Options, str], Tolerance] = allowances.at_an_output
+    in_half: bool = False  # whether all was computed in float16, whatever the file says
+
+    @property
+    def is_quantised(self) -> bool:
+        return any(it.is_quantised for it in self.ancestry.values())
+
+    def tolerance(self, name: str) -> Tolerance:
+        return self.policy(self.options, self.ancestry[name].precision)
 
     def __call__(
         self, got: Mapping[str, Any], want: Mapping[str, Any], against: str, spread: Spread, outliers: float = 0
@@ -40,44 +47,31 @@ class OutputJudge:
         return found
 
     def _output(self, name: str, got: Any, want: Any, against: str, spread: Spread, outliers: float) -> Comparison:
-        first = compare(Comparison(f"output {name}", against), [got], [want], self.tolerance, (), outliers)
-        is_users_own = self.tolerance.rtol is not None or self.tolerance.atol is not None
-        if not first.error or not first.problem or is_users_own or not isinstance(got, np.ndarray):
+        def compared(ours: Any, theirs: Any, how: Tolerance, slack: float = 0) -> Comparison:
+            return compare(Comparison(f"output {name}", against), [ours], [theirs], how, [slack], outliers)
+
+        tolerance, is_quantised = self.tolerance(name), self.ancestry[name].is_quantised
+        first = compare(Comparison(f"output {name}", against), [got], [want], tolerance, (), outliers)
+        if not first.problem or not first.error or tolerance.is_users_own or not isinstance(got, np.ndarray):
             return first
         if is_inexact(got):
-            magnitude = np.abs(widened(want))
-            peak = max(float(magnitude[np.isfinite(magnitude)].max(initial=0)), _NEGLIGIBLE)
-            most = (_MOST_IF_QUANTISED if self.is_quantised else _MOST) * peak
-            slack = min(_SPREAD_ALLOWED * spread()[name], most)
-            # A sigmoid's smallest results are whole roundings of 1 apart, however the input moves.
-            second = compare(
-                Comparison(first.subject, against),
-                [got],
-                [want],
-                replace(self.tolerance, has_floor=peak == _NEGLIGIBLE and slack > 0),
-                [slack],
-                outliers,
-            )
-        elif (
-            self.is_quantised and got.dtype.kind in "iu" and got.dtype.itemsize <= 4
-        ):  # codes, or sums of their products
+            peak = max(peak_of(want), allowances.NEGLIGIBLE)
+            if self.in_half and not (half := compared(got, want, tolerance, allowances.HALF_PRECISION * peak)).problem:
+                return Allowance.HALF_PRECISION.on(half)
+            most = allowances.MOST_SPREAD_IF_QUANTISED if is_quantised else allowances.MOST_SPREAD
+            slack = min(allowances.OUTPUT_SPREAD * spread().get(name, 0), most * peak)
+            if slack and peak == allowances.NEGLIGIBLE:  # a sigmoid's smallest results are whole roundings of 1 apart
+                tolerance = allowances.with_a_floor(tolerance)
+            second = Allowance.OUTPUT_SPREAD.on(compared(got, want, tolerance, slack))
+        elif is_quantised and got.dtype.kind in "iu" and got.dtype.itemsize <= 4:  # codes, or sums of their products
             is_code = got.dtype.itemsize <= 2
-            peak = 256**got.dtype.itemsize if is_code else float(np.abs(widened(want)).max())
-            steps = min(max(is_code, _SPREAD_ALLOWED * spread()[name]), _MOST_IF_QUANTISED * peak)
-            second = compare(Comparison(first.subject, against), [widened(got)], [widened(want)], Tolerance(), [steps])
+            peak = 256**got.dtype.itemsize if is_code else peak_of(want)
+            steps = max(int(is_code), allowances.OUTPUT_SPREAD * spread().get(name, 0))
+            steps = min(steps, allowances.MOST_SPREAD_IF_QUANTISED * peak)
+            second = Allowance.QUANTISED_STEP.on(compared(widened(got), widened(want), allowances.WHOLE_STEPS, steps))
         else:
             return first
         return first if second.problem else second
-
-
-def judge_for(legalized: Legalized, options: Options, at_best: str = "float64") -> OutputJudge:
-    """The tolerance follows the coarsest type in the model."""
-    dtypes = {value.dtype for value in legalized.values.values() if getattr(value, "shape", None)}
-    narrowed = any(rewrite.narrowed for rewrite in legalized.rewrites.values())
-    precision = coarsest([*dtypes, np.dtype(np.float32 if narrowed else at_best)])
-    nodes = (it for it in all_nodes(legalized.model.graph) if not quantises_an_input(it))
-    is_quantised = any(rounds_activations(it.op_type, attributes_of(it) if it.domain else {}) for it in nodes)
-    return OutputJudge(Tolerance(options.rtol, options.atol, precision, _END_TO_END), is_quantised)
 
 
 def _as_table(output: Any) -> Any:
@@ -88,6 +82,6 @@ def _as_table(output: Any) -> Any:
 
 
 def is_decided_by_rounding(found: Comparison, spread: Spread) -> bool:
-    """Whether one rounding moves the trusted model's own output about as far as this difference."""
+    """Whether one rounding moves the original's own output about as far as this difference."""
     moved = spread().get(found.subject.removeprefix("output "), 0)
-    return moved == np.inf or (found.error > 0 and _SPREAD_ALLOWED * moved >= found.error)
+    return moved == np.inf or (found.error > 0 and allowances.OUTPUT_SPREAD * moved >= found.error)

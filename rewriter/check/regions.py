@@ -5,7 +5,7 @@ The old graph runs a piece at a time, and the new nodes of that piece after it. 
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,18 +13,19 @@ import numpy as np
 
 from ..graph.draft import array_of
 from ..graph.nodes import Node, Value
+from ..graph.parts import reads
 from ..graph.serialize import needed
 from ..graph.traversal import label
 from ..options import Options
-from ..passes.legalize.leftovers import live_nodes
 from ..passes.optimize.matching import may_draw
 from ..passes.records import Optimized
 from ..record import Comparison
 from ..runtimes.failures import CannotLoad, Rejected, TooSlow
 from ..runtimes.onnxruntime import Pieces
+from . import allowances
 from .findings import Different, Findings
 from .replacements import Piece, content
-from .tolerance import Tolerance, compare
+from .tolerance import compare
 
 _NODES_PER_PIECE, _BYTES_PER_PIECE = 500, 2**26
 
@@ -43,7 +44,7 @@ class Regions:
     def __init__(self, optimized: Optimized, options: Options, pieces: Pieces) -> None:
         self.findings = Findings()
         self._before, self._after, self._pieces = optimized.before, optimized.after.legalized, pieces
-        self._tolerance = Tolerance(options.rtol, options.atol, "float32", 10)
+        self._tolerance = allowances.at_an_output(options)
         live = set(self._after.graph.outputs)
         self._order = {node: i for i, node in enumerate(needed(self._after.graph.nodes, live))}
         self._changes: dict[Node, list[_Change]] = defaultdict(list)
@@ -58,7 +59,7 @@ class Regions:
         changes = [change for found in self._changes.values() for change in found]
         compared = [value for change in changes for value in (change.old, *change.twins.values())]
         self._nodes = [node for node in needed(nodes, set(compared)) if not node.outputs[0].is_stored]
-        self._readers = Counter([*compared, *(value for node in self._nodes for value in _reads(node))])
+        self._readers = Counter([*compared, *(value for node in self._nodes for value in reads(node))])
 
     def _change(self, old: Value, new: Value, twins: Mapping[Value, Value]) -> _Change:
         nodes, read, pending = set[Node](), {}, [new]
@@ -68,7 +69,7 @@ class Regions:
                 read[value] = twins[value]
             elif (node := value.producer) in self._order and node and node not in nodes:
                 nodes.add(node)
-                pending += _reads(node)
+                pending += reads(node)
         return _Change(old, new, sorted(nodes, key=self._order.__getitem__), read)
 
     def run(self, feeds: dict[str, Any], given: bool) -> list[Any]:
@@ -94,7 +95,7 @@ class Regions:
             is_full = len(pending) >= _NODES_PER_PIECE or 2 * weights + len(changes) * largest >= _BYTES_PER_PIECE
             if not is_full and node is not self._nodes[-1]:
                 continue
-            done = [value for member in pending for value in _reads(member)]
+            done = [value for member in pending for value in reads(member)]
             readers.subtract(done)
             wanted = [value for member in pending for value in member.outputs if readers[value]]
             held.update(Piece(self._before, pending, wanted).run(self._pieces, held))
@@ -150,15 +151,6 @@ class Regions:
         found = Comparison(f"the value {name}", "the graph before --optimize")
         is_same = got is want or (isinstance(got, np.ndarray) and np.array_equal(got, want))
         return found if is_same else compare(found, [got], [want], self._tolerance)
-
-
-def _reads(node: Node) -> Iterator[Value]:
-    """Its inputs, and those of the nodes in its subgraphs."""
-    yield from filter(None, node.inputs)
-    for graph in node.subgraphs:
-        yield from graph.outputs
-        yield from (value for inner in live_nodes(graph) for value in inner.inputs if value)
-        yield from (value for inner in live_nodes(graph) for it in inner.subgraphs for value in it.outputs)
 
 
 def _is_copied(node: Node, old: Value, became: Mapping[Value, Value]) -> bool:

@@ -1,47 +1,25 @@
 """Runs nodes of the new graph on given arrays, in ONNX Runtime."""
 
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx
-import onnx_ir as ir
 
 from ..graph.draft import array_of
 from ..graph.nodes import Node, Value
-from ..graph.serialize import Writer, needed
+from ..graph.parts import Part
 from ..passes.records import Legalized
 from ..runtimes.failures import CannotLoad
 from ..runtimes.onnxruntime import Pieces
 
 
-class Piece:
-    """The part of `nodes` that `wanted` depends on, written once to be run many times."""
+class Piece(Part):
+    """A part of a sweep's result, written once to be run many times."""
 
     def __init__(self, legalized: Legalized, nodes: Sequence[Node], wanted: Iterable[Value]) -> None:
-        own = {value for node in nodes for value in node.outputs}
-        self._wanted = list(dict.fromkeys(wanted))
-        self.outputs = [value for value in self._wanted if value in own]
-        self.names: dict[Value, str] = {}
-        numbers, source = itertools.count(), legalized.model
-        # Values are numbered, so that equal pieces share a session.
-        writer = Writer(
-            lambda it: self.names.setdefault(it, f"v{len(self.names)}"), lambda _: f"t{next(numbers)}", False
+        super().__init__(
+            nodes, wanted, {**legalized.model.opset_imports, "": legalized.opset}, legalized.model.functions
         )
-        self.model = onnx.ModelProto()
-        writer.nodes(self.model.graph, needed(nodes, set(self.outputs)))
-        self.nodes = writer.written
-        versions = {**source.opset_imports, "": legalized.opset}
-        if any(node.kept and node.source.op_identifier() in source.functions for node in self.nodes):
-            self.model.functions.extend(map(ir.serde.serialize_function, source.functions.values()))
-            domains = set(versions)
-        else:
-            domains = {"", *(node.source.domain for node in self.nodes if node.kept)}
-        for domain in sorted(domains):
-            self.model.opset_import.add(domain=domain, version=max(versions.get(domain, 1), 1))
-        inner = {value for node in self.nodes for value in node.outputs}
-        inner.update(value for node in self.nodes for graph in node.subgraphs for value in graph.inputs)
-        self.inputs = [value for value in self.names if value not in inner]
 
     def run(self, pieces: Pieces, known: Mapping[Value, Any]) -> dict[Value, Any]:
         model = onnx.ModelProto()
@@ -49,7 +27,7 @@ class Piece:
         feeds = {self.names[value]: content(value, known) for value in self.inputs}
         names, sources = [self.names[value] for value in self.outputs], [node.source for node in self.nodes[-1:]]
         found = dict(zip(self.outputs, pieces.run(model, feeds, names, sources)))
-        return {value: found[value] if value in found else content(value, known) for value in self._wanted}
+        return {value: found[value] if value in found else content(value, known) for value in self.wanted}
 
 
 def content(value: Value, known: Mapping[Value, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""When two sets of results count as the same. docs/check.md gives the reasons."""
+"""The arithmetic of a comparison. `allowances` says which tolerance holds where."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,18 +9,15 @@ import numpy as np
 from ..authoring.binding import leaves
 from ..graph.nodes import Array, DType, is_float
 from ..record import Comparison
-from ..runtimes.failures import CannotLoad, Rejected
 
 # For a result of each type: the relative tolerance, and the absolute one as a share of the result's typical size.
 _TOLERANCES = {"float64": (1e-7, 1e-8), "float32": (1e-4, 5e-5), "float16": (5e-3, 5e-3), "bfloat16": (3e-2, 3e-2)}
 ROUNDING = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 _FLOORS = {"float64": 1e-9, "float32": 2e-6, "float16": 2e-3, "bfloat16": 2e-2}
 _FOREIGN = 6e-5  # another runtime's absolute error, where values are of order one or smaller
-_SPREAD_ALLOWED, _PERTURBATIONS, _GROSS = 10, 4, 0.02
 _PART = 2**18  # elements
 
 Transform = Callable[[Array], Array]
-Opinion = Callable[[Transform], tuple[list[Any], list[Any]]]  # (got, want), with the float arguments transformed
 
 
 @dataclass(frozen=True)
@@ -35,6 +32,14 @@ class Tolerance:
     steps: int = 0  # how far an integer may be off, where it is a rounded float
     is_foreign: bool = False  # another runtime's error stays the same on other inputs, so it gets a margin
     has_floor: bool = False  # a few roundings of 1 or of the largest value, which is as good as kernels are
+
+    @property
+    def is_users_own(self) -> bool:
+        """Then no allowance widens it."""
+        return self.rtol is not None or self.atol is not None
+
+    def noise_share(self, dtype: DType) -> float:
+        return _TOLERANCES[self.precision(dtype)][1]
 
     def precision(self, dtype: DType) -> str:
         own = np.finfo(dtype).dtype.name if dtype.kind == "c" else dtype.name
@@ -78,6 +83,12 @@ def typical(array: Array) -> float:
     return 0.0
 
 
+def peak_of(array: Array) -> float:
+    """The largest finite magnitude."""
+    magnitude = np.abs(widened(array))
+    return float(magnitude[np.isfinite(magnitude)].max(initial=0))
+
+
 def widened(array: Array) -> Array:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
@@ -115,12 +126,7 @@ def where_finite(got: Sequence[Any], want: Sequence[Any]) -> list[Any]:
         if isinstance(ours, np.ndarray) and ours.dtype in (np.int32, np.int64) and np.shape(theirs) == ours.shape:
             ends = np.iinfo(ours.dtype).min, np.iinfo(ours.dtype).max  # an overflow, which may wrap or saturate
             return np.where(np.isin(ours, ends) | np.isin(theirs, ends), np.asarray(theirs).astype(ours.dtype), ours)
-        if (
-            not is_inexact(ours)
-            or theirs is None
-            or np.shape(theirs) != ours.shape
-            or _misfit(ours, np.asarray(theirs))
-        ):
+        if not is_inexact(ours) or theirs is None or np.shape(theirs) != ours.shape or misfit(ours, np.asarray(theirs)):
             return ours
         with np.errstate(all="ignore"):
             theirs = np.asarray(theirs).astype(ours.dtype, copy=False)
@@ -139,7 +145,7 @@ def or_else(results: Sequence[Any], fallback: Sequence[Any]) -> list[Any]:
     ]
 
 
-def _misfit(got: Array, want: Array | None) -> str | None:
+def misfit(got: Array, want: Array | None) -> str | None:
     if want is None:
         return "the reference gives no such result"
     kinds = {_kind(got.dtype), _kind(want.dtype)}
@@ -195,7 +201,7 @@ def compare(
 ) -> Comparison:
     """Fills in `found`. `slack` adds to each result's tolerance; `outliers` is the share that may miss it."""
     for position, (result, expected) in enumerate(pairs(got, want)):
-        if problem := _misfit(result, expected):
+        if problem := misfit(result, expected):
             found.problem = problem
             break
         if not result.size:
@@ -213,62 +219,3 @@ def compare(
             )
             break
     return found
-
-
-def judge(
-    subject: str, against: str, opinion: Opinion, tolerance: Tolerance, scale: Callable[[], float], outliers: float
-) -> tuple[Comparison, bool]:
-    """Compares with the reference, then with its float64 result, then allowing for how far rounding moves that.
-
-    Also says whether the arguments are so ill-conditioned that agreement would prove nothing.
-    """
-    got, want = opinion(unhalved)
-    first = compare(Comparison(subject, against), got, want, tolerance, outliers=outliers)
-    if not first.problem or any(_misfit(*pair) for pair in pairs(got, want)):
-        return first, False
-    exact: Transform = widened
-    try:
-        got, want = opinion(exact)
-    except (CannotLoad, Rejected):
-        exact = unhalved
-    second = compare(Comparison(subject, against), got, want, tolerance)
-    if not second.problem:
-        return second, False
-    if tolerance.rtol is not None or tolerance.atol is not None:
-        return first, False
-    try:
-        spread = _spread(opinion, exact, got, want, tolerance)
-    except (CannotLoad, Rejected, ValueError):
-        return first, False
-    third = compare(
-        Comparison(subject, against), got, want, tolerance, [_SPREAD_ALLOWED * it for it in spread], outliers
-    )
-    if third.problem:
-        return first, False
-    noise = [
-        _TOLERANCES[tolerance.precision(a.dtype)][1] * scale() if is_inexact(a) else 0 for a, _ in pairs(got, want)
-    ]
-    gross = compare(
-        Comparison(subject, against), got, want, Tolerance(looseness=_GROSS / 1e-4, coarsest="float32"), noise, 0.01
-    )
-    return (gross, True) if gross.problem else (third, False)
-
-
-def _spread(opinion: Opinion, exact: Transform, got: list[Any], want: list[Any], tolerance: Tolerance) -> list[Any]:
-    """How far each element of the reference moves when its arguments move by a few roundings."""
-    random = np.random.default_rng(0)
-
-    def perturbed(array: Array) -> Array:
-        step = 2 * ROUNDING[tolerance.precision(array.dtype)]
-        with np.errstate(all="ignore"):  # hard inputs hold infinities
-            moved = exact(array) * (1 + step * random.uniform(-1, 1, array.shape))
-            return np.asarray(moved).astype(exact(array).dtype)
-
-    centre = [expected for _, expected in pairs(got, want)]
-    spread: list[Any] = [np.zeros(expected.shape) for expected in centre]
-    for _ in range(_PERTURBATIONS):
-        for position, (_, moved) in enumerate(pairs(*opinion(perturbed))):
-            with np.errstate(all="ignore"):
-                distance = np.abs(widened(moved) - widened(centre[position]))
-            spread[position] = np.maximum(spread[position], np.nan_to_num(distance, nan=0, posinf=0))
-    return [it + np.median(it) if is_inexact(at) and it.size else it for it, at in zip(spread, centre)]

@@ -1,6 +1,6 @@
 """A whole model in ONNX Runtime: its outputs, and how far one rounding moves them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,9 @@ import onnx
 import onnx_ir as ir
 
 from ..graph.draft import array_of
-from ..graph.nodes import onnx_type
 from ..runtimes.failures import CannotLoad, Rejected
 from ..runtimes.onnxruntime import open_session, run_session
+from .opening import Opening
 from .tolerance import ROUNDING, is_inexact, widened
 
 Outputs = dict[str, Any]
@@ -30,9 +30,10 @@ class WholeModel:
         weights: Mapping[str, ir.TensorProtocol],
         folder: Path | None = None,
         pinned: Mapping[str, Any] | None = None,
+        threads: int = 0,
     ):
         self._pinned = pinned or {}  # inputs that every run is fed
-        self._model, self._weights, self._folder = model, weights, folder
+        self._model, self._weights, self._folder, self._threads = model, weights, folder, threads
         self._open: tuple[bool, Any] | None = None
 
     def run(self, feeds: Mapping[str, Any], optimise: bool = False) -> Outputs:
@@ -41,10 +42,22 @@ class WholeModel:
         assert self._open
         return _outputs(self._open[1], {**feeds, **self._pinned})
 
+    def opened(self, opening: Opening) -> "WholeModel":
+        """Raises CannotLoad if the model lacks one of the values."""
+        if not opening:
+            return self
+        folder: Path | None
+        if isinstance(self._model, Path):
+            proto, folder = onnx.load(self._model, "protobuf", load_external_data=False), self._model.parent
+            folder = self._folder or folder
+        else:
+            proto, folder = onnx.ModelProto.FromString(self._model), self._folder
+        return WholeModel(opening.of(proto).SerializeToString(), self._weights, folder, self._pinned)
+
     def load(self, optimise: bool) -> None:
         if self._open is None or self._open[0] != optimise:
             self.close()
-            self._open = optimise, open_session(self._model, optimise, folder=self._folder)
+            self._open = optimise, open_session(self._model, optimise, self._threads, self._folder)
 
     def close(self) -> None:
         """A session holds a copy of the weights."""
@@ -100,25 +113,3 @@ def _distance(a: Any, b: Any) -> float:
         return np.inf
     with np.errstate(all="ignore"):
         return float(np.nan_to_num(np.abs(widened(a) - widened(b)), nan=0, posinf=0).max(initial=0))
-
-
-def with_draws_fed(model: onnx.ModelProto, draws: Mapping[str, Any]) -> onnx.ModelProto:
-    """A copy in which the random values of these names are inputs, so that two models can be fed the same."""
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    for position in reversed(range(len(copy.graph.node))):
-        if not draws.keys().isdisjoint(copy.graph.node[position].output):
-            del copy.graph.node[position]
-    for position in reversed(range(len(copy.graph.value_info))):
-        if copy.graph.value_info[position].name in draws:
-            del copy.graph.value_info[position]
-    for number, (name, array) in enumerate(draws.items()):
-        axes = [f"draw{number}_{axis}" for axis in range(array.ndim)]
-        copy.graph.input.append(onnx.helper.make_tensor_value_info(name, onnx_type(array.dtype), axes))
-    return copy
-
-
-def feedable(graph: onnx.GraphProto, draws: Collection[str]) -> set[str]:
-    """The draws that a node of this graph makes under that name, and nothing else."""
-    nodes = (node for node in graph.node if all(name in draws for name in node.output if name))
-    return {name for node in nodes for name in node.output if name}

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..check.tolerance import Tolerance, coarsest, compare
+from ..check.allowances import at_an_output
+from ..check.tolerance import coarsest, compare
 from ..options import Options
 from ..record import Comparison
 from ..runtimes.failures import Rejected
@@ -18,7 +19,6 @@ from .axes import Sizes
 from .eager import Eager, Sample
 from .request import Request
 
-_END_TO_END = 10  # how much looser than at one node, as in the check
 _TINY = 2
 _TIES = 0.2  # the share of the samples that may be set aside as near-ties
 
@@ -84,7 +84,7 @@ class Survey:
         if len(results) != len(sample.outputs):
             return f"it has {len(results)} outputs, and the module {len(sample.outputs)}"
         precision = coarsest([it.dtype for it in (*sample.feeds(self._names).values(), *sample.outputs)])
-        tolerance = Tolerance(self._options.rtol, self._options.atol, precision, _END_TO_END)
+        tolerance = at_an_output(self._options, precision)
         for output, got, want in zip(self._session.get_outputs(), results, sample.outputs):
             if problem := compare(Comparison("", ""), [got], [want], tolerance).problem:
                 return f"its output {output.name} differs from the module's: {problem}"

@@ -3,7 +3,8 @@
 nodes      the nodes and values of the graph under construction
 attributes a node's attributes as plain values, and back
 traversal  walks over the original, which is an onnx-ir graph
-kinds      what a runtime can tell nodes apart by
+signature  what a runtime or a rule can tell nodes apart by
+parts      a few nodes, cut out as a model of their own
 target     which nodes may stay
 draft      a finished model with its weights held aside
 maps       map types, which onnx-ir lacks

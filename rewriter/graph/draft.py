@@ -25,6 +25,10 @@ class Draft:
         return next((entry.version for entry in self.skeleton.opset_import if not entry.domain), 0)
 
     @property
+    def nbytes(self) -> int:
+        return self.skeleton.ByteSize() + sum(tensor.nbytes for tensor in self.weights.values())
+
+    @property
     def dense_weights(self) -> dict[str, ir.TensorProtocol]:
         sparse = {tensor.values.name for tensor in self.skeleton.graph.sparse_initializer}
         return {name: tensor for name, tensor in self.weights.items() if name not in sparse}

@@ -1,11 +1,10 @@
 """A target says which standard nodes may stay. It is data: rules know nothing of it, and it nothing of rules."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from .kinds import Kind
 from .nodes import Array, DType, Shape, Value
 
 
@@ -52,14 +51,21 @@ class Limit:
 
 @dataclass(frozen=True)
 class Runtime:
-    """A runtime that can be asked. docs/runtimes.md says how to write `run`, which gets a process of its own."""
+    """A runtime that can be asked. Its functions get a process of their own; docs/runtimes.md has the details."""
 
     name: str
-    run: Callable[[str, dict[str, Any], list[str]], Sequence[Any]]  # the file, its inputs, the names of its outputs
-    module: str = "numpy"  # that must be installed, and whose `__version__` the report names
+    run: Callable[[Any, dict[str, Any], list[str]], Sequence[Any]]  # the file or its handle, inputs, outputs' names
+    module: str = "numpy"  # that must be installed, and whose version the report names; several are split by spaces
     computes: bool = True  # False if it only loads or builds the model
     narrows: bool = False  # whether it may answer in a smaller type than the file declares
     image_sides: Sequence[int] = ()  # at which it picks other kernels, so that dynamic images are tried at them too
+    load: Callable[[str], Any] | None = None  # turns the path into the handle that `run` gets, once for all inputs
+    fell_back: Callable[[Any], Sequence[str]] | None = None  # the nodes of a handle that are left to the CPU, by name
+    converted: Callable[[Any], Mapping[str, Any]] | None = None  # a handle's `files`, `inputs` and `outputs`
+    precision: str = "float32"  # or float16, if it computes all floats in that
+    integer_bits: int = 64  # or 32, if it computes int64 in int32
+    opset: int | None = None  # the newest that it takes, if that is known
+    effort: float = 0.02  # about how many seconds a tiny model takes; a slow converter is asked less often
 
 
 @dataclass(frozen=True)
@@ -79,10 +85,7 @@ class Target:
     table: Sequence[Limit] = ()  # further limits, which apply only if the runtime cannot be asked
     static: bool = False  # whether every value needs a static shape
     max_rank: int | None = None  # the most axes that a value may have
-    faults: Mapping[Kind, str] = field(default_factory=dict)  # what the runtime did, for each kind that it failed on
-    culprits: frozenset[Kind] = (
-        frozenset()
-    )  # those of them that also fail in the model, so that any other form is better
+    max_inputs: int | None = None  # the most inputs that a node may have
 
     @cached_property
     def _by_operator(self) -> dict[str, list[Limit]]:
@@ -91,11 +94,6 @@ class Target:
             for op_type in limit.op_types.split():
                 found.setdefault(op_type, []).append(limit)
         return found
-
-    @cached_property
-    def doubted(self) -> frozenset[str]:
-        """The operators of which the runtime failed on some kind."""
-        return frozenset(kind.op_type for kind in self.faults)
 
     def limits_on(self, op_type: str) -> list[Limit]:
         return self._by_operator.get(op_type, [])

@@ -17,7 +17,7 @@ from .plan import Plan
 def inline(model: ir.Model, plan: Plan) -> bool:
     """Inlines each function that holds, at any depth, a node that might be rewritten. Says whether there was one."""
     keeps_functions = plan.target.functions and not plan.target.without_types and not plan.oldest_ir
-    everything = plan.opset != model.opset_imports[""] or not keeps_functions or bool(plan.target.faults)
+    everything = plan.opset != model.opset_imports[""] or not keeps_functions or bool(plan.choices.avoided)
 
     def has_given_rule(operator: str) -> bool:
         return any(map(plan.registry.was_given, plan.registry.rules_for(operator)))

@@ -1,10 +1,11 @@
 """What one attempt at a model works with. When an attempt shows that it needs more, the pipeline makes a new plan."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
+from ..authoring.choices import Choices
 from ..authoring.registry import Registry
 from ..authoring.rule import Rule
 from ..graph.target import Target
@@ -34,6 +35,8 @@ class Plan:
     oldest_ir: bool = False  # the IR version is to be the oldest that the opset allows
     newest_opset: int = NEWEST_OPSET  # that the target's runtime takes
     axis_names: Mapping[tuple[str, int], str] | None = None  # for a runtime that is strict about declared shapes
+    fuse: Sequence[str] = ()  # fusions that the user wants even where they change an edge case
+    choices: Choices = field(default_factory=Choices)
     raised_for: str = ""
     decisions: tuple[str, ...] = ()
 
@@ -48,6 +51,7 @@ class Plan:
         plan = Plan(
             registry, target, opset, keep, options.optimize, options.progress, min(own, opset), is_given or opset < own
         )
+        plan = replace(plan, fuse=options.fuse)
         if is_given or opset == own:
             return plan
         change = "raised" if opset > own else f"lowered to {opset}"

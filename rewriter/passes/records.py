@@ -6,6 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from ..authoring.choices import Choices
 from ..authoring.dialects import Call
 from ..authoring.rule import Rule
 from ..errors import Unsupported
@@ -48,6 +49,7 @@ class Legalized:
     model: ir.Model
     opset: int
     target: Target
+    choices: Choices
     graph: Graph
     swept: Graph  # the same, with the views of too many axes that the rewrites still read
     values: Mapping[ir.Value, Any]  # what each value became: a Value, a Complex, a list or a string

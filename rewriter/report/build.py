@@ -1,11 +1,13 @@
 """Fills the report from the records that the passes and the check return."""
 
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 
 from ..authoring.binding import values_of
@@ -20,8 +22,8 @@ from ..passes.records import Blocked, Legalized, Rewrite, Transformed
 from ..reasons import NoRule
 from ..record import Blocker, Drawn, Report, Rewritten
 from ..runtimes.kernels import is_runtimes_own
-from ..search.answer import Answer
-from .runtime import add_answer, where_it_ran, why_not_run
+from ..search.outcome import Outcome
+from .runtime import add_outcome, where_it_ran, why_not_run
 from .starter import described, starter_rule
 from .text import blocker_lines, printable
 
@@ -37,7 +39,9 @@ _LIBRARY_FRAME = re.compile(r"[/\\]torch[/\\]|<eval_with_key>|<string>")
 _FRAMES = re.compile(r'File "([^"\n]+)", line (\d+)|^(\S[^\n(]*\.py)\((\d+)\)', re.MULTILINE)
 
 
-def add_attempt(report: Report, plan: Plan, transformed: Transformed, checked: Checked, answer: Answer | None) -> None:
+def add_attempt(
+    report: Report, plan: Plan, transformed: Transformed, checked: Checked, outcome: Outcome | None
+) -> None:
     report.note(*plan.notes)
     records: dict[ir.Node, Rewritten] = {}
     for assembled in transformed.sweeps:
@@ -52,10 +56,23 @@ def add_attempt(report: Report, plan: Plan, transformed: Transformed, checked: C
     report.input_sets += checked.input_sets
     report.unchecked += checked.unchecked
     report.note(*checked.notes)
+    for allowed in checked.allowed:
+        report.allow(allowed)
     if difference := checked.difference:
         _add_difference(report, plan, difference, records.get(difference.rewrite.node) if difference.rewrite else None)
-    elif answer:
-        add_answer(report, answer, records)
+    elif outcome:
+        add_outcome(report, outcome, transformed.first.legalized, {it.node: it for it in records.values()})
+
+
+def add_retry(report: Report, retry: list[str] | None) -> None:
+    """Advice that was tried takes the place of all other."""
+    report.retry = retry
+    if retry is None:
+        return
+    way_out = f"pass {shlex.join(retry)}, which was tried and works"
+    report.blockers = [replace(blocker, way_out=way_out) for blocker in report.blockers]
+    if report.verdict == "different":
+        report.message = f"{report.message.rpartition('Way out: ')[0]}Way out: {way_out}"
 
 
 def add_files(report: Report, files: Sequence[Path], outgrew: bool) -> None:
@@ -90,7 +107,12 @@ def _add_difference(report: Report, plan: Plan, difference: Different, record: R
 
 
 def conclude(
-    report: Report, checked: Checked | None, answer: Answer | None, plan_only: bool, wanted_output: bool
+    report: Report,
+    checked: Checked | None,
+    asked: Outcome | None,
+    transformed: Transformed,
+    plan_only: bool,
+    wanted_output: bool,
 ) -> None:
     """Gives the verdict, and raises it unless it is a success."""
     done = f"{len(report.rewrites)} node{'s' * (len(report.rewrites) != 1)}"
@@ -108,9 +130,17 @@ def conclude(
     report.verdict = "not checked" if checked is None else "partly checked" if report.unchecked else "equivalent"
     one_size = " at one size only" if checked and checked.at_one_size else ""
     saved = f"; saved as {report.after.path}" if report.after.path else ""
-    report.message = (
-        f"{done} rewritten, {_VERDICTS[report.verdict]}{one_size}{where_it_ran(answer)}{saved}{why_not_run(answer)}"
-    )
+    if others := [repair for repair in report.repairs if not repair.nodes]:
+        done = f"{done} rewritten, {' and '.join(dict.fromkeys(it.subject for it in others))} changed"
+    else:
+        done = f"{done} rewritten"
+    ran = where_it_ran(asked, _computes_wide_integers(transformed)) if asked and asked.runtime else ""
+    report.message = f"{done}, {_VERDICTS[report.verdict]}{one_size}{ran}{saved}{why_not_run(asked)}"
+
+
+def _computes_wide_integers(transformed: Transformed) -> bool:
+    graph = transformed.first.legalized.graph
+    return any(value.dtype in (np.int64, np.uint64) for value in (*graph.inputs, *graph.outputs) if value.dtype)
 
 
 def _add_sweep(report: Report, legalized: Legalized, nodes: Sequence[Node]) -> dict[ir.Node, Rewritten]:

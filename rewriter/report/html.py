@@ -55,6 +55,10 @@ def _body(report: Report) -> Iterator[str]:
         checks = sorted(report.outputs, key=lambda it: (not it.problem, -it.share))[:_ROWS]
         rows = [[_text(it.subject), _text(it.against), _gauge(it)] for it in checks]
         yield _table(("What", "Compared with", "Error of tolerance"), rows, len(report.outputs))
+    if report.allowances:
+        yield "<h2>Allowances used</h2>"
+        rows = [[_text(it.name), _text(it.meaning), _text(", ".join(it.subjects), 200)] for it in report.allowances]
+        yield _table(("Name", "What it lets pass", "Where"), rows, len(rows))
     for title, lines in (("Inputs", report.input_sets), ("Notes", report.notes)):
         if lines:
             yield f"<h2>{title}</h2><ul>{''.join(f'<li>{_text(line)}' for line in lines[:200])}</ul>"

@@ -1,61 +1,88 @@
-"""Puts the answer of the target's runtime into the report."""
+"""Puts the outcome of the search into the report."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
-import onnx_ir as ir
-
 from ..graph.traversal import label
+from ..passes.records import Legalized
 from ..record import Blocker, Repair, Report, Rewritten
-from ..search.answer import Answer, Culprit
-from .text import grouped, replacement_of
+from ..search.answers import FellBack, Right, Unknown, Wrong
+from ..search.outcome import Outcome, Unmended
+from .changes import change_made
+from .text import grouped
+
+_RANGES = {"float16": "floats in float16, up to 65,504", 32: "integers in 32 bits"}
 
 
-def add_answer(report: Report, answer: Answer, records: Mapping[ir.Node, Rewritten]) -> None:
-    report.runtime = answer.runtime if answer.was_run else None
-    report.note(*answer.notes)
-    for comparison in answer.comparisons:
-        report.keep_worst(comparison)
-    if answer.culprit:
-        _add_culprit(report, answer.runtime, answer.culprit)
+def add_outcome(report: Report, outcome: Outcome, legalized: Legalized, records: Mapping[str, Rewritten]) -> None:
+    """`records` go by the nodes' names."""
+    report.runtime = outcome.name if outcome.runtime else None
+    report.note(*outcome.notes)
+    report.unchecked += outcome.unchecked
+    if outcome.unmended:
+        _add_unmended(report, outcome.name, outcome.unmended)
         return
-    if answer.was_run and not answer.computes:
-        report.note(f"{answer.runtime} built the model but computed nothing; the values were checked in ONNX Runtime")
-    # A node's replacement may have needed repairs of its own. Its first fault is the one that the user knows.
-    firsts = {node: fault for fault in reversed(answer.repairs) for node in fault.sources}
-    for fault in answer.repairs:
-        rewritten = [records[node] for node in fault.sources if node in records and firsts[node] is fault]
-        if fault.remedy or rewritten:
-            remedy = fault.remedy or replacement_of(rewritten)
-            report.repairs.append(Repair(fault.subject, fault.failure.words, remedy, [it.node for it in rewritten]))
+    verdict = outcome.verdict
+    if isinstance(verdict, Right):
+        for comparison in verdict.comparisons:
+            report.keep_worst(comparison)
+        for allowed in (*verdict.allowed, *outcome.allowed):
+            report.allow(allowed)
+        report.converted = verdict.converted
+    if isinstance(verdict, FellBack):
+        report.fell_back = list(verdict.nodes)
+    if outcome.runtime and not outcome.runtime.computes:
+        report.note(f"{outcome.name} built the model but computed nothing; the values were checked in ONNX Runtime")
+    _add_repairs(report, outcome, legalized, records)
+
+
+def _add_repairs(report: Report, outcome: Outcome, legalized: Legalized, records: Mapping[str, Rewritten]) -> None:
+    rewrites = {label(node): rewrite for node, rewrite in legalized.rewrites.items()}
+    listed: set[str] = set()
+    for repair in outcome.repairs:
+        # A node's replacement may have needed repairs of its own. Its first fault is the one that the user knows.
+        nodes = [name for name in repair.nodes if name not in listed]
+        listed.update(nodes)
+        if repair.remedy:
+            report.repairs.append(Repair(repair.subject, repair.words, repair.remedy))
+        for name in nodes:
+            remedy = change_made(rewrites.get(name), records.get(name), legalized)
+            report.repairs.append(Repair(repair.subject, repair.words, remedy, [name]))
     same = grouped(report.repairs, lambda it: (it.subject, it.replacement))
     report.repairs = [replace(group[0], nodes=[node for it in group for node in it.nodes]) for group in same]
 
 
-def _add_culprit(report: Report, runtime: str, culprit: Culprit) -> None:
-    node, difference = culprit.node, culprit.failure.difference
-    name, operator = (label(node.source), node.op_type) if node else ("the model", runtime)
+def _add_unmended(report: Report, runtime: str, unmended: Unmended) -> None:
+    node, fault = unmended.node, unmended.fault
+    name, operator = (label(node.source), node.source.op_type) if node else ("the model", runtime)
     way_out = "pass a rule of your own for it with --rules, or another version of the runtime with --runtime-python"
-    if culprit.static_helps:
-        way_out = "pass --static; it fails only with dynamic sizes"
-    elif culprit.model is not None:
+    if unmended.probe is not None:
         way_out += ". With --report, a minimal model for a bug report is saved too"
-    if difference is None:
-        report.blockers.append(Blocker(name, operator, f"{runtime} cannot run it: {culprit.failure.words}", way_out))
+    if not isinstance(fault, Wrong):
+        what = "it" if node is None or node.op_type == operator else f"the {node.op_type} in its replacement"
+        report.blockers.append(Blocker(name, operator, f"{runtime} cannot run {what}: {fault.words}", way_out))
         return
+    difference = fault.comparison
     report.outputs.append(replace(difference, subject=name))
     subject = f"the node {name} ({operator})" if node else difference.subject
     report.verdict = "different"
-    report.message = f"{subject} differs from {difference.against}: {difference.problem}. Way out: {way_out}"
+    report.message = f"{subject} differs from {difference.against}: {fault.words}. Way out: {way_out}"
 
 
-def where_it_ran(answer: Answer | None) -> str:
-    if answer is None or not answer.was_run:
+def where_it_ran(outcome: Outcome | None, has_wide_integers: bool) -> str:
+    if outcome is None or outcome.runtime is None:
         return ""
-    return f", and {'right' if answer.computes else 'built'} in {answer.runtime}"
+    runtime = outcome.runtime
+    if isinstance(outcome.verdict, Unknown):
+        return f", and loaded in {outcome.name}"
+    formats = (runtime.precision, runtime.integer_bits if has_wide_integers else None)
+    ranges = " and ".join(_RANGES[it] for it in formats if it in _RANGES)
+    return f", and {'right' if runtime.computes else 'built'} in {outcome.name}" + f" (it computes {ranges})" * bool(
+        ranges
+    )
 
 
-def why_not_run(answer: Answer | None) -> str:
-    if answer is None or answer.was_run:
+def why_not_run(outcome: Outcome | None) -> str:
+    if outcome is None or outcome.runtime:
         return ""
-    return f"; not run in {answer.runtime}" + (f", because {answer.not_run_because}" if answer.not_run_because else "")
+    return f"; not run in {outcome.name}" + (f", because {outcome.not_run_because}" if outcome.not_run_because else "")

@@ -87,6 +87,12 @@ def _lines(report: Report, verbose: bool) -> Iterator[str]:
             error = f"largest error {check.error:.1e} of {check.tolerance:.1e} allowed, at {check.subject}"
             yield f"against {check.against}: {error if check.error else 'exact'}"
     yield from (f"checked on {name}" for name in report.input_sets)
+    if report.fell_back:
+        yield f"left to the CPU: {_listed(report.fell_back, verbose)}"
+    for allowed in report.allowances if verbose else ():
+        yield f"allowed for {_listed(allowed.subjects, False)}: {allowed.meaning}"
+    if report.allowances and not verbose:
+        yield f"allowances used: {', '.join(it.name for it in report.allowances)} (--verbose explains them)"
     yield from (f"note: {text}" for text in report.notes)
     for doubts in grouped(report.unchecked, lambda it: (it.reason, it.way_out)):
         yield f"not checked: {_listed([it.subject for it in doubts], verbose)}"

@@ -1,6 +1,5 @@
 """Finds the node at which ONNX Runtime crashes, by running ever fewer of a model's nodes in processes of their own."""
 
-import bisect
 import multiprocessing
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from .. import trail
+from ..bisection import first_failing
 from ..errors import InputError
 from ..graph.traversal import label
 
@@ -34,7 +34,7 @@ def crash_in(
             child.kill()
         return (child.exitcode or 0) < 0
 
-    position = bisect.bisect_left(range(1, len(nodes) + 1), True, key=crashes)
+    position = first_failing(len(nodes), lambda last: crashes(last + 1))
     if sources and (position < len(nodes) or len(sources) == 1):
         source = sources[min(position, len(sources) - 1)]
         where = f"in the node {label(source)} ({source.op_type})"

@@ -23,3 +23,11 @@ class NotInstalled(CannotLoad):
 
 class TooSlow(CannotLoad):
     """A run passed its time limit."""
+
+
+class Crashed(CannotLoad):
+    """The runtime's process ended without an answer."""
+
+
+class NoDevice(CannotLoad):
+    """The runtime is installed, but the hardware or the driver that it needs is not there."""

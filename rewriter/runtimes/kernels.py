@@ -38,9 +38,6 @@ _TYPE_MATTERS = """BitCast BitShift Cast CastLike CenterCropPad DequantizeLinear
 _SIGN_IS_IRRELEVANT = """Add Concat CumSum DepthToSpace Einsum Equal Expand EyeLike Flatten Gather GatherElements
     GatherND MatMul Mul Neg NonZero OneHot Pad Reshape ReverseSequence Slice SpaceToDepth Split Sub Tile Transpose Trilu
     Where"""
-_MOVERS = """Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Pad Reshape Slice SpaceToDepth
-    Split Squeeze Tile Transpose Unsqueeze"""
-MOVERS = frozenset(_MOVERS.split())  # they only pick or arrange elements
 _NO_ARITHMETIC = frozenset({"Cast", "ConstantOfShape", "Identity", "Shape"})
 
 

@@ -1,23 +1,30 @@
-"""The worker's main program: reads requests from standard input, calls one adapter, and writes the answers.
+"""The worker's main program: reads requests from standard input, calls one adapter, and writes the replies.
+
+It imports the runtime once and never runs a model itself. For each session it forks a child, so that a fresh process
+costs milliseconds. Where forking is not safe, it serves one session in place.
 
 It runs under the user's interpreter, so it needs only NumPy and suits Python 3.8. Arrays cross as built-in types,
-because NumPy 1 cannot unpickle those of NumPy 2. Only our own process writes the pickles.
+because NumPy 1 cannot unpickle those of NumPy 2. Only our own process writes the requests.
 """
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import importlib
 import importlib.metadata
+import importlib.util
 import os
 import pickle
 import signal
 import sys
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-_PR_SET_PDEATHSIG = 1
+FORKS = sys.platform == "linux"
+_PR_SET_PDEATHSIG, _M_PERTURB = 1, -6
+_STRAY_BYTE = 0xB5  # new memory then holds floats near 3e6, and freed memory ones near -1e-6
 _SEND_TELEMETRY = ("openvino.tools.ovc", "MNN.tools")  # on import, which their packages do unasked
 
 
@@ -37,40 +44,104 @@ def unpacked(value: Any) -> Any:
     return np.array(data if isinstance(data, list) else np.frombuffer(data, dtype), dtype).reshape(shape)
 
 
+class _Session:
+    """Each public method is a request."""
+
+    def begin(self, adapter: bytes, scramble: bool) -> None:
+        if scramble and FORKS:  # a runtime that reads memory which it never wrote then finds other bytes there
+            with contextlib.suppress(AttributeError):  # only glibc has it
+                ctypes.CDLL(None).mallopt(_M_PERTURB, _STRAY_BYTE)
+        self._run, self._load, self._fell_back, self._converted = pickle.loads(adapter)
+
+    def load(self, path: str) -> None:
+        self._handle: Any = path  # which lets go of the model before
+        if self._load:
+            self._handle = self._load(path)
+
+    def run(self, feed: dict[str, Any], outputs: list[str]) -> Any:
+        return packed(list(self._run(self._handle, {name: unpacked(it) for name, it in feed.items()}, outputs)))
+
+    def fell_back(self) -> list[str]:
+        return [str(name) for name in self._fell_back(self._handle)]
+
+    def converted(self) -> dict[str, Any]:
+        return dict(self._converted(self._handle))
+
+
+def _prepare(modules: list[str], pickler: str, folders: list[str]) -> tuple[list[str], tuple[int, ...], bool]:
+    """The modules' versions, Python's, and whether a fork is still safe after importing them."""
+    sys.modules.update(dict.fromkeys(_SEND_TELEMETRY))  # type: ignore[arg-type]
+    sys.path += folders
+    spec: Any = importlib.util.spec_from_file_location("cloudpickle", pickler)
+    sys.modules["cloudpickle"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["cloudpickle"])
+    versions = [_version(name) for name in modules]
+    return versions, tuple(sys.version_info[:2]), not FORKS or len(os.listdir("/proc/self/task")) == 1
+
+
 def _version(name: str) -> str:
     module = importlib.import_module(name)
-    version = getattr(module, "__version__", None) or getattr(module, "version", "")
-    return str(version() if callable(version) else version).partition("-")[0]
+    version = getattr(module, "__version__", None) or getattr(module, "version", None)
+    if callable(version):
+        version = version()
+    if not isinstance(version, str):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            return importlib.metadata.version(name.partition(".")[0])
+        return ""
+    return version.partition("-")[0]
+
+
+def _reply(replies: BinaryIO, status: str, content: Any) -> None:
+    sys.stdout.flush()
+    if os.name == "posix":
+        ctypes.CDLL(None).fflush(None)
+    pickle.dump((status, content), replies, 4)
+    replies.flush()
+
+
+def _answer(replies: BinaryIO, function: Any, arguments: Any) -> None:
+    try:
+        result = function(*arguments)
+    except (Exception, SystemExit) as error:  # each runtime has its own types, and converters call sys.exit
+        _reply(replies, "failed", (str(error) or type(error).__name__, getattr(error, "errno", None)))
+    else:
+        _reply(replies, "done", result)
+
+
+def _serve_session(request: Any, requests: BinaryIO, replies: BinaryIO) -> None:
+    session = _Session()
+    while request[0] != "end":
+        _answer(replies, getattr(session, request[0]), request[1:])
+        request = pickle.load(requests)
+
+
+def _end_with_children(*_: object) -> None:
+    os.killpg(0, signal.SIGKILL)
 
 
 def _serve() -> None:
-    requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what a runtime prints goes to the log
-    if sys.platform == "linux":  # a hanging runtime must not outlive us
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    sys.modules.update(dict.fromkeys(_SEND_TELEMETRY))  # type: ignore[arg-type]
-    namespace: dict[str, Any] = {}
-    while True:
-        try:
+    if FORKS:  # neither a hanging runtime nor what it started may outlive us
+        signal.signal(signal.SIGTERM, _end_with_children)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+    with contextlib.suppress(EOFError):
+        _answer(replies, _prepare, pickle.load(requests))
+        while FORKS:
             request = pickle.load(requests)
-        except EOFError:
-            return
-        try:
-            if not namespace:
-                module, source, name = request
-                answer = _version(module)
-                exec(source, namespace)
-            else:
-                path, feed, outputs = request
-                answer = packed(list(namespace[name](path, {key: unpacked(it) for key, it in feed.items()}, outputs)))
-            reply = True, answer
-        except Exception as error:  # each runtime has its own types
-            reply = False, str(error) or type(error).__name__
-        sys.stdout.flush()
-        if os.name == "posix":
-            ctypes.CDLL(None).fflush(None)
-        pickle.dump(reply, answers, 4)
-        answers.flush()
+            child = os.fork()
+            if not child:
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+                try:
+                    _serve_session(request, requests, replies)
+                finally:
+                    os._exit(0)
+            status = os.waitpid(child, 0)[1]
+            _reply(replies, "ended", -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
+        _serve_session(pickle.load(requests), requests, replies)
+    if os.name == "posix":
+        _end_with_children()
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
-"""Runs files in a runtime, in a long-lived process of its own. A crash or a hang there is an answer like any other."""
+"""Runs files in a runtime, in a process of its own. A crash or a hang there is an answer like any other."""
 
 import atexit
+import errno
 import os
 import pickle
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -14,28 +16,37 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 from .. import trail
 from ..errors import InputError
 from ..graph.target import Runtime
-from .failures import CannotLoad, NotInstalled, TooSlow
-from .serve import packed, unpacked
-from .shipping import script_of
+from ..record import Converted
+from .failures import CannotLoad, Crashed, NoDevice, NotInstalled, TooSlow
+from .serve import FORKS, packed, unpacked
+from .shipping import folders_of, pickled
 
 _SECONDS_TO_START = 120.0
 _QUOTED = 4000  # characters of what a runtime says
-_QUIET = {"ORT_DISABLE_TELEMETRY": "1", "RUST_BACKTRACE": "0", "PYTHONDONTWRITEBYTECODE": "1"}
+# NumPy's threads would make a fork unsafe.
+_SETTINGS = {"ORT_DISABLE_TELEMETRY": "1", "RUST_BACKTRACE": "0", "OPENBLAS_NUM_THREADS": "1"}
 # The script's folder holds a file named onnxruntime.py, so the script is run without it on the path.
 _LAUNCH = "import runpy, sys; sys.path[:] = filter(None, sys.path); runpy.run_path(sys.argv[1], run_name='__main__')"
 
-_workers: dict[tuple[str, str, str], "Worker"] = {}
+_workers: dict[tuple[Any, ...], "Worker"] = {}  # each thread has its own
 
 
 def worker_for(runtime: Runtime, python: str | None) -> "Worker":
-    """Raises NotInstalled. A runtime keeps its worker from one model to the next."""
+    """Raises NotInstalled. The interpreter that has imported a runtime is kept from one model to the next."""
     program = os.path.abspath(shutil.which(python) or python) if python else sys.executable
-    key = program, runtime.module, script_of(runtime.run)
+    functions = runtime.run, runtime.load, runtime.fell_back, runtime.converted
+    folders = folders_of(functions)
+    for ended in [key for key in _workers if not key[0].is_alive()]:
+        _workers.pop(ended).stop()
+    key = threading.current_thread(), program, runtime.module, *folders
     if key not in _workers:
-        _workers[key] = Worker(program, runtime.module, key[2], runtime.run.__name__)
+        _workers[key] = Worker(program, runtime.module.split(), folders)
+    _workers[key].use(functions)
     return _workers[key]
 
 
@@ -46,57 +57,92 @@ def stop_workers() -> None:
 
 
 class Worker:
-    def __init__(self, python: str, module: str, script: str, function: str) -> None:
-        self._python, self._greeting = python, (module, script, function)
+    """A session is one process of the runtime. Each method raises CannotLoad with the runtime's own words."""
+
+    def __init__(self, python: str, modules: Sequence[str], folders: Sequence[str]) -> None:
+        self._python, self._modules, self._folders = python, list(modules), list(folders)
         self._process: subprocess.Popen[bytes] | None = None
-        self._lock, self._is_used = threading.Lock(), False
-        self.version = self._start()
+        self._in_session, self.adapter = False, b""
+        self.versions, self._python_version, may_fork = self._start()
+        if not may_fork:  # the import has started threads, so each session imports for itself
+            self.stop()
+            self._modules = []
 
-    def run(self, file: Path, feed: Mapping[str, Any], outputs: Sequence[str], seconds: float) -> list[Any]:
-        """Raises CannotLoad with the runtime's own words."""
-        request = str(file), {name: packed(value) for name, value in feed.items()}, list(outputs)
-        with self._lock:
-            if self._process is not None and self._is_used:
-                with suppress(_Died):  # an earlier model may have spoiled its memory, so only a new process counts
-                    return list(unpacked(self._ask(request, seconds)))
-            if self._process is None:
-                self._start()
-            self._is_used = True
-            return list(unpacked(self._ask(request, seconds)))
+    def use(self, functions: Sequence[Any]) -> None:
+        self.end_session()
+        self.adapter = pickled(functions, self._python_version)
 
-    def renew(self) -> None:
-        """The next file is the first of its process. MNN survives some models only after it has run others."""
-        with self._lock:
-            if self._is_used:
-                self.stop()
+    @property
+    def in_session(self) -> bool:
+        return self._in_session
+
+    def begin_session(self, scramble: bool = False) -> None:
+        """A fresh process. With `scramble`, memory that the runtime never wrote holds other bytes than usual."""
+        self.end_session()
+        if self._process is None or self._process.poll() is not None:
+            self.stop()
+            self._start()
+        self._in_session = True
+        self._ask(("begin", self.adapter, scramble), _SECONDS_TO_START)
+
+    def end_session(self) -> None:
+        if self._in_session and FORKS:
+            with suppress(CannotLoad):
+                self._ask(("end",), _SECONDS_TO_START)
+        elif self._in_session:
+            self.stop()
+
+    def load(self, file: Path, seconds: float) -> None:
+        self._ask(("load", str(file)), seconds)
+
+    def run(self, feed: Mapping[str, Any], outputs: Sequence[str], seconds: float) -> list[Any]:
+        request = "run", {name: packed(value) for name, value in feed.items()}, list(outputs)
+        return list(unpacked(self._ask(request, seconds)))
+
+    def fell_back(self, seconds: float) -> list[str]:
+        return list(self._ask(("fell_back",), seconds))
+
+    def converted(self, folder: Path, seconds: float) -> Converted:
+        """Copies the files that the loaded model was converted to into `folder`."""
+        found = self._ask(("converted",), seconds)
+        folder.mkdir(exist_ok=True)
+        files = [shutil.copy(Path(self._folder, file), folder) for file in found["files"]]
+        return Converted(list(map(str, files)), found["inputs"], found["outputs"])
 
     def stop(self) -> None:
+        self._in_session = False
         if (process := self._process) is not None:
             self._process = None
-            process.kill()
-            process.communicate()
-            self._log.close()
-            self._folder.cleanup()
+            _kill_with_children(process)
+            for pipe in filter(None, (process.stdin, process.stdout, self._log)):
+                with suppress(OSError):
+                    pipe.close()
+            process.wait()
+            shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _start(self) -> str:
+    def _start(self) -> Any:
         # Another interpreter must not find our packages.
         hidden = () if self._python == sys.executable else ("PYTHONPATH", "PYTHONHOME")
-        environment = {name: value for name, value in os.environ.items() if name not in hidden} | _QUIET
-        self._folder = tempfile.TemporaryDirectory(prefix="rewriter-")
-        trail.note_temporary(self._folder.name)
+        environment = {name: value for name, value in os.environ.items() if name not in hidden} | _SETTINGS
+        self._folder = tempfile.mkdtemp(prefix="rewriter-")
+        trail.note_temporary(self._folder)
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (it lives as long as the process)
-        command = [self._python, "-c", _LAUNCH, str(Path(__file__).with_name("serve.py"))]
-        pipe = subprocess.PIPE
         try:
             self._process = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=self._log, cwd=self._folder.name, env=environment
+                [self._python, "-c", _LAUNCH, str(Path(__file__).with_name("serve.py"))],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                cwd=self._folder,
+                env=environment,
+                start_new_session=True,
             )
         except OSError as error:
             self._log.close()
-            self._folder.cleanup()
+            os.rmdir(self._folder)
             raise InputError(f"--runtime-python: {self._python} cannot be run: {error.strerror}") from None
         try:
-            return str(self._ask(self._greeting, _SECONDS_TO_START))
+            return self._ask((self._modules, cloudpickle.__file__, self._folders), _SECONDS_TO_START)
         except CannotLoad as error:
             self.stop()
             raise NotInstalled(str(error)) from None
@@ -110,29 +156,33 @@ class Worker:
 
         def give_up() -> None:
             late.set()
-            process.kill()
+            _kill_with_children(process)
 
         watch = threading.Timer(seconds, give_up)
         watch.start()
         try:
             pickle.dump(request, process.stdin, 4)
             process.stdin.flush()
-            succeeded, answer = pickle.load(process.stdout)
+            status, content = pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            process.kill()
-            said, code = self._said(), process.wait()
+            said = self._said()
             self.stop()
             if late.is_set():
-                raise TooSlow(f"it gave no answer in {seconds:.0f} seconds") from None
-            raise _Died(f"it crashed with exit code {code}. {said}".strip()) from None
-        except BaseException:  # Ctrl-C: the answer would come to the next request
+                raise TooSlow("it gave no answer in the time that it was allowed") from None
+            raise Crashed(f"it crashed with exit code {process.returncode}. {said}".strip()) from None
+        except BaseException:  # Ctrl-C: the reply would come to the next request
             self.stop()
             raise
         finally:
             watch.cancel()
-        if not succeeded:
-            raise CannotLoad(" ".join(f"{answer} {self._said()}".split())[:_QUOTED])
-        return answer
+        if status == "ended":
+            self._in_session = False
+            raise Crashed(f"it crashed with exit code {content}. {self._said()}".strip())
+        if status == "failed":
+            words, number = content
+            failure = NoDevice if number == errno.ENODEV else CannotLoad
+            raise failure(" ".join(f"{words} {self._said()}".split())[:_QUOTED])
+        return content
 
     def _said(self) -> str:
         self._log.seek(0)
@@ -140,5 +190,9 @@ class Worker:
         return " ".join(text.split())[-_QUOTED // 2 :]
 
 
-class _Died(CannotLoad):
-    """The process ended without an answer."""
+def _kill_with_children(process: subprocess.Popen[bytes]) -> None:
+    if os.name != "posix":
+        process.kill()
+        return
+    with suppress(ProcessLookupError, PermissionError):  # they have all ended
+        os.killpg(process.pid, signal.SIGKILL)

@@ -1,13 +1,14 @@
-"""Asks the target's runtime about the result, and finds the plan with which it is right there. Read in this order:
+"""Asks the target's runtime about the result, and finds a plan with which it is right there. Read in this order:
 
+driver     the loop that keeps the better candidate, and the order of the steps
+candidate  a plan with its file and its verdict; what a step proposes
+steps/     plain functions from the best candidate to other plans
+oracle     owns the runtime's process, the budget and the memo; `answers` are what it can say
+comparing  holds what a runtime gave to what it should have
+probes     cuts a few nodes out of the result, with the values that reach them
+locating   finds the smallest part that fails
+outcome    what the search returns
 start      starts the runtime, or falls back on its table
-inquiry    the search, from the whole model down to one node; it returns an `Answer`
-answer     that record
-inputs     the inputs to ask with
-judge      runs one model in the runtime and in ONNX Runtime, and compares
-probes     cuts a few nodes out of the model, with the values that reach them
-kinds      tries each kind of node alone
-hard       tries the kinds that stay on hard values
-rounding   tries the float nodes of a quantised model, whose faults its rounding hides
-bisection  finds the smallest part that fails, where each node alone does not
+
+A *fault* is something that the runtime does wrong. A *repair* is a change of plan that avoids one.
 """

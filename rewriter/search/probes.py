@@ -1,5 +1,9 @@
-"""Cuts a few nodes out of the result as a model of their own, with the values that reach them."""
+"""Cuts a few nodes out of the result as a model of their own, with the values that reach them.
 
+A probe is held to ONNX Runtime on the same nodes. That only steers the search: the verdict is the whole model's.
+"""
+
+import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,26 +12,51 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ..check.hazards import rounds_activations
+from ..check.ancestry import Ancestry, may_tip_codes
 from ..check.replacements import Piece
 from ..check.tolerance import coarsest
+from ..check.whole_model import Outputs, WholeModel
 from ..graph.draft import inline_proto
 from ..graph.nodes import RANDOM, Node, Value, onnx_type
+from ..graph.parts import reads, results_of
 from ..graph.serialize import needed
+from ..graph.traits import MEASURES
 from ..opsets.versions import oldest_ir_version
 from ..passes.records import Assembled
+from ..runtimes.failures import CannotLoad, Rejected
 from ..runtimes.onnxruntime import Pieces, type_of
 
 Known = Mapping[Value, Any]
+_FLOAT = onnx.TensorProto.FLOAT
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Probe:
     model: onnx.ModelProto
-    feed: dict[str, Any]
-    precision: str = "float32"  # the coarsest type in it
-    rounds: bool = False  # whether it quantises
+    feeds: Sequence[dict[str, Any]]  # of one shape
+    ancestry: Ancestry = Ancestry("float32")  # noqa: RUF009  (it is frozen)
     inner_integers: Collection[str] = ()  # its int64 outputs that are none of the model's
+    is_compared: bool = True  # False if only a refusal is of interest
+    is_hard: bool = False  # then only gross faults count, and only on results that the runtime can hold
+
+    @property
+    def outputs(self) -> list[str]:
+        return [info.name for info in self.model.graph.output]
+
+    @functools.cached_property
+    def content(self) -> bytes:
+        return self.model.SerializeToString()
+
+    @functools.cached_property
+    def wanted(self) -> list[Outputs | None]:
+        """For each feed what ONNX Runtime gives, or None if it does not run the probe on that."""
+        reference, found = WholeModel(self.content, {}, threads=int(len(self.content) < 2**17)), list[Outputs | None]()
+        for feed in self.feeds:
+            try:
+                found.append(reference.run(feed))
+            except (CannotLoad, Rejected):
+                found.append(None)
+        return found
 
     def through_floats(self) -> "Probe":
         """Some runtimes hold int64 in a type that they compute with but never hand out."""
@@ -39,20 +68,27 @@ class Probe:
         return replace(self, model=model, inner_integers=())
 
 
-def reads(node: Node) -> list[Value]:
-    """The inputs, and what the subgraphs take from outside."""
-    found = [value for value in node.inputs if value]
-    for graph in node.subgraphs:
-        own = {*graph.inputs, *(value for inner in graph.nodes for value in inner.outputs)}
-        found += (
-            it for it in (*(value for inner in graph.nodes for value in reads(inner)), *graph.outputs) if it not in own
-        )
-    return found
+def prefix_of(number: int) -> str:
+    return f"p{number}_"
+
+
+def merged(probes: Sequence[Probe]) -> Probe:
+    """Side by side in one model, which costs a runtime one load. A probe with fewer feeds repeats its last."""
+    model = onnx.ModelProto()
+    model.CopyFrom(probes[0].model)
+    model.graph.Clear()
+    feeds = [dict[str, Any]() for _ in range(max(len(it.feeds) for it in probes))]
+    for number, probe in enumerate(probes):
+        model.graph.MergeFrom(onnx.compose.add_prefix_graph(probe.model.graph, prefix_of(number)))
+        for turn, feed in enumerate(feeds):
+            own = probe.feeds[min(turn, len(probe.feeds) - 1)]
+            feed.update((prefix_of(number) + name, array) for name, array in own.items())
+    return Probe(model, feeds)
 
 
 class Cutter:
     def __init__(self, assembled: Assembled, producer: str) -> None:
-        self._legalized, self._names, self._producer = assembled.legalized, assembled.names, producer
+        self._legalized, self.names, self._producer = assembled.legalized, assembled.names, producer
         self._pieces = Pieces()
         graph = self._legalized.graph
         self.nodes, self.outputs = needed(graph.nodes, set(graph.outputs)), graph.outputs
@@ -62,13 +98,17 @@ class Cutter:
         # A runtime often takes a size that it can follow back to a Shape, but not one that comes as an input.
         self.sizes: set[Value] = set()
         for node in assembled.nodes:
-            follows = node.inputs and all(it is None or it.is_stored or it in self.sizes for it in node.inputs)
-            if node.op_type in ("Shape", "Size") or (follows and node.op_type not in RANDOM and not node.subgraphs):
+            if node.op_type in MEASURES or self._follows_from_sizes(node):
                 self.sizes.update(node.outputs)
+
+    def _follows_from_sizes(self, node: Node) -> bool:
+        if not node.inputs or node.op_type in RANDOM or node.subgraphs:
+            return False
+        return all(it is None or it.is_stored or it in self.sizes for it in node.inputs)
 
     def fed(self, arrays: Mapping[str, Any]) -> dict[Value, Any]:
         """The arrays by value instead of by name, with the defaults of optional inputs."""
-        return self._defaults | {value: arrays[name] for value, name in self._names.items() if name in arrays}
+        return self._defaults | {value: arrays[name] for value, name in self.names.items() if name in arrays}
 
     def traced(self, nodes: Sequence[Node], wanted: Iterable[Value], known: Known) -> dict[Value, Any]:
         """`known`, and `wanted` as ONNX Runtime computes it from that. Raises CannotLoad or Rejected."""
@@ -83,7 +123,8 @@ class Cutter:
             value = pending.pop()
             if value in self.sizes and not value.is_stored and value.producer and value.producer not in found:
                 found[value.producer] = None
-                pending += reads(value.producer) if value.producer.op_type not in ("Shape", "Size") else ()
+                if value.producer.op_type not in MEASURES:
+                    pending += reads(value.producer)
         return sorted(found, key=self._place.__getitem__)
 
     @staticmethod
@@ -91,48 +132,69 @@ class Cutter:
         own = {value for node in nodes for value in node.outputs}
         return list(dict.fromkeys(it for node in nodes for it in reads(node) if it not in own and not it.is_stored))
 
-    def probe(self, nodes: Sequence[Node], outputs: Sequence[Value], known: Known, static: bool = False) -> Probe:
-        """Dynamic axes stay dynamic unless `static`, and those of one size share a name."""
+    def probe(self, nodes: Sequence[Node], outputs: Sequence[Value], *known: Known, static: bool = False) -> Probe:
+        """With a feed for each of `known`. Dynamic axes stay so unless `static`, and those of one size share a name."""
         piece = Piece(self._legalized, nodes, outputs)
-        model, feed = piece.model, {}
+        model, feeds = piece.model, [dict[str, Any]() for _ in known]
         for value in piece.inputs:
             name = piece.names[value]
             if value.is_stored:
                 tensor = value.weight if value.weight is not None else ir.Tensor(np.asarray(value.array))
                 model.graph.initializer.append(inline_proto(name, tensor))
                 continue
-            model.graph.input.add(name=name, type=_declared(value, known[value], static))
-            if known[value] is self._defaults.get(value):  # old exports list every weight, and runtimes see a constant
-                model.graph.initializer.append(inline_proto(name, ir.Tensor(known[value])))
-            else:
-                feed[name] = known[value]
+            first = known[0][value]
+            model.graph.input.add(name=name, type=_declared(value, first, static))
+            if first is self._defaults.get(value):  # old exports list every weight, and runtimes see a constant
+                model.graph.initializer.append(inline_proto(name, ir.Tensor(self._defaults[value])))
+                continue
+            for feed, arrays in zip(feeds, known):
+                feed[name] = arrays[value]
         # A runtime may mix up the outputs of a node that leaves one out, so the probe leaves it out too.
-        omitted = {piece.names[it] for node in piece.nodes for it in {*node.outputs} - {*used_outputs(node)}}
-        for proto in model.graph.node:
+        omitted = {piece.names[it] for node in piece.nodes for it in {*node.outputs} - {*results_of(node)}}
+        for number, proto in enumerate(model.graph.node):
+            proto.name = f"n{number}"
             proto.output[:] = ["" if name in omitted else name for name in proto.output]
         for value in piece.outputs:
-            self._add_output(model.graph, piece.names[value], value)
+            self._add_output(model.graph, piece.names[value], value, bool(feeds[0]))
+        if not feeds[0]:
+            _give_it_an_input(model.graph, feeds)
         model.graph.name, model.producer_name = "part", self._producer  # OpenCV reads PyTorch's files differently
         model.ir_version = oldest_ir_version(model.opset_import)
-        values = [value for node in piece.nodes for value in (*node.inputs, *node.outputs) if value]
-        precision = coarsest([np.dtype(np.float32), *(value.dtype for value in values)])
-        rounds = any(rounds_activations(it.op_type, it.attributes) for it in piece.nodes)
         inner = {piece.names[it] for it in piece.outputs if it.dtype == np.int64 and it not in self.outputs}
-        return Probe(model, feed, precision, rounds, inner & {info.name for info in model.graph.output})
+        return Probe(model, feeds, _ancestry(piece.nodes), inner & {info.name for info in model.graph.output})
 
-    def _add_output(self, graph: onnx.GraphProto, name: str, value: Value) -> None:
+    def _add_output(self, graph: onnx.GraphProto, name: str, value: Value, has_inputs: bool) -> None:
         if value.dtype is None:
             graph.output.add(name=name, type=value.other_type)
             return
         dims = value.shape and [dim if isinstance(dim, int) else None for dim in value.shape]
         graph.output.append(onnx.helper.make_tensor_value_info(name, onnx_type(value.dtype), dims))
-        if value.dtype.kind == "i" and value in self.sizes:
+        is_a_size = value.dtype.kind == "i" and value in self.sizes
+        if is_a_size or (not has_inputs and value.dtype not in (np.float32, object)):
             _hand_out_as_float(graph, graph.output[-1])
 
 
+def _ancestry(nodes: Sequence[Node]) -> Ancestry:
+    dtypes = [value.dtype for node in nodes for value in (*node.inputs, *node.outputs) if value]
+    is_quantised = any(may_tip_codes(node.source) for node in nodes)
+    return Ancestry(coarsest([np.dtype(np.float32), *dtypes]), is_quantised)
+
+
 def _hand_out_as_float(graph: onnx.GraphProto, info: onnx.ValueInfoProto) -> None:
-    graph.node.append(onnx.helper.make_node("Cast", [info.name], [f"{info.name}_float"], to=onnx.TensorProto.FLOAT))
-    info.name, info.type.tensor_type.elem_type = f"{info.name}_float", onnx.TensorProto.FLOAT
+    graph.node.append(onnx.helper.make_node("Cast", [info.name], [f"{info.name}_float"], to=_FLOAT))
+    info.name, info.type.tensor_type.elem_type = f"{info.name}_float", _FLOAT
+
+
+def _give_it_an_input(graph: onnx.GraphProto, feeds: Sequence[dict[str, Any]]) -> None:
+    """Converters refuse a model of constants alone, so a zero is added to each result."""
+    graph.input.append(onnx.helper.make_tensor_value_info("zero", _FLOAT, [1]))
+    for feed in feeds:
+        feed["zero"] = np.zeros(1, np.float32)
+    for info in (it for it in graph.output if it.type.tensor_type.elem_type == _FLOAT):
+        graph.node.append(onnx.helper.make_node("Add", [info.name, "zero"], [f"{info.name}_fed"]))
+        info.name = f"{info.name}_fed"
+        if info.type.tensor_type.HasField("shape") and not info.type.tensor_type.shape.dim:
+            info.type.tensor_type.shape.dim.add(dim_value=1)
 
 
 def _declared(value: Value, content: Any, static: bool) -> onnx.TypeProto:
@@ -143,5 +205,17 @@ def _declared(value: Value, content: Any, static: bool) -> onnx.TypeProto:
     return onnx.helper.make_tensor_type_proto(onnx_type(content.dtype), named)
 
 
-def used_outputs(node: Node) -> list[Value]:
-    return [value for value in node.outputs if value.origin is None or value.origin.name]
+def tiny(op_type: str, opset: int, ir_version: int | None = None) -> Probe:
+    """One plain operator before a Reshape, whose definition changes often.
+
+    ONNX Runtime 1.15 claims opset 19, but lacks its kernels.
+    """
+    x, y = (
+        onnx.helper.make_tensor_value_info(name, _FLOAT, shape) for name, shape in (("x", [1, 2, 2, 2]), ("y", [1, 8]))
+    )
+    operands = ["x"] * onnx.defs.get_schema(op_type).min_input
+    nodes = [onnx.helper.make_node(op_type, operands, ["t"]), onnx.helper.make_node("Reshape", ["t", "shape"], ["y"])]
+    graph = onnx.helper.make_graph(nodes, "tiny", [x], [y], [onnx.numpy_helper.from_array(np.array([1, 8]), "shape")])
+    imports = [onnx.helper.make_opsetid("", opset)]
+    model = onnx.helper.make_model(graph, opset_imports=imports, ir_version=ir_version or oldest_ir_version(imports))
+    return Probe(model, [{"x": np.ones((1, 2, 2, 2), np.float32)}], is_compared=False)

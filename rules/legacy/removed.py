@@ -37,7 +37,7 @@ def parametric_softplus(op: Op, x: Tensor, *, alpha: float, beta: float) -> Tens
 @node("ThresholdedRelu", reference=lambda x, alpha: np.where(x > alpha, x, 0))
 def thresholded_relu(op: Op, x: Tensor, *, alpha: float = 1) -> Tensor:
     """Experimental until opset 10."""
-    return op.Where(x > alpha, x, 0) if op.allows("Where") else op.Relu(x) * (x > alpha).cast(x.dtype)
+    return op.Where(x > alpha, x, 0)
 
 
 @node("MeanVarianceNormalization", until=8, reference=reference.mean_variance_normalization)

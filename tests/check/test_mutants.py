@@ -162,10 +162,18 @@ def test_a_failure_in_the_branch_that_is_not_taken(right):
             rewriter.rewrite(model, **options)
 
 
-def test_a_difference_on_nan_alone_is_a_note():
+def test_a_rule_may_not_turn_nan_into_a_number():
     rule = rewriter.node("acme::Op", reference=lambda x: np.maximum(x, 0))(lambda op, x: op.Where(x > 0, x, 0.0))
-    report = rewriter.rewrite(one_node_model("acme::Op", rand(3, 9))[0], rules=[rule]).report
-    assert (report.verdict, any("NaN" in note for note in report.notes)) == ("equivalent", True)
+    with pytest.raises(rewriter.CheckError, match="turns NaN into 0"):
+        rewriter.rewrite(one_node_model("acme::Op", rand(3, 9))[0], rules=[rule])
+
+
+def test_a_rule_may_not_mask_by_multiplying():
+    rule = rewriter.node("acme::Op", reference=lambda x, keep: np.where(keep, x, 0))(
+        lambda op, x, keep: x * keep.cast(x.dtype)
+    )
+    with pytest.raises(rewriter.CheckError, match="an element that should not count"):
+        rewriter.rewrite(one_node_model("acme::Op", rand(3, 9), rand(3, 9) > 0.5)[0], rules=[rule])
 
 
 def test_hard_sizes_do_not_blow_up_a_result():

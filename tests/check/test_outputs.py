@@ -124,4 +124,4 @@ def test_the_optimiser_may_move_an_output_only_as_far_as_a_rounding_does(monkeyp
     rule = rewriter.node("Floor")(lambda op, x: -op.Ceil(-x))
     with contextlib.nullcontext() if is_excused else pytest.raises(rewriter.CheckError, match="optimises it"):
         report = rewriter.rewrite(model, rules=[rule], inputs={"x": np.ones((2, 9), np.float32)}).report
-        assert any("one rounding moves" in it for it in report.notes)
+        assert "optimiser-off" in {it.name for it in report.allowances}

@@ -18,11 +18,6 @@ MESSAGES = onnx.onnx_ml_pb2.__file__  # importing all of onnx would cost each ne
 NET = "g (float[n, 6] x) => (float[n, 6] y) { t = Tanh(x)  [odd] s = Softplus(t)  y = Neg(s) }"
 
 
-@pytest.fixture(autouse=True)
-def on_a_busy_machine(monkeypatch):
-    monkeypatch.setattr("rewriter.limits.SEARCH_SECONDS", 600)
-
-
 def faulty(log=None, newest=99, refuses=(), crashes=(), hangs=(), spoils=(), static=False, named=False, pair=()):
     def run(path, feed, outputs):
         import os
@@ -84,7 +79,7 @@ def test_a_file_that_runs_only_after_others_is_mended():
     ids=["refusal", "crash", "hang", "wrong values", "only together"],
 )
 def test_each_kind_of_failure_is_mended(fault, words, monkeypatch):
-    monkeypatch.setattr("rewriter.search.judge._SECONDS", 2 if "hangs" in fault else 20)
+    monkeypatch.setattr("rewriter.search.oracle._HANG_SECONDS", 2 if "hangs" in fault else 20)
     result, x = rewriter.rewrite(parse(NET), target=faulty(**fault)), randn(4, 6)
     (repair,) = result.report.repairs
     assert (repair.subject, repair.nodes, words in repair.fault) == ("Softplus", ["odd"], True)
@@ -100,10 +95,10 @@ def test_what_an_alternative_emits_is_asked_about_in_turn_and_the_bytes_repeat()
     assert first.SerializeToString() == second.SerializeToString()
 
 
-def test_a_model_that_is_right_at_once_costs_one_call_and_is_not_touched(tmp_path):
+def test_a_model_that_is_right_at_once_costs_two_calls_after_a_trivial_one_and_is_not_touched(tmp_path):
     model = parse("g (float[2, 6] x) => (float[2, 6] y) { r = Relu(x)  y = Add(r, x) }")
     report = rewriter.rewrite(model, target=faulty(log=str(tmp_path / "log")), inputs={"x": randn(2, 6)}).report
-    assert ((tmp_path / "log").read_text().count("call"), report.rewrites, report.repairs) == (1, [], [])
+    assert ((tmp_path / "log").read_text().count("call"), report.rewrites, report.repairs) == (3, [], [])
 
 
 def test_calls_grow_with_the_kinds_and_not_the_nodes(tmp_path):
@@ -132,7 +127,7 @@ def test_axes_get_names_for_a_runtime_that_needs_them():
 
 def test_names_of_axes_stay_where_another_repair_needs_them_too():
     result = rewriter.rewrite(parse(NET.replace("[n,", "[?,")), target=faulty(named=True, pair=("Tanh", "Softplus")))
-    assert [it.subject for it in result.report.repairs] == ["the declared shapes", "Softplus"]
+    assert [it.subject for it in result.report.repairs] == ["Softplus", "the declared shapes"]
     assert result.model.graph.input[0].type.tensor_type.shape.dim[0].dim_param
 
 

@@ -9,11 +9,11 @@ from ...authoring.binding import apply, bind, each, values_of
 from ...authoring.builder import Op
 from ...authoring.complex import Complex
 from ...authoring.dialects import Call
-from ...authoring.lowering import form_of
 from ...authoring.registry import failure_in
 from ...authoring.rule import Rule
 from ...authoring.tensor import Tensor
 from ...errors import Unsupported
+from ...graph.signature import signature
 from ...graph.traversal import is_read
 from ...reasons import Mismatch, NeedsOpset, RuleRaised, Several
 from ...shapes.inference import Invalid
@@ -38,7 +38,7 @@ def first_that_works(op: Op, node: ir.Node, call: Call, given: Call, rules: Sequ
     wanted = [is_read(value) for value in node.outputs]
     op._list_length = len(node.outputs) if call.spreads else None
     refusals: list[Unsupported] = []
-    form = form_of(call.operator, values_of(given.arguments), call.attributes, len(node.outputs))
+    form = signature(call.operator, values_of(given.arguments), call.attributes, len(node.outputs), exact=True)
     for rule in rules:
         emitter.begin(node)
         try:

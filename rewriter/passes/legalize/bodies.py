@@ -48,7 +48,7 @@ class Bodies:
             raise Unsupported(f"unrolling copies more than {limits.UNROLLED_NODES} nodes of this model, the limit")
         emitter, given = self.op._emitter, {**dict(zip(graph.inputs, inputs)), **(instead or {})}
         source = emitter.source
-        with emitter.lenient(False):
+        with emitter.legality.last_resort(False):
             outputs, rewrites = self.walk(
                 graph, {it: x._value if isinstance(x, Tensor) else x for it, x in given.items()}
             )

@@ -9,6 +9,7 @@ from ...authoring.builder import Op
 from ...authoring.dialects import Call
 from ...errors import Unsupported
 from ...graph.nodes import RANDOM, Graph, Node
+from ...graph.parts import results_of
 from ...graph.traversal import all_nodes, is_read, reads
 from ...reasons import NeedsOpset, Several
 from ...shapes.inference import Invalid
@@ -16,7 +17,7 @@ from ..records import Rewrite
 from .apply_rule import engine_rule
 from .bodies import Bodies
 from .branches import selected
-from .leftovers import live_nodes, results_of
+from .leftovers import live_nodes
 from .stacked_sequences import avoids_sequences, with_scan_outputs
 from .static_shapes import is_static
 from .unrolling import unrolled_loop, unrolled_map, unrolled_scan
@@ -49,7 +50,7 @@ def without_control_flow(bodies: Bodies, node: ir.Node, inputs: Sequence[Any]) -
         emitter.begin(node)
         bodies.rewrites.clear()
         try:
-            with emitter.attempt(), emitter.lenient(True), bodies.recording() as nodes:
+            with emitter.attempt(), emitter.legality.last_resort(), bodies.recording() as nodes:
                 results = way(bodies, node, arguments)
         except NeedsOpset:
             raise

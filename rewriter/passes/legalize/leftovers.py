@@ -10,8 +10,10 @@ import onnx_ir as ir
 from ...authoring.emitter import Emitter
 from ...errors import Unsupported
 from ...graph.nodes import Graph, Node, Value, describe
+from ...graph.parts import results_of
 from ...graph.serialize import needed
 from ...graph.target import Target
+from ...reasons import Avoided
 from .static_shapes import is_static
 
 _FIX_THE_SIZE = (
@@ -27,10 +29,6 @@ def live_nodes(graph: Graph) -> Iterator[Node]:
         yield node
 
 
-def results_of(node: Node) -> list[Value]:
-    return [value for value in node.outputs if value.origin is None or value.origin.name]
-
-
 def leftovers(graph: Graph, emitter: Emitter) -> dict[ir.Node, Unsupported]:
     """Of the nodes that inherit a fault, only the first is named."""
     target, found = emitter.target, dict[ir.Node, Unsupported]()
@@ -38,8 +36,9 @@ def leftovers(graph: Graph, emitter: Emitter) -> dict[ir.Node, Unsupported]:
     for node in live_nodes(graph) if target.static or target.max_rank or target.limits_on("SplitToSequence") else ():
         reasons = [why for value in results_of(node) if (why := _fault(node, value, target))]
         if node.op_type == "SplitToSequence" and not node.kept:  # see `stacked_sequences`
-            with emitter.lenient(True):
-                reasons += filter(None, [emitter.refusal(node.op_type, node.inputs, node.attributes, 1)])
+            refusal = emitter.refusal(node.op_type, node.inputs, node.attributes, 1)
+            if refusal and (not isinstance(refusal, Avoided) or refusal.is_firm):
+                reasons.append(refusal)
         if reasons and faulty.isdisjoint(node.inputs):
             found.setdefault(node.source, reasons[0])
         if reasons or not faulty.isdisjoint(node.inputs):
@@ -57,7 +56,7 @@ def _fault(node: Node, value: Value, target: Target) -> Unsupported | None:
     if max_rank is None or value.other_type is not None:
         return None
     if value.shape is None:
-        return Unsupported(f"the rank of {result} is known only at run time", way_out="pass --static")
+        return Unsupported(f"the rank of {result} is known only at run time")
     if len(value.shape) > max_rank:
         return Unsupported(
             f"it needs a value of {len(value.shape)} axes, {describe(value)}", way_out="raise --max-rank"

@@ -46,7 +46,7 @@ def materialize(op: Op, known: Any, producer: ir.Node) -> tuple[Value, Unsupport
         if is_empty or (known and all(isinstance(item, Tensor) for item in known)):
             op_type, attributes = (producer.op_type, attributes_of(producer)) if is_empty else (source.op_type, {})
             try:
-                with op._emitter.lenient(True):
+                with op._emitter.legality.last_resort():
                     return op._emitter.emit(op_type, inputs, attributes)[0], None
             except Unsupported as refusal:
                 reason = refusal

@@ -36,7 +36,7 @@ class Outcomes:
     def __init__(self, model: ir.Model, plan: Plan, first: bool) -> None:
         self.model, self.registry, self.target, self.opset = model, plan.registry, plan.target, plan.opset
         self.plan, self.first = plan, first
-        self.emitter = Emitter(self.opset, self.target)
+        self.emitter = Emitter(self.opset, self.target, plan.choices)
         self.emitter.newest_opset = plan.opset if plan.keep_opset else plan.newest_opset
         self.inference, self.op = self.emitter.inference, Op(self.emitter, self.registry.rules_for)
         self.op._source_opset = model.opset_imports[""]
@@ -94,7 +94,7 @@ class Outcomes:
         call = read_call(node, self.registry, self.model)
         newest, self.emitter.newest_opset = self.emitter.newest_opset, self.opset
         try:
-            with self.emitter.lenient(True):
+            with self.emitter.legality.last_resort():
                 results = self._try(node, call, self.registry.rules_for(call.operator)).results
         except Declined:
             return [Value() for _ in node.outputs]
@@ -121,6 +121,7 @@ class Outcomes:
         if rules is None:
             own, self.op._may_stay = self.model.opset_imports[""], False
             rules = [rule for rule in self.registry.rules_for(call.operator) if own <= (rule.until or own)]
+        rules = [rule for rule in rules if not self.plan.choices.passes_over(call.operator, rule)]
         try:
             rewrite = self._try(node, call, rules)
             self.op._lowering.adopt(rewrite.results, inferred, values_of([self.values[it] for it in call.values()]))
@@ -130,8 +131,8 @@ class Outcomes:
                 raise NeedsOpset(f"{call.operator} ({declined.reason.what})", declined.reason.opset) from None
             if quietly and not isinstance(declined.reason, RuleRaised):
                 return False
-            if self.target.faults and not self.emitter.is_lenient:
-                with self.emitter.lenient(True):
+            if self.plan.choices.avoided and not self.emitter.legality.is_last_resort:
+                with self.emitter.legality.last_resort():
                     return self._rewritten(node, rules, quietly, why, inferred)
             self.defaults.update(dict.fromkeys(self._needed_defaults(node, call, rules)))
             self._block(node, call, declined, rules, why, inferred)

@@ -29,8 +29,8 @@ from .subgraphs import Subgraphs
 
 def avoids_sequences(op: Op) -> bool:
     """One of their operators is enough: the others would have no sequence to work on."""
-    target = op._emitter.target
-    return any(it in target.doubted or (target.limits_on(it) and not op.allows(it)) for it in SEQUENCES)
+    target, avoided = op._emitter.target, op._emitter.legality.choices.op_types
+    return any(it in avoided or (target.limits_on(it) and not op.allows(it)) for it in SEQUENCES)
 
 
 def _sequence(op: Op, x: Tensor, split: Tensor | None, axis: int, keepdims: int) -> Tensor:

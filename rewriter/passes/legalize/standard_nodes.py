@@ -15,6 +15,7 @@ from ...authoring.tensor import Tensor
 from ...errors import Unsupported
 from ...graph.attributes import attributes_of
 from ...graph.nodes import RANDOM, Value, is_stored_tensor
+from ...graph.signature import named_outputs
 from ...graph.target import Use
 from ...opsets.changes import lost_in_lowering
 from ...opsets.respell import in_rule_spelling, is_spelled_alike
@@ -36,7 +37,7 @@ class Standard:
         self._schema = schema
         self._new_schema = schema if node.domain else schema_at(node.op_type, op.opset)
         self.attributes = {name: _small_array(value) for name, value in attributes_of(node).items()}
-        self._count = max((i + 1 for i, value in enumerate(node.outputs) if value.name), default=len(node.outputs))
+        self._count = named_outputs(node)
 
     @property
     def is_of_another_version(self) -> bool:

@@ -5,16 +5,14 @@ the size hangs on. Only a size that depends on data stays open.
 """
 
 import contextlib
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from ...graph.draft import array_of
 from ...graph.nodes import RANDOM, Array, Node, Value
-from ...graph.serialize import Writer
+from ...graph.parts import Part
 from ...runtimes.failures import CannotLoad, Rejected
 from ...runtimes.onnxruntime import Pieces
 
@@ -49,16 +47,9 @@ class Evaluator:
 
     def run(self, nodes: Sequence[Node], wanted: Sequence[Value], fill: Callable[[Value], Array]) -> list[Array]:
         """`fill` gives each input that is no constant. Raises CannotLoad or Rejected."""
-        names: dict[Value, str] = {}
-        model, numbers = onnx.ModelProto(), itertools.count()
-        writer = Writer(lambda it: names.setdefault(it, f"v{len(names)}"), lambda _: f"t{next(numbers)}", False)
-        writer.nodes(model.graph, nodes)
-        for domain in {"", *(node.source.domain for node in writer.written if node.kept)}:
-            model.opset_import.add(domain=domain, version=max(self._opsets.get(domain, 1), 1))
-        own = {value for node in writer.written for value in node.outputs}
-        own.update(value for node in writer.written for graph in node.subgraphs for value in graph.inputs)
-        feeds = {name: _content(it) if it.is_constant else fill(it) for it, name in names.items() if it not in own}
-        return self._pieces.run(model, feeds, [names[value] for value in wanted])
+        part = Part(nodes, wanted, self._opsets, {})
+        feeds = {part.names[it]: _content(it) if it.is_constant else fill(it) for it in part.inputs}
+        return self._pieces.run(part.model, feeds, [part.names[value] for value in wanted])
 
     def compute(self, value: Value) -> bool:
         """Gives a value its content if it follows from constants alone. Says whether that is news."""

@@ -21,8 +21,8 @@ from ...authoring.rule import Rule
 from ...authoring.tensor import Tensor
 from ...errors import InputError, Unsupported
 from ...graph.attributes import attributes_of, constant_of
-from ...graph.kinds import kind_of
 from ...graph.nodes import Graph, Node, Value, stored_value
+from ...graph.signature import named_outputs
 from ...graph.traversal import all_nodes, captured, label, subgraphs
 from ...opsets.control_flow import too_new, unbatched_scan
 from ...opsets.versions import has_batched_scan, schema_at
@@ -58,9 +58,8 @@ def sweep(model: ir.Model, plan: Plan, matches: Mapping[ir.Node, list[Match]], f
     if state.defaults:
         raise NeedsDefaults(list(state.defaults))
     found = state.values, state.rewrites, state.blocked, state.decided, state.nested, state.absorbed
-    return Legalized(
-        model, plan.opset, plan.target, graph, swept, *found, state.emitter.from_sizes, state.inference.symbols
-    )
+    sizes = state.emitter.from_sizes, state.inference.symbols
+    return Legalized(model, plan.opset, plan.target, plan.choices, graph, swept, *found, *sizes)
 
 
 class _Sweep(Outcomes):
@@ -89,7 +88,7 @@ class _Sweep(Outcomes):
         """The graph to be written. What it still holds against the target is blocked."""
         if most := self.target.max_rank:
             require_few_axes(self.model.graph, graph, most)
-            emitter = Emitter(self.opset, self.target)
+            emitter = Emitter(self.opset, self.target, self.plan.choices)
             emitter.inference = self.inference
             graph = Views(Op(emitter, self.registry.rules_for), most).bypassed(graph)
         for node, reason in leftovers(graph, self.emitter).items() if not self.blocked else ():
@@ -101,7 +100,7 @@ class _Sweep(Outcomes):
         producer = value.producer() or ir.node("Identity", [], name=value.name)
         result = self._materialized(value, producer)
         self.emitter.begin(producer)
-        with self.emitter.lenient(True):
+        with self.emitter.legality.last_resort():
             result = as_declared(self.op, value, result, bool(self.rewrites)) if of_the_model else result
         if self.op.allows("Identity") or needs_no_copy(value, result, of_the_model):
             return result
@@ -127,6 +126,7 @@ class _Sweep(Outcomes):
                 self._remove_control_flow(node)
 
     def _visit(self, node: ir.Node) -> None:
+        self.emitter.source = node
         inputs: list[Any] = [value and self.values[value] for value in node.inputs]
         if literal := literal_of(node):
             self.values[node.outputs[0]] = literal[0]
@@ -165,14 +165,14 @@ class _Sweep(Outcomes):
             self._rewritten(node, None)
 
     def _is_replaced_for_the_runtime(self, node: ir.Node, inputs: list[Value | None]) -> bool:
-        """A vendor's node that the runtime failed on goes, even if its rule emits something else that is in doubt."""
-        if node.op_type not in self.target.doubted:
+        """A vendor's node that the plan avoids goes, even if its rule emits other avoided nodes."""
+        if not self.emitter.legality.avoidance(node.op_type, inputs, attributes_of(node), named_outputs(node), node):
             return False
-        count = max((i + 1 for i, value in enumerate(node.outputs) if value.name), default=len(node.outputs))
-        if kind_of(node.op_type, inputs, attributes_of(node), count) not in self.target.faults:
-            return False
-        with self.emitter.lenient(True):
-            return self._rewritten(node, None, quietly=True)
+        return self._rewritten(node, None, quietly=True) or self._as_a_last_resort(node, None)
+
+    def _as_a_last_resort(self, node: ir.Node, rules: Sequence[Rule] | None, outputs: Sequence[Value] = ()) -> bool:
+        with self.emitter.legality.last_resort():
+            return self._rewritten(node, rules, quietly=True, inferred=outputs)
 
     def _stays_a_list(self, items: list[Value]) -> bool:
         same = len({value.dtype for value in items}) == 1
@@ -214,10 +214,12 @@ class _Sweep(Outcomes):
         why = standard.objection()
         if isinstance(why, Avoided) and self._rewritten(node, standard.alternatives(rules), True, why, outputs):
             return
-        if isinstance(why, Avoided) and self.target.culprits:
-            with self.emitter.lenient(True):
-                if standard.objection() and self._rewritten(node, standard.alternatives(rules), True, why, outputs):
-                    return
+        if (
+            isinstance(why, Avoided)
+            and why.is_firm
+            and self._as_a_last_resort(node, standard.alternatives(rules), outputs)
+        ):
+            return
         if why is None or isinstance(why, Avoided):
             if node.domain and any(it.shape is None and it.other_type is None for it in outputs):  # such as Scaler
                 outputs = [
@@ -265,8 +267,10 @@ class _Sweep(Outcomes):
         outputs = self._subgraphs.outputs(node, inputs, attributes)
         self.nested[node] = self._append(node, inputs, attributes, outputs)
         own = self.model.opset_imports[""]
-        with self.emitter.lenient(True):
-            refusal = self.emitter.refusal(node.op_type, inputs, attributes, len(outputs))
+        self.emitter.source = node
+        refusal = self.emitter.refusal(node.op_type, inputs, attributes, len(outputs))
+        if isinstance(refusal, Avoided) and not refusal.is_firm:
+            refusal = None
         if reason := refusal or too_new(node, inputs, outputs, own, self.opset):
             self.blocked[node] = Blocked(read_call(node, self.registry, self.model), reason)
         elif node.op_type == "Scan" and has_batched_scan(own) and not has_batched_scan(self.opset):

@@ -39,7 +39,7 @@ class Views:
 
     def bypassed(self, graph: Graph) -> Graph:
         result = Graph(graph.inputs, source=graph.source)
-        with self._emitter.inside(result), self._emitter.lenient(True):
+        with self._emitter.inside(result), self._emitter.legality.last_resort():
             for node in needed(graph.nodes, set(graph.outputs)):
                 if not self._went_around(node):
                     result.nodes.append(self._rewired(node))

@@ -41,7 +41,7 @@ def simplifies(operators: str) -> Callable[[Simplification], Simplification]:
 
 class Editor:
     def __init__(self, legalized: Legalized) -> None:
-        self.emitter, self.target = Emitter(legalized.opset, legalized.target), legalized.target
+        self.emitter, self.target = Emitter(legalized.opset, legalized.target, legalized.choices), legalized.target
         self.emitter.inference.symbols = legalized.symbols
         self.readers: Counter[Value] = Counter()  # an estimate, so it decides what pays and never what is right
         self.known: dict[object, list[Value]] = {}  # what is in scope, by recipe and by the sizes that it holds

@@ -7,8 +7,9 @@ import onnx_ir as ir
 from ...errors import Unsupported
 from ...graph.draft import shell_of
 from ...graph.nodes import RANDOM, Graph, Value
+from ...graph.parts import results_of
 from ..assemble import assemble
-from ..legalize.leftovers import leftovers, live_nodes, results_of
+from ..legalize.leftovers import leftovers, live_nodes
 from ..legalize.static_shapes import Evaluator
 from ..plan import Plan
 from ..records import Optimized, Transformed
@@ -70,10 +71,10 @@ def _name_outputs(editor: Editor, graph: Graph, outputs: list[ir.Value] | None =
 
 def _require_legal(editor: Editor, before: Graph, after: Graph) -> None:
     """A node that was only copied may have inputs of another kind now, such as constants."""
-    emitter, target = editor.emitter, editor.target
+    emitter = editor.emitter
 
     def refusals(graph: Graph) -> dict[ir.Node, Unsupported]:
-        nodes = (it for it in live_nodes(graph) if it.op_type in target.doubted or target.limits_on(it.op_type))
+        nodes = (it for it in live_nodes(graph) if emitter.legality.may_refuse(it.op_type))
         found = {
             it.source: why
             for it in nodes

@@ -1,0 +1,69 @@
+"""Flags that would turn a refusal into a success, but change the model's interface and so are the user's to pass.
+
+None is advised unless the whole run was tried with it, and ended right.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .check.inputs import CannotGenerate, Generator
+from .check.yardstick import Run
+from .files.samples import Sample
+from .options import Options
+from .passes.records import Legalized
+from .reasons import NoRule
+
+_USUAL_SIZES = (1, 224)  # the batch, and the other axes
+
+
+def retry(
+    legalized: Legalized,
+    samples: Sequence[Sample],
+    runs: Sequence[Run],
+    options: Options,
+    succeeds: Callable[[Options], bool],
+) -> list[str] | None:
+    """The further arguments with which the run `succeeds`. `runs` are those that the original is known to take."""
+    if any(isinstance(it.reason, NoRule) for it in legalized.blocked.values()):
+        return None
+    quiet = replace(options, report=None, partial=False, advises=False)
+    for flags, changed in _changes(legalized, samples, runs, quiet):
+        options.progress(f"trying again with {flags[0]}", 0, 1)
+        if succeeds(changed):
+            return flags
+    return None
+
+
+def _changes(
+    legalized: Legalized, samples: Sequence[Sample], runs: Sequence[Run], options: Options
+) -> Iterator[tuple[list[str], Options]]:
+    flags: list[str] = []
+    if not options.no_zipmap and any(node.op_type == "ZipMap" for node in legalized.model.graph):
+        flags, options = ["--no-zipmap"], replace(options, no_zipmap=True)
+        yield flags, options
+    dynamic = [
+        str(value.name)
+        for value, new in zip(legalized.model.graph.inputs, legalized.graph.inputs)
+        if new.count is None and not value.is_initializer() and value.name not in options.shape
+    ]
+    if legalized.target.static:
+        return
+    shapes = {}
+    if dynamic and not samples:  # or else --static takes the sizes of the first
+        inputs = _usual_inputs(legalized, runs, options)
+        shapes = {name: np.shape(inputs[name]) for name in dynamic if isinstance(inputs.get(name), np.ndarray)}
+    sizes = [word for name, shape in shapes.items() for word in ("--shape", f"{name}={','.join(map(str, shape))}")]
+    if dynamic or options.shape or any(node.subgraphs for node in legalized.graph.nodes):
+        yield [*flags, "--static", *sizes], replace(options, static=True, shape={**options.shape, **shapes})
+
+
+def _usual_inputs(legalized: Legalized, runs: Sequence[Run], options: Options) -> dict[str, Any]:
+    for run in sorted(runs, key=lambda it: it.has_a_small_image):
+        return run.sample.inputs
+    with suppress(CannotGenerate):
+        return Generator(legalized, options.shape, options.seed).at(*_USUAL_SIZES)
+    return {}

@@ -1,0 +1,19 @@
+"""Standard operators by trait. This is the only list of each."""
+
+
+def _named(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# They only pick or arrange the elements of their first input, or of all inputs for Concat.
+MOVERS = _named("""Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Pad Reshape Slice
+    SpaceToDepth Split Squeeze Tile Transpose Unsqueeze""")
+MEASURES = _named("Shape Size")
+NORMS = _named("""GroupNormalization InstanceNormalization LayerNormalization LpNormalization MeanVarianceNormalization
+    RMSNormalization SimplifiedLayerNormalization""")
+COMPARISONS = _named("Equal Greater GreaterOrEqual Less LessOrEqual")
+# Their result may be zero or empty for most values and not for others, so a few draws do not show what they compute.
+THRESHOLDS = COMPARISONS | _named("""ArgMax ArgMin Cast Ceil Clip Compress Floor HardSigmoid HardSwish If IsInf IsNaN
+    Loop Max Min NonMaxSuppression NonZero OneHot QuantizeLinear Relu Round Shrink ThresholdedRelu""")
+# For them NaN stands for a missing value, and is an ordinary input.
+NAN_TESTS = _named("Imputer IsNaN TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor")

@@ -1,0 +1,47 @@
+"""What the oracle can say of a model. Only `Right` is a yes: a question that could not be asked is `Unknown`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ..record import Allowed, Comparison, Converted
+
+
+@dataclass(frozen=True)
+class Right:
+    comparisons: Sequence[Comparison] = ()
+    allowed: Sequence[Allowed] = ()
+    converted: Converted | None = None  # if the user wants those files
+
+
+@dataclass(frozen=True)
+class FellBack(Right):
+    """Right, but these nodes were left to the CPU."""
+
+    nodes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Refused:
+    """It did not load or did not run: an error, a crash or a hang. `feed` counts the inputs that passed before."""
+
+    words: str
+    feed: int = 0
+
+
+@dataclass(frozen=True)
+class Wrong:
+    words: str
+    comparison: Comparison
+    feed: int = 0
+
+
+@dataclass(frozen=True)
+class Unknown:
+    why: str
+
+
+Fault: TypeAlias = Refused | Wrong
+Answer: TypeAlias = Right | Fault | Unknown
+
+OUT_OF_BUDGET = Unknown("the search reached its limit")

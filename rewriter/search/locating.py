@@ -1,0 +1,140 @@
+"""Finds the smallest run of nodes that the runtime fails on, given that it fails on the whole model."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from ..bisection import first_failing
+from ..graph.nodes import Node, Value
+from ..graph.parts import reads, results_of
+from ..graph.serialize import needed
+from ..graph.signature import signature_of
+from ..graph.traversal import all_nodes, label
+from ..runtimes.failures import CannotLoad, Rejected
+from .answers import Answer, Fault, Refused, Right, Unknown, Wrong
+from .candidate import Candidate, Context
+from .oracle import Oracle
+from .probes import Cutter, Known, Probe
+
+_SHRINKING_TRIES = 24
+
+
+@dataclass(frozen=True)
+class FailingPart:
+    nodes: Sequence[Node]  # without those that only compute sizes for them
+    results: Sequence[Value]
+    probe: Probe
+    fault: Fault
+
+
+class Locator:
+    """Looks for a part of `nodes` that fails like the `whole`: a wrong value does not explain a refusal."""
+
+    def __init__(self, oracle: Oracle, cutter: Cutter, known: Known, whole: Fault, among: Sequence[Node] = ()) -> None:
+        self._oracle, self._cutter, self._known, self._whole = oracle, cutter, known, whole
+        unfed = (node for node in among or cutter.nodes if not all(it in known for it in node.outputs))
+        self.nodes = [node for node in unfed if node.op_type != "Constant"]
+        self._last_read = {value: position for position, node in enumerate(self.nodes) for value in reads(node)}
+        self._last_read |= dict.fromkeys(cutter.outputs, len(self.nodes))
+        self._made_at = {value: position for position, node in enumerate(self.nodes) for value in results_of(node)}
+
+    def smallest(self, likely: Collection[object] = ()) -> FailingPart | None:
+        """The shortest start of the model that fails, and then the shortest end of that. `likely` are signatures."""
+        guesses = [position for position, node in enumerate(self.nodes) if likely and signature_of(node) in likely]
+        end = first_failing(len(self.nodes), lambda it: self._failing(*self._prefix(it)) is not None, guesses[:1])
+        if end == len(self.nodes):
+            return None
+        start, open_ends = self._prefix(end)
+        longest = self._failing(start, results_of(self.nodes[end])) or self._failing(start, open_ends)
+        if longest is None:
+            return None
+        count = len(longest.nodes)
+
+        def last(number: int) -> FailingPart | None:
+            return self._failing(longest.nodes[-number:], longest.results)
+
+        guesses = [2**power for power in range(4) if 2**power < count]  # most faults need few nodes
+        length = 1 + first_failing(count - 1, lambda position: last(position + 1) is not None, guesses)
+        return last(length) if length < count else longest
+
+    def shrunk(self, part: FailingPart) -> FailingPart:
+        """Without each stretch of nodes, and each result, that the fault does not need."""
+        tries, stretch = _SHRINKING_TRIES, len(part.nodes) // 2
+        for result in part.results[:8] if len(part.results) > 1 else ():
+            if smaller := self._failing(part.nodes, [result]):
+                part = smaller
+                break
+        while stretch and tries > 0:
+            for start in reversed(range(0, len(part.nodes) - 1, stretch)):
+                stop, tries = min(start + stretch, len(part.nodes) - 1), tries - 1
+                if tries >= 0 and start < stop:
+                    part = self._failing([*part.nodes[:start], *part.nodes[stop:]], part.results) or part
+            stretch //= 2
+        return self._failing(part.nodes, part.results, with_sizes=False) or part
+
+    def passes_up_to(self, end: int) -> bool:
+        return isinstance(self._asked(*self._prefix(end))[1], Right)
+
+    def _prefix(self, end: int) -> tuple[Sequence[Node], list[Value]]:
+        """The nodes up to that one, and their values that are needed later, but for sizes, which runtimes fold."""
+        open_ends = [
+            value
+            for value, made in self._made_at.items()
+            if made < end < self._last_read.get(value, len(self.nodes))
+            if value not in self._cutter.sizes and value.dtype is not None
+        ]
+        is_a_size = self.nodes[end].outputs[0] in self._cutter.sizes and self._last_read.get(
+            self.nodes[end].outputs[0]
+        ) != len(self.nodes)
+        return self.nodes[: end + 1], open_ends + ([] if is_a_size else results_of(self.nodes[end]))
+
+    def _failing(self, nodes: Sequence[Node], results: Sequence[Value], with_sizes: bool = True) -> FailingPart | None:
+        probe, answer = self._asked(nodes, results, with_sizes)
+        if probe is None or not isinstance(answer, Refused | Wrong):
+            return None
+        live = needed(nodes, set(results))
+        data = [node for node in live[:-1] if node.outputs[0] not in self._cutter.sizes]
+        return FailingPart([*data, live[-1]], results, probe, answer)
+
+    def _asked(
+        self, nodes: Sequence[Node], results: Sequence[Value], with_sizes: bool = True
+    ) -> tuple[Probe | None, Answer]:
+        cutter, live = self._cutter, needed(nodes, set(results))
+        if not live:
+            return None, Right()
+        live = cutter.with_sizes(live) if with_sizes else live
+        try:
+            probe = cutter.probe(live, results, cutter.traced(cutter.nodes, cutter.inputs_of(live), self._known))
+        except (CannotLoad, Rejected) as error:
+            return None, Unknown(str(error))
+        probe = replace(probe, is_compared=isinstance(self._whole, Wrong))
+        return probe, self._oracle.ask_one(probe)
+
+
+def locator_for(candidate: Candidate, context: Context, fault: Fault) -> Locator | None:
+    run, cutter = context.run_of(candidate), candidate.attempt.cutter
+    return Locator(context.oracle, cutter, cutter.fed(run.feeds), fault) if run else None
+
+
+def failing_part(candidate: Candidate, context: Context) -> FailingPart | None:
+    """None if every part is right, as when the file's declarations are at fault."""
+    if (candidate, "part") not in context.found:
+        context.options.progress(f"looking for the part that {context.oracle.name} fails on", 0, 1)
+        locator = candidate.fault and locator_for(candidate, context, candidate.fault)
+        context.found[candidate, "part"] = locator and locator.smallest(candidate.plan.choices.avoided)
+    part = context.found[candidate, "part"]
+    return part if isinstance(part, FailingPart) else None
+
+
+def gets_past(new: Candidate, old: Candidate, context: Context) -> bool:
+    """Whether `new` is right up to the node of the original at which `old` fails."""
+    part = failing_part(old, context)
+    locator = locator_for(new, context, old.fault) if old.fault else None
+    if part is None or locator is None:
+        return False
+    graph = new.attempt.transformed.sweeps[-1].legalized.model.graph
+    places = {label(inner): position for position, node in enumerate(graph) for inner in all_nodes([node])}
+    limit = places.get(label(part.nodes[-1].source))
+    if limit is None:  # it was the call of a function, which is now inlined
+        return True
+    before = [position for position, node in enumerate(locator.nodes) if places.get(label(node.source), -1) <= limit]
+    return not before or locator.passes_up_to(before[-1])

@@ -1,0 +1,342 @@
+"""Asks the runtime. It owns the worker, the budget and the memo, and is the only code that calls the runtime.
+
+The budget counts work, never time, so a slow machine asks the same questions and gives the same bytes. The clock only
+finds hangs. No question is put to the runtime twice.
+"""
+
+import functools
+import hashlib
+import itertools
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import limits
+from ..check import allowances
+from ..check.allowances import Allowance, Ledger
+from ..check.outputs import OutputJudge, is_decided_by_rounding, no_spread
+from ..check.whole_model import Outputs, WholeModel
+from ..check.yardstick import Run, Yardstick
+from ..graph.draft import Draft
+from ..options import Options
+from ..record import Comparison
+from ..runtimes.adapters import narrows
+from ..runtimes.failures import CannotLoad, Crashed, TooSlow
+from .answers import OUT_OF_BUDGET, Answer, FellBack, Refused, Right, Unknown, Wrong
+from .comparing import Comparer, where_it_counts
+from .probes import Probe, merged, prefix_of
+from .start import Started
+
+_HANG_SECONDS, _BYTES_A_SECOND = 12, 2e5  # a runtime that takes longer than this over a file of some size hangs
+_PROCESSES, _PROCESSES_IF_ERRATIC = 2, 6  # that must agree on a whole model
+_MERGED_PROBES, _MERGED_BYTES = 48, 2**25
+# Work is counted in about the seconds that it takes on one core.
+_NODES_A_UNIT, _BYTES_A_UNIT, _WORK_OF_A_HANG = 5000, 1e8, 6
+_LARGEST = {"float16": 65504.0}
+_NOTHING_TO_COMPARE = Unknown("nothing says what the original gives")
+
+
+def work_of(nodes: int, size: int) -> float:
+    return nodes / _NODES_A_UNIT + size / _BYTES_A_UNIT
+
+
+class Oracle:
+    def __init__(self, started: Started, folder: Path, options: Options, model_work: float) -> None:
+        assert started.runtime and started.worker
+        self.runtime, self.name, self._worker = started.runtime, started.name, started.worker
+        self._patience, self._options, self._file = started.patience, options, folder / "probe.onnx"
+        against = f"the original, when run in {self.name}"
+        self._compare = Comparer(against, narrows(self.runtime, self._worker.versions[0]))
+        self._budget = self._left = limits.SEARCH_WORK + limits.SEARCH_PASSES * model_work
+        self._memo: dict[Hashable, Answer] = {}
+        self._processes, self._has_probed = _PROCESSES, False
+
+    # The budget and the memo
+
+    @property
+    def is_spent(self) -> bool:
+        return self._left <= 0
+
+    def spend(self, work: float) -> None:
+        self._left -= work
+
+    def reserve(self, share: float) -> None:
+        """Leaves at least this share of the budget, for questions that must not go unasked."""
+        self._left = max(self._left, share * self._budget)
+
+    def recall(self, key: Hashable) -> Answer | None:
+        """An answer that a step filed under a key of its own, which spares it making the probe again."""
+        return self._memo.get(key)
+
+    def remember(self, key: Hashable, answer: Answer) -> None:
+        if answer is not OUT_OF_BUDGET:
+            self._memo[key] = answer
+
+    def close(self) -> None:
+        self._worker.end_session()
+
+    # Probes
+
+    def ask(self, probes: Sequence[Probe]) -> list[Answer]:
+        """As many as fit go into one call. Where that fails, they are split until the fault has its probe."""
+        keys = {probe: _key(probe) for probe in probes}
+        new = {key: probe for probe, key in keys.items() if key not in self._memo}
+        for batch in _batches(list(new.values())):
+            for probe, answer in self._together(batch):
+                self.remember(keys[probe], answer)
+        return [self._memo.get(keys[probe], OUT_OF_BUDGET) for probe in probes]
+
+    def ask_one(self, probe: Probe) -> Answer:
+        return self.ask([probe])[0]
+
+    def _together(self, probes: Sequence[Probe]) -> Iterator[tuple[Probe, Answer]]:
+        if self.is_spent:
+            return
+        if len(probes) == 1:
+            yield probes[0], self._alone(probes[0])
+            return
+        results, left_to_cpu = self._call(merged(probes))
+        if not isinstance(results, Refused) and not all(re.search(r"p\d+_", it) for it in left_to_cpu):
+            results = Refused(" ".join(left_to_cpu))
+        if isinstance(results, Refused):
+            for group in _split(probes, results.words):
+                yield from self._together(group)
+            return
+        for number, probe in enumerate(probes):
+            prefix = prefix_of(number)
+            own = [
+                {name.removeprefix(prefix): it for name, it in got.items() if name.startswith(prefix)}
+                for got in results
+            ]
+            answer = self._judged(probe, own, [name for name in left_to_cpu if prefix in name])
+            if isinstance(answer, Wrong):  # a neighbour may have spoiled its memory
+                yield from self._together([probe])
+            else:
+                yield probe, answer
+
+    def _alone(self, probe: Probe) -> Answer:
+        results, left_to_cpu = self._call(probe)
+        if not isinstance(results, Refused):
+            return self._judged(probe, results, left_to_cpu)
+        if probe.inner_integers:
+            return self._alone(probe.through_floats())
+        if probe.is_compared and probe.wanted[results.feed] is None:
+            return _NOTHING_TO_COMPARE  # these inputs may not suit it, as in a branch that they do not take
+        return results
+
+    def _call(self, probe: Probe) -> tuple[list[Outputs] | Refused, list[str]]:
+        self._file.write_bytes(probe.content)
+        self.spend(self.runtime.effort + work_of(len(probe.model.graph.node), len(probe.content)))
+        is_fresh = not (self._has_probed and self._worker.in_session)
+        results: list[Outputs] = []
+        try:
+            if is_fresh:
+                self._worker.begin_session(scramble=True)
+            self._has_probed, seconds = True, self._seconds_for(len(probe.content))
+            self._worker.load(self._file, seconds)
+            for feed in probe.feeds:
+                results.append(self._run(feed, probe.outputs, seconds))
+            return results, self._left_to_cpu(seconds)
+        except CannotLoad as error:
+            if isinstance(error, Crashed) and not is_fresh:  # an earlier model may have spoiled its memory
+                return self._call(probe)
+            return self._refused(error, self._file, len(results)), []
+
+    def _judged(self, probe: Probe, results: Sequence[Outputs], left_to_cpu: Sequence[str]) -> Answer:
+        if probe.is_compared and self.runtime.computes:
+            if not any(probe.wanted):
+                return _NOTHING_TO_COMPARE
+            policy = allowances.for_gross_faults if probe.is_hard else allowances.for_a_probe
+            judge = self._judge(OutputJudge(self._options, dict.fromkeys(probe.outputs, probe.ancestry)), policy)
+            for number, (feed, got, want) in enumerate(zip(probe.feeds, results, probe.wanted)):
+                found = self._compared_alone(probe, feed, got, want or {}, judge)
+                if found and found[-1].problem:
+                    return Wrong(found[-1].problem, found[-1], number)
+        return FellBack(nodes=left_to_cpu) if left_to_cpu else Right()
+
+    def _compared_alone(
+        self, probe: Probe, feed: dict[str, Any], got: Outputs, want: Outputs, judge: OutputJudge
+    ) -> list[Comparison]:
+        if not probe.is_hard:
+            spread = functools.partial(WholeModel(probe.content, {}).spread, feed, probe.ancestry.is_quantised)
+            return self._compare(got, want, judge, functools.cache(spread))
+        largest = _LARGEST.get(self.runtime.precision, np.inf)
+        got = {name: where_it_counts(got[name], array, largest) for name, array in want.items()}
+        return self._compare(got, want, judge, no_spread)
+
+    # The whole model
+
+    def ask_whole(self, file: Path, draft: Draft, yardstick: Yardstick) -> Answer:
+        """Right only if fresh processes agree, since a runtime that reads stray memory is right in some of them."""
+        with file.open("rb") as stream:
+            key = hashlib.file_digest(stream, "sha256").digest()
+        if key not in self._memo:
+            self._memo[key] = self._confirmed(file, draft, yardstick)
+        return self._memo[key]
+
+    def _confirmed(self, file: Path, draft: Draft, yardstick: Yardstick) -> Answer:
+        runs = runs_of(yardstick)
+        first = self._in_a_fresh_process(file, draft, yardstick, runs, 0)
+        if not isinstance(first, Right):
+            return first
+        is_cheap = self.runtime.load is not None and self.runtime.computes  # to run more inputs, once it is loaded
+        for turn in range(1, self._processes):
+            again = self._in_a_fresh_process(file, draft, yardstick, runs if is_cheap else runs[:1], turn)
+            if isinstance(again, Refused | Wrong):
+                self._processes = _PROCESSES_IF_ERRATIC
+                return replace(again, words=f"in some runs only, {again.words}")
+        return first
+
+    def _in_a_fresh_process(
+        self, file: Path, draft: Draft, yardstick: Yardstick, runs: Sequence[Run], turn: int
+    ) -> Answer:
+        size, converted = draft.nbytes, None
+        self.spend(2 * self.runtime.effort + work_of(len(draft.skeleton.graph.node), size))
+        self._options.progress(f"running in {self.name}", 0, 1)
+        seconds, self._has_probed = 2 * self._seconds_for(size), False
+        names = [info.name for info in draft.skeleton.graph.output]
+        tally, form = _Tally(yardstick, self._judge(yardstick.judge, allowances.in_a_runtime), self._compare), None
+        try:
+            self._worker.begin_session(scramble=turn % 2 == 1)
+            self._worker.load(file, seconds)
+            left_to_cpu = self._left_to_cpu(seconds)
+            if runs and runs[0].opening:  # the file itself has to run too
+                self._run(runs[0].sample.inputs, names, seconds)
+            if turn == 0 and self._options.converted:
+                converted = self._worker.converted(self._file.with_name(f"converted{len(self._memo)}"), seconds)
+        except CannotLoad as error:
+            return self._refused(error, file, 0)
+        for number, run in enumerate(runs):
+            try:
+                opened = run.opening.of_file(file) if run.opening and run.opening.form != form else None
+            except CannotLoad as error:
+                return Unknown(str(error))
+            try:
+                if opened:
+                    self._worker.load(opened, seconds)
+                    form = run.opening.form
+                outputs = list(dict.fromkeys((*names, *map(run.opening.output_for, run.opening.shown))))
+                got = self._run(run.feeds, outputs if run.opening.shown else names, seconds)
+            except CannotLoad as error:
+                if not (tally.may_refuse(run) and self._worker.in_session):
+                    return self._refused(error, file, number)
+                continue
+            if wrong := tally.add(run, got, number):
+                return wrong
+        if not runs or (self.runtime.computes and not tally.has_compared):
+            return _NOTHING_TO_COMPARE
+        if left_to_cpu:
+            return FellBack(tally.comparisons, list(tally.used), converted, left_to_cpu)
+        return Right(tally.comparisons, list(tally.used), converted)
+
+    # One call
+
+    def _run(self, feed: dict[str, Any], names: Sequence[str], seconds: float) -> Outputs:
+        results = self._worker.run(feed, names, seconds)
+        if self.runtime.computes and len(results) != len(names):
+            raise CannotLoad(f"it gives {len(results)} outputs for {len(names)}")
+        if missing := [name for name, result in zip(names, results) if result is None]:
+            raise CannotLoad(f"it gives nothing for the output {missing[0]}")
+        return dict(zip(names, results))
+
+    def _left_to_cpu(self, seconds: float) -> list[str]:
+        nodes = self._worker.fell_back(seconds) if self.runtime.fell_back else []
+        if nodes and self._options.no_fallback:
+            raise CannotLoad(f"it leaves to the CPU, which --no-fallback rules out: {', '.join(nodes[:20])}")
+        return nodes
+
+    def _refused(self, error: CannotLoad, file: Path, feed: int) -> Refused:
+        if isinstance(error, TooSlow):
+            self.spend(_WORK_OF_A_HANG)
+        return Refused(str(error).replace(f"{file.parent}/", ""), feed)
+
+    def _seconds_for(self, size: int) -> float:
+        return min(_HANG_SECONDS + size / _BYTES_A_SECOND, limits.SECONDS_PER_RUN) * self._patience
+
+    def _judge(self, judge: OutputJudge, policy: Any) -> OutputJudge:
+        return replace(judge, policy=policy, in_half=self.runtime.precision == "float16")
+
+
+def runs_of(yardstick: Yardstick) -> list[Run]:
+    """In the order in which a runtime meets them: small images late, and last a witness, which has its own file."""
+    return sorted(yardstick.runs, key=lambda run: (run.is_witness, run.has_a_small_image and not run.is_given))
+
+
+class _Tally:
+    """The comparisons of one process's runs of the whole model."""
+
+    def __init__(self, yardstick: Yardstick, judge: OutputJudge, compare: Comparer) -> None:
+        self._yardstick, self._judge, self._compare = yardstick, judge, compare
+        self.comparisons: list[Comparison] = []
+        self.used = Ledger()
+        self.has_compared = self._has_run_a_usual_size = False
+
+    def may_refuse(self, run: Run) -> bool:
+        if run.is_given or not run.has_a_small_image or not self._has_run_a_usual_size or run.is_witness:
+            return False
+        self.used.add(Allowance.SMALL_IMAGE, run.sample.name)
+        return True
+
+    def add(self, run: Run, got: Outputs, number: int) -> Wrong | None:
+        self._has_run_a_usual_size |= run.is_given or not run.has_a_small_image
+        want = self._yardstick.wanted(run) if run.outputs else run.sample.expected
+        if run.has_missing_values:
+            counted = {name: where_it_counts(it, want.get(name)) for name, it in got.items()}
+            if any(counted[name] is not it for name, it in got.items()):
+                self.used.add(Allowance.MISSING_STAYS, run.sample.name)
+            got = counted
+        spread = self._yardstick.spread(run)
+        found = self._compare(got, want, self._judge, spread)
+        if found and (problem := found[-1].problem):
+            if run.is_given or not self.has_compared or not is_decided_by_rounding(found[-1], spread):
+                return Wrong(problem, found[-1], number)
+            self.used.add(Allowance.UNDECIDED_INPUT, run.sample.name)
+            return None
+        self.has_compared |= bool(run.outputs or want)
+        self.comparisons += found
+        self.used.add_those_of(found)
+        return None
+
+
+def _key(probe: Probe) -> bytes:
+    digest = hashlib.sha256(probe.content)
+    digest.update(bytes([probe.is_compared, probe.is_hard]))
+    for value in (value for feed in probe.feeds for value in feed.values()):
+        for array in map(np.asarray, value if isinstance(value, list) else [value]):
+            digest.update(repr(array.shape).encode())
+            digest.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
+    return digest.digest()
+
+
+def _batches(probes: Sequence[Probe]) -> Iterator[list[Probe]]:
+    """Only probes with the same opsets can share a model. One with subgraphs or functions goes alone."""
+
+    def header(probe: Probe) -> object:
+        nodes = probe.model.graph.node
+        if probe.model.functions or any(it.HasField("g") for node in nodes for it in node.attribute):
+            return probe
+        return probe.model.ir_version, *((it.domain, it.version) for it in probe.model.opset_import)
+
+    groups: dict[object, list[Probe]] = {}
+    for probe in probes:
+        groups.setdefault(header(probe), []).append(probe)
+    for group in groups.values():
+        sizes = itertools.accumulate(len(probe.content) for probe in group)
+        places = [(size // _MERGED_BYTES, position // _MERGED_PROBES) for position, size in enumerate(sizes)]
+        for _, batch in itertools.groupby(zip(places, group), key=lambda pair: pair[0]):
+            yield [probe for _, probe in batch]
+
+
+def _split(probes: Sequence[Probe], words: str) -> list[Sequence[Probe]]:
+    """The probes that the runtime's words point to, apart from the others. Failing that, two halves."""
+    said = set(re.findall(r"[A-Za-z][A-Za-z0-9]*", words))
+    by_name = [probe for number, probe in enumerate(probes) if prefix_of(number) in words]
+    by_operator = [probe for probe in probes if probe.model.graph.node[-1].op_type in said]
+    for named in (by_name, by_operator):
+        if 0 < len(named) < len(probes):
+            return [named, [probe for probe in probes if probe not in named]]
+    return [probes[: len(probes) // 2], probes[len(probes) // 2 :]]

@@ -1,0 +1,11 @@
+"""Each step is a plain function from the best candidate to the plans that might be better. `driver` has their order.
+
+opset         one that the runtime takes, and older ones
+signatures    the nodes that fail alone
+declarations  plain names for dynamic axes, and no functions
+part          other forms for the nodes of the smallest failing part
+restarts      changes to the whole model: no vendor nodes, a clean-up
+rounding      faults that a quantised model's rounding hides
+hard_values   faults on values that can reach a node, though no input brought them
+placement     nodes that an accelerator leaves to the CPU
+"""

@@ -1,0 +1,61 @@
+"""Where each node is right alone and the model is not, those of the smallest failing part get other forms in turn."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ...graph.nodes import Node
+from ...graph.parts import reads
+from ...graph.signature import signature_of
+from ...graph.traversal import label
+from ..candidate import Candidate, Context, Proposal, Repair, avoiding
+from ..locating import FailingPart, failing_part
+
+_IN_THE_PART, _BEFORE_IT = 8, 4  # signatures whose other forms are tried
+
+
+def other_forms(best: Candidate, context: Context) -> Iterator[Proposal]:
+    if best.fault and (part := failing_part(best, context)):
+        yield from forms_for(part, best, context)
+
+
+def forms_for(part: FailingPart, best: Candidate, context: Context) -> Iterator[Proposal]:
+    """First for its own nodes, from the last. Then for the nodes that feed it, and for those of the original."""
+    own = list(reversed(part.nodes))
+    feeding = [value.producer for node in own for value in reads(node) if value.producer and not value.is_stored]
+    yield from _avoiding_each(own, _IN_THE_PART, part, best, context)
+    yield from _other_rules(own, part, best, context)
+    yield from _avoiding_each([it for it in feeding if it not in own], _BEFORE_IT, part, best, context)
+
+
+def _avoiding_each(
+    nodes: Sequence[Node], most: int, part: FailingPart, best: Candidate, context: Context
+) -> Iterator[Proposal]:
+    avoided = best.plan.choices.avoided
+    signatures = [it for it in dict.fromkeys(map(signature_of, nodes)) if not (it in avoided and avoided[it].is_firm)]
+    for signature in signatures[:most]:
+        proposal = avoiding(best.attempt, {signature: part.fault.words}, context.oracle.name, is_firm=True)
+        if _changes_something(proposal, best, context):
+            yield proposal
+
+
+def _other_rules(nodes: Sequence[Node], part: FailingPart, best: Candidate, context: Context) -> Iterator[Proposal]:
+    """The search never ends on a node of its own making while the original node has another form."""
+    rewrites = best.attempt.transformed.first.legalized.rewrites
+    for source in list(dict.fromkeys(node.source for node in nodes if node.source in rewrites))[:_BEFORE_IT]:
+        plan, rewrite = best.plan, rewrites.get(source)
+        while rewrite and not rewrite.members and not plan.choices.passes_over(rewrite.call.operator, rewrite.rule):
+            operator = rewrite.call.operator
+            plan = replace(plan, choices=plan.choices.passing_over(operator, rewrite.rule))
+            result = context.attempt(plan).transformed
+            rewrite = next(
+                (it for it in result.first.legalized.rewrites.values() if label(it.node) == label(source)), None
+            )
+            if rewrite is None or result.is_blocked:
+                break
+            same = [label(node) for node, it in rewrites.items() if it.call.operator == operator]
+            yield Proposal(plan, [Repair(operator, part.fault.words, nodes=same)])
+
+
+def _changes_something(proposal: Proposal, best: Candidate, context: Context) -> bool:
+    attempt = context.attempt(proposal.plan)
+    return not attempt.transformed.is_blocked and not attempt.has_the_nodes_of(best.attempt)
