@@ -144,9 +144,9 @@ def _run(flags: dict[str, Any], arguments: Sequence[str]) -> int:
     from .report.catalogue import listing
 
     model, output, list_rules = flags.pop("model"), flags.pop("output"), flags.pop("list_rules", False)
-    options = Options(
-        **flags | {name: dict(flags[name]) for name in ("shape", "pin", "target_option") if name in flags}
-    )
+    for name in flags.keys() & {"shape", "pin", "target_option"}:  # these were given as pairs
+        flags[name] = dict(flags[name])
+    options = Options(**flags)
     try:
         if list_rules:
             return 0 if _say(listing(options)) else InputError.exit_code

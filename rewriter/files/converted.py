@@ -1,4 +1,4 @@
-"""`--converted`: moves the files that a runtime's converter made, and that were judged, to where the user wants them."""
+"""`--converted`: puts the converter's files that were judged where the user wants them."""
 
 import os
 import shutil
