@@ -21,6 +21,7 @@ from ..opsets.versions import name_at, rule_schema, schema_at, type_variables
 from ..reasons import Avoided, Illegal, NeedsOpset, NeedsStaticSize
 from ..runtimes import kernels
 from ..shapes.propagation import elements
+from ..shapes.ranges import Range
 from .emitter import Emitter
 from .lowering import Lowering
 from .rule import Rule
@@ -181,6 +182,9 @@ class Op:
                 return Tensor(self, self._emitter.cast(x._value, dtype))
         except Avoided:
             return self.Cast(x, to=dtype)
+
+    def _range_of(self, x: Tensor) -> Range:
+        return self._emitter.ranges[x._value]
 
     def _repacked(self, weight: Tensor, *recipe: Any) -> Tensor:
         return Tensor(self, self._emitter.repacked(weight._value, *recipe))

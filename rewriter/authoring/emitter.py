@@ -34,6 +34,7 @@ from ..opsets.versions import NEWEST_OPSET, rule_schema, schema_at, type_variabl
 from ..reasons import Avoided, Illegal, NeedsOpset
 from ..runtimes import kernels
 from ..shapes.inference import Inference, Invalid
+from ..shapes.ranges import Ranges
 from .choices import Choices
 from .legality import Legality
 
@@ -53,7 +54,7 @@ class Emitter:
         self.opset, self.target, self.legality = opset, target, Legality(opset, target, choices)
         self.source = _NO_NODE
         self.newest_opset = opset  # that a rule may ask for, to get a better form than this opset has
-        self.inference = Inference()
+        self.inference, self.ranges = Inference(), Ranges()
         self.graph = Graph()
         self.notes: list[str] = []
         self.narrowed = False  # float64 was computed in float32

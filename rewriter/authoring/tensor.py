@@ -15,6 +15,7 @@ from ..graph.nodes import Dim, Shape, Value, describe, is_float
 from ..graph.nodes import DType as DType
 from ..opsets.versions import has_negative_indices
 from ..reasons import NeedsStaticSize
+from ..shapes.ranges import Range, may_be_flat
 
 _END = 2**63 - 1
 Axes: TypeAlias = int | Sequence[int] | None
@@ -28,6 +29,7 @@ class Builder(Protocol):
     def __getattr__(self, op_type: str) -> Callable[..., Tensor]: ...
     def several(self, count: int, op_type: str, /, *inputs: Any, **attributes: Any) -> list[Tensor]: ...
     def _elements(self, x: Tensor) -> list[Any]: ...
+    def _range_of(self, x: Tensor) -> Range: ...
     def _shape_of(self, sizes: Sequence[Size]) -> Shape: ...
     def _size_of(self, x: Tensor, axis: int) -> Size: ...
 
@@ -89,6 +91,16 @@ class Tensor:
     def is_constant(self) -> bool:
         """Unlike `constant`, this reads no weight."""
         return self._value.is_constant
+
+    @property
+    def range(self) -> Range:
+        """`low` and `high` hold every element on any input, NaN aside. `peak` and `least` bound the magnitudes."""
+        return self.op._range_of(self)
+
+    @property
+    def may_be_flat(self) -> bool:
+        """Whether a blank input can make all its elements equal."""
+        return may_be_flat(self._value)
 
     @property
     def stored(self) -> Tensor | None:

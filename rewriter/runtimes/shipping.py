@@ -5,6 +5,7 @@ version of Python cannot run, so for one of those each function travels as its s
 """
 
 import ast
+import dis
 import functools
 import inspect
 import io
@@ -27,7 +28,7 @@ def pickled(functions: Sequence[Callable[..., Any] | None], python: Sequence[int
     """`python` is the major and the minor version of the interpreter that will load them."""
     homes = {home for function in functions if (home := _home_of(function))}
     stream = io.BytesIO()
-    pickler = cloudpickle.Pickler if tuple(python) == sys.version_info[:2] else _BySource
+    pickler = _ByValue if tuple(python) == sys.version_info[:2] else _BySource
     for home in homes:
         cloudpickle.register_pickle_by_value(home)
     try:
@@ -61,16 +62,32 @@ def _home_of(function: Callable[..., Any] | None) -> ModuleType | None:
     return sys.modules.get(name)
 
 
-class _BySource(cloudpickle.Pickler):  # type: ignore[misc]
+class _ByValue(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if not isinstance(value, FunctionType) or reduced is NotImplemented:
+            return reduced
+        attributes, slots = reduced[2]
+        missed = {
+            name: value.__globals__[name]
+            for name in sorted(_read_in_classes(value.__code__) & value.__globals__.keys())
+        }
+        # Annotations may be of types that the other interpreter lacks.
+        slots = {**slots, "__globals__": {**slots["__globals__"], **missed}, "__annotations__": {}}
+        return *reduced[:2], (attributes, slots), *reduced[3:]
+
+
+class _BySource(_ByValue):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):
             return eval, (_CODE_IN.format(source=_source_of(value), file=value.co_filename), {})
-        reduced = super().reducer_override(value)
-        if isinstance(value, FunctionType) and reduced is not NotImplemented:
-            attributes, slots = reduced[2]
-            state = attributes, {**slots, "__annotations__": {}}  # they may be of types that the other version lacks
-            return *reduced[:2], state, *reduced[3:]
-        return reduced
+        return super().reducer_override(value)
+
+
+def _read_in_classes(code: CodeType) -> set[str]:
+    """cloudpickle misses the names that the body of a class reads, where a function defines that class."""
+    names = {it.argval for it in dis.get_instructions(code) if it.opname == "LOAD_NAME"}
+    return names.union(*(_read_in_classes(it) for it in code.co_consts if isinstance(it, CodeType)))
 
 
 def _source_of(code: CodeType) -> str:
