@@ -10,4 +10,5 @@ binding, promotion      a call against a rule's signature, and PyTorch's type pr
 function_bodies         finished ONNX nodes, replayed through the builder
 registry                the rules, patterns and targets of a run
 restrictions            `--only` and `--forbid`, as limits of the target
+operator_lists          reads the list of `--only`
 """

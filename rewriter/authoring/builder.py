@@ -84,6 +84,11 @@ class Op:
         """The most axes that a value may have, if the target limits that."""
         return self._emitter.target.max_rank
 
+    @property
+    def max_inputs(self) -> int | None:
+        """The most inputs that a Concat, a Sum or their kin may have, if the target limits that."""
+        return self._emitter.target.max_inputs
+
     def prefer_opset(self, opset: int, what: str) -> None:
         """Raises the opset for a better form, such as smaller weights, unless the user fixed it."""
         if self.opset < opset <= self._emitter.newest_opset:

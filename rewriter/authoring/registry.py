@@ -76,6 +76,7 @@ class Registry:
             functions=all(target.functions for target in chain),
             static=any(target.static for target in chain),
             max_rank=min((target.max_rank for target in chain if target.max_rank), default=None),
+            max_inputs=min((target.max_inputs for target in chain if target.max_inputs), default=None),
             caveat=next((target.caveat for target in chain if target.caveat), ""),
             runtime=next((target.runtime for target in chain if target.runtime), None),
         )

@@ -2,20 +2,17 @@
 
 import difflib
 import functools
-import os
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import onnx
 
-from .. import limits
 from ..errors import InputError
 from ..graph.target import Limit, Target, Use
 from ..opsets.respell import input_names, is_default
 from ..opsets.versions import schema_at
 from ..options import Location
+from .operator_lists import read_operator_list
 
 _TYPES = ["bfloat16", "float16", "float32", "float64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64))]
 _SYNONYMS = {"double": "float64", "float": "float32", "half": "float16"}
@@ -26,6 +23,7 @@ SEQUENCES = (
     "SplitToSequence",
     *(f"Sequence{it}" for it in ("At", "Construct", "Empty", "Erase", "Insert", "Length", "Map")),
 )
+_VARIADIC = "Concat Einsum Max Mean Min Sum"
 _SHOWN = 8  # unknown names in a note
 
 
@@ -51,9 +49,9 @@ def restricted(target: Target, only: Location | Sequence[str] | None, forbid: Se
     target = replace(target, limits=[*added, *target.limits], without_types=[*types, *target.without_types])
     if only is None:
         return target, ""
-    listed = _read(only) if isinstance(only, str | os.PathLike) else list(map(str, only))
+    found = read_operator_list(only, _parts())
+    listed, unknown = found.names, found.unknown
     allowed = {name.rpartition("::")[2] for name in listed}
-    unknown = [name for name in dict.fromkeys(listed) if name not in _parts() and "::" not in name]
     shown = ", ".join(f"{name[:40]}{suggestion(name, _parts())}" for name in unknown[:_SHOWN])
     shown += f" and {len(unknown) - _SHOWN} more" * (len(unknown) > _SHOWN)
     if allowed.isdisjoint(_parts()):
@@ -63,11 +61,15 @@ def restricted(target: Target, only: Location | Sequence[str] | None, forbid: Se
     keeps += [f"{kept}::{name}" for kept in target.keeps for name in allowed if "::" not in kept]
     keeps += [kept for kept in target.keeps if kept.rpartition("::")[2] in allowed]
     note = shown and f"--only: these words of the list are no ONNX operators: {shown}"
-    return replace(target, limits=[others, *target.limits], keeps=keeps, functions=False), note
+    most = min(filter(None, (found.max_inputs, target.max_inputs)), default=None)
+    return replace(target, limits=[others, *target.limits], keeps=keeps, functions=False, max_inputs=most), note
 
 
 def with_shapes(target: Target, static: bool, max_rank: int | None) -> Target:
     """A view may have too many axes for now: `passes/legalize/views.py` goes around it in the end."""
+    if most_inputs := target.max_inputs:
+        too_many = Limit(_VARIADIC, f"it has more than {most_inputs} inputs", lambda use: use.has(most_inputs))
+        target = replace(target, limits=[too_many, *target.limits], functions=False)
     static, most = static or target.static, min(filter(None, (max_rank, target.max_rank)), default=None)
     if not static and most is None:
         return target
@@ -91,19 +93,6 @@ def _rank(use: Use) -> int:
     elif use.op_type == "Einsum":
         ranks.append(sum(map(str.isalpha, use.attributes.get("equation", "").partition("->")[2])))
     return max(ranks)
-
-
-def _read(file: Location) -> list[str]:
-    try:
-        with Path(file).open(encoding="utf-8-sig") as stream:
-            text = stream.read(limits.LIST_CHARACTERS + 1)
-    except OSError as error:
-        raise InputError(f"--only: {os.fspath(file)} cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"--only: {os.fspath(file)} is not UTF-8 text; it should list operators by name") from None
-    if len(text) > limits.LIST_CHARACTERS:
-        raise InputError(f"--only: {os.fspath(file)} has more than {limits.LIST_CHARACTERS} characters, the limit")
-    return re.findall(r"""[^\s,;"']+""", re.sub("#.*", "", text))
 
 
 def _forbidden(name: str) -> Limit:

@@ -26,6 +26,19 @@ def _in_pairs(op_type: str, op: Op, *terms: Tensor) -> Tensor:
     return reduce(getattr(op, op_type), terms)
 
 
+def _as_a_tree(op_type: str, op: Op, *terms: Tensor, **attributes: int) -> Tensor:
+    """Joins neighbours, as many at a time as the target allows, until one is left."""
+    most = op.max_inputs
+    if most is None or not 1 < most < len(terms):
+        raise Unsupported
+    while len(terms) > 1:
+        groups = [terms[start : start + most] for start in range(0, len(terms), most)]
+        terms = tuple(getattr(op, op_type)(*group, **attributes) if group[1:] else group[0] for group in groups)
+    return terms[0]
+
+
+for _op_type in ("Concat", "Max", "Min", "Sum"):
+    node(_op_type, name=f"{_op_type}.tree", plainer=True)(partial(_as_a_tree, _op_type))
 for _op_type in ("Max", "Min"):
     node(_op_type, name=f"{_op_type}.pairs", plainer=True)(partial(_in_pairs, _op_type))
 for _op_type in ("Add", "Div", "Max", "Min", "Mul", "Sub", "Equal", "Greater", "Less", "And", "Or"):
@@ -39,6 +52,8 @@ def total(op: Op, *terms: Tensor) -> Tensor:
 
 @node("Mean", widen=True)
 def mean(op: Op, *terms: Tensor) -> Tensor:
+    if op.max_inputs and op.allows("Sum"):
+        return op.Sum(*terms) / len(terms)
     return total(op, *terms) / len(terms)
 
 

@@ -11,30 +11,74 @@ MODEL = "g (float[n, 3] x) => (float[n, 3] y) { y = Softsign(x) }"
 
 
 @pytest.mark.parametrize(
-    "text", ["Abs Add Div", "\ufeffAbs,Add,\r\nDiv\r\n", '# vendor, 2.1\nAbs # and not Softsign\n\n\tAdd; "Div"']
+    "text",
+    [
+        "Abs Add Div",
+        "\ufeffAbs,Add,\r\nDiv\r\n",
+        '# vendor, 2.1\nAbs # and not Softsign\n\n\tAdd; "Div"',
+        "- ABS\n- add\n- onnx::Div",
+        "Operator;Supported\nAbs;yes\nAdd;Yes\nSoftsign;no\nDiv;yes\n;\n",
+        "| Op | NPU | Note |\n|---|---|---|\n| Abs | ✓ | as Softsign |\n| Add | ✓ |\n| Div | ✓ |\n| Softsign | ✗ |",
+        "Abs: supported\nSoftsign: not supported\nAdd: supported\nDiv: supported",
+        "Abs,TRUE\nAdd,TRUE\nDiv,TRUE\nSoftsign,FALSE",
+        "Abs\t1\nAdd\t1\nDiv\t1\nSoftsign\t0",
+    ],
 )
-def test_a_list_as_people_write_it(tmp_path, text):
-    (tmp_path / "list.txt").write_text(text, "utf-8", newline="")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_list_as_people_write_it(tmp_path, text, encoding):
+    (tmp_path / "list.txt").write_text(text, encoding, newline="")
     result = rewriter.rewrite(parse(MODEL), only=tmp_path / "list.txt")
     assert (sorted(op_types(result.model)), result.report.notes) == (["Abs", "Add", "Div"], [])
 
 
 def test_a_word_that_is_no_operator_is_pointed_out():
-    (note,) = rewriter.rewrite(parse(MODEL), only=["Softsign", "RELU"]).report.notes
-    assert "RELU (did you mean Relu?)" in note
+    (note,) = rewriter.rewrite(parse(MODEL), only=["Softsign", "Rellu"]).report.notes
+    assert "Rellu (did you mean Relu?)" in note
+
+
+@table(
+    ("Abs;yes\nSoftsign;partly", "line 2 .* neither yes nor no"),
+    ("Abs;yes;yes\nSoftsign;yes;no", "line 2 .* both yes and no"),
+    ("Abs;x\nSoftsign;", "line 1 .* may mean yes or no"),
+    ("Abs;ja\nAdd;ja\nSoftsign;nein", "line 1 .* may mean yes or no"),
+    ("Abs Add Div\nNot supported:\nSoftsign", "line 2 .* not allowed"),
+    ("Abs\nmax_inputs = 1", "line 2 .* 2 or more"),
+)
+def test_a_list_that_may_mean_either_is_refused(row):
+    with pytest.raises(rewriter.InputError, match=row[1]):
+        rewriter.rewrite(parse(MODEL), only=row[0].splitlines())
+
+
+@pytest.mark.parametrize("call", ["Concat<axis = 1>", "Sum", "Max", "Min", "Mean"])
+@pytest.mark.parametrize(
+    "limit",
+    [
+        {"target": rewriter.Target("few", max_inputs=7)},
+        {"only": ["Concat Sum Max Min Mean Div", "max_inputs = 7"]},
+    ],
+)
+def test_a_node_with_too_many_inputs_becomes_a_tree(call, limit):
+    names = [f"x{i}" for i in range(32)]
+    inputs = ", ".join(f"float[n, 2] {name}" for name in names)
+    model = parse(f"g ({inputs}) => (float[n, m] y) {{ y = {call}({', '.join(names)}) }}")
+    result = rewriter.rewrite(model, **limit).model
+    assert max(len(node.input) for node in result.graph.node) == 7
+    assert len(result.graph.node) <= 7
+    feeds = dict(zip(names, np.random.default_rng(0).standard_normal((32, 5, 2), np.float32)))
+    np.testing.assert_allclose(run(result, feeds), run(model, feeds), atol=1e-5)
 
 
 @table(
     ("--only missing.txt", "cannot be read"),
     ("--only empty.txt", "names no ONNX operator"),
-    ("--only wide.txt", "not UTF-8"),
+    ("--only wide.txt", "is not text"),
     ("--forbid MaxPool.padding", "it has X, auto_pad"),
     ("--forbid int46", "did you mean int64"),
 )
 def test_bad_usage(row, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "empty.txt").write_text("# nothing\n")
-    (tmp_path / "wide.txt").write_text("Add", "utf-16")
+    (tmp_path / "wide.txt").write_bytes(b"PK\3\4\24\0 Softsign")
     code, said = command(capsys, save(parse(MODEL), "in.onnx"), "out.onnx", *row[0].split())
     assert code == 2
     assert row[1] in said
