@@ -1,7 +1,7 @@
 """A target says which standard nodes may stay. It is data: rules know nothing of it, and it nothing of rules."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -59,13 +59,16 @@ class Runtime:
     computes: bool = True  # False if it only loads or builds the model
     narrows: bool = False  # whether it may answer in a smaller type than the file declares
     image_sides: Sequence[int] = ()  # at which it picks other kernels, so that dynamic images are tried at them too
-    load: Callable[[str], Any] | None = None  # turns the path into the handle that `run` gets, once for all inputs
+    load: Callable[..., Any] | None = None  # turns the path into the handle that `run` gets, once for all inputs
     fell_back: Callable[[Any], Sequence[str]] | None = None  # the nodes of a handle that are left to the CPU, by name
     converted: Callable[[Any], Mapping[str, Any]] | None = None  # a handle's `files`, `inputs` and `outputs`
     precision: str = "float32"  # or float16, if it computes all floats in that
     integer_bits: int = 64  # or 32, if it computes int64 in int32
     opset: int | None = None  # the newest that it takes, if that is known
     effort: float = 0.02  # about how many seconds a tiny model takes; a slow converter is asked less often
+    settings: Mapping[str, str] = field(default_factory=dict)  # the keywords of `load` that --target-option may set
+    packages: str = ""  # whose versions the report names in place of the modules', split by spaces
+    stand_in: str = ""  # what takes the place of the device, such as "in its simulator"
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,7 @@ class Target:
     runtime: str | Runtime | None = None  # where the result has to run
     without_types: Sequence[str] = ()  # element types, by NumPy's names, that no node may compute in
     table: Sequence[Limit] = ()  # further limits, which apply only if the runtime cannot be asked
+    on_the_cpu: Sequence[Limit] = ()  # yet more of those, with --no-fallback
     static: bool = False  # whether every value needs a static shape
     max_rank: int | None = None  # the most axes that a value may have
     max_inputs: int | None = None  # the most inputs that a node may have

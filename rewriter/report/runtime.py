@@ -72,14 +72,17 @@ def _add_unmended(report: Report, runtime: str, unmended: Unmended) -> None:
 def where_it_ran(outcome: Outcome | None, has_wide_integers: bool) -> str:
     if outcome is None or outcome.runtime is None:
         return ""
-    runtime = outcome.runtime
-    if isinstance(outcome.verdict, Unknown):
-        return f", and loaded in {outcome.name}"
+    runtime, verdict = outcome.runtime, outcome.verdict
+    remarks = [f"{runtime.stand_in}, not on a device"] if runtime.stand_in else []
+    if isinstance(verdict, FellBack):
+        remarks.append(f"{len(verdict.nodes)} node{'s' * (len(verdict.nodes) > 1)} left to the CPU")
     formats = (runtime.precision, runtime.integer_bits if has_wide_integers else None)
-    ranges = " and ".join(_RANGES[it] for it in formats if it in _RANGES)
-    return f", and {'right' if runtime.computes else 'built'} in {outcome.name}" + f" (it computes {ranges})" * bool(
-        ranges
-    )
+    if ranges := [_RANGES[it] for it in formats if it in _RANGES]:
+        remarks.append(f"it computes {' and '.join(ranges)}")
+    done = "right" if runtime.computes else "built"
+    if isinstance(verdict, Unknown):
+        done = "loaded"
+    return f", and {done} in {outcome.name}" + (f" ({'; '.join(remarks)})" if remarks else "")
 
 
 def why_not_run(outcome: Outcome | None) -> str:

@@ -68,14 +68,17 @@ class _Session:
         return dict(self._converted(self._handle))
 
 
-def _prepare(modules: list[str], pickler: str, folders: list[str]) -> tuple[list[str], tuple[int, ...], bool]:
-    """The modules' versions, Python's, and whether a fork is still safe after importing them."""
+def _prepare(
+    modules: list[str], packages: list[str], pickler: str, folders: list[str]
+) -> tuple[list[str], tuple[int, ...], bool]:
+    """The packages' or else the modules' versions, Python's, and whether a fork is still safe after importing them."""
     sys.modules.update(dict.fromkeys(_SEND_TELEMETRY))  # type: ignore[arg-type]
     sys.path += folders
     spec: Any = importlib.util.spec_from_file_location("cloudpickle", pickler)
     sys.modules["cloudpickle"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["cloudpickle"])
     versions = [_version(name) for name in modules]
+    versions = [importlib.metadata.version(name) for name in packages] or versions
     return versions, tuple(sys.version_info[:2]), not FORKS or len(os.listdir("/proc/self/task")) == 1
 
 

@@ -2,6 +2,7 @@
 
 import atexit
 import errno
+import functools
 import os
 import pickle
 import re
@@ -39,13 +40,14 @@ _workers: dict[tuple[Any, ...], "Worker"] = {}  # each thread has its own
 def worker_for(runtime: Runtime, python: str | None) -> "Worker":
     """Raises NotInstalled. The interpreter that has imported a runtime is kept from one model to the next."""
     program = os.path.abspath(shutil.which(python) or python) if python else sys.executable
-    functions = runtime.run, runtime.load, runtime.fell_back, runtime.converted
+    load = functools.partial(runtime.load, **runtime.settings) if runtime.load else None
+    functions = runtime.run, load, runtime.fell_back, runtime.converted
     folders = folders_of(functions)
     for ended in [key for key in _workers if not key[0].is_alive()]:
         _workers.pop(ended).stop()
-    key = threading.current_thread(), program, runtime.module, *folders
+    key = threading.current_thread(), program, runtime.module, runtime.packages, *folders
     if key not in _workers:
-        _workers[key] = Worker(program, runtime.module.split(), folders)
+        _workers[key] = Worker(program, runtime.module.split(), runtime.packages.split(), folders)
     _workers[key].use(functions)
     return _workers[key]
 
@@ -59,8 +61,9 @@ def stop_workers() -> None:
 class Worker:
     """A session is one process of the runtime. Each method raises CannotLoad with the runtime's own words."""
 
-    def __init__(self, python: str, modules: Sequence[str], folders: Sequence[str]) -> None:
+    def __init__(self, python: str, modules: Sequence[str], packages: Sequence[str], folders: Sequence[str]) -> None:
         self._python, self._modules, self._folders = python, list(modules), list(folders)
+        self._packages = list(packages)
         self._process: subprocess.Popen[bytes] | None = None
         self._in_session, self.adapter = False, b""
         self.versions, self._python_version, may_fork = self._start()
@@ -126,6 +129,7 @@ class Worker:
         environment = {name: value for name, value in os.environ.items() if name not in hidden} | _SETTINGS
         self._folder = tempfile.mkdtemp(prefix="rewriter-")
         trail.note_temporary(self._folder)
+        environment["TMPDIR"] = self._folder  # so that a converter that crashes leaves nothing behind
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (it lives as long as the process)
         try:
             self._process = subprocess.Popen(
@@ -142,7 +146,7 @@ class Worker:
             os.rmdir(self._folder)
             raise InputError(f"--runtime-python: {self._python} cannot be run: {error.strerror}") from None
         try:
-            return self._ask((self._modules, cloudpickle.__file__, self._folders), _SECONDS_TO_START)
+            return self._ask((self._modules, self._packages, cloudpickle.__file__, self._folders), _SECONDS_TO_START)
         except CannotLoad as error:
             self.stop()
             raise NotInstalled(str(error)) from None

@@ -1,5 +1,6 @@
 """Starts the target's runtime if it is there, and says which limits apply: its own answers, or its shipped table."""
 
+import importlib.metadata
 import importlib.util
 import os
 import tempfile
@@ -35,17 +36,19 @@ class Started:
 def start(target: Target, options: Options, will_run: bool) -> Started:
     """`will_run` is false where nothing is to be run at all. Raises InputError for a runtime that cannot be used."""
     python = os.fspath(options.runtime_python) if options.runtime_python else None
-    runtime = _runtime_of(target)
+    runtime = _with_settings(_runtime_of(target), target, options)
+    _require_features(runtime, target, options, will_run)
     if runtime is None and python:
         raise InputError(f"--runtime-python needs a target with a runtime, and {target.name} has none")
     by_table = replace(target, limits=[*target.limits, *target.table])
+    if options.no_fallback:
+        by_table = replace(target, limits=[*by_table.limits, *target.on_the_cpu])
     if runtime is None or (runtime is RUNTIMES["onnxruntime"] and not python):  # the check itself runs that one
         return Started(by_table)
     if not will_run:
         return Started(by_table, runtime.name)
-    if not python and not all(importlib.util.find_spec(it.partition(".")[0]) for it in runtime.module.split()):
-        extra = f"; install the `{target.runtime}` extra, or pass --runtime-python" * isinstance(target.runtime, str)
-        return Started(by_table, runtime.name, not_run_because=f"it is not installed{extra}")
+    if not python and not _is_installed(runtime):
+        return _not_run(by_table, runtime.name, f"it is not installed{_how_to_install(target, runtime)}", options)
     try:
         worker = worker_for(runtime, python)
     except NotInstalled as error:
@@ -55,10 +58,11 @@ def start(target: Target, options: Options, will_run: bool) -> Started:
     try:
         patience = _patience_with(worker)
     except NoDevice as error:
-        return Started(by_table, name, not_run_because=f"it finds no device ({error})")
+        return _not_run(by_table, name, f"it finds no device ({error})", options)
     except CannotLoad as error:
+        how = " with these settings" if options.target_option else ""
         raise InputError(
-            f"{name} cannot be used, because it fails even on a model of two plain nodes: {error}"
+            f"{name} cannot be used{how}, because it fails even on a model of two plain nodes: {error}"
         ) from None
     # Many runtimes read some of ONNX Runtime's own operators, which stay until this one fails on them. A compiler that
     # computes nothing might read one as another operator, unseen.
@@ -75,8 +79,47 @@ def _runtime_of(target: Target) -> Runtime | None:
     return RUNTIMES[target.runtime]
 
 
+def _with_settings(runtime: Runtime | None, target: Target, options: Options) -> Runtime | None:
+    known = runtime.settings if runtime else {}
+    for key in options.target_option:
+        if key not in known:
+            choices = ", ".join(f"{name} (by default {value})" for name, value in known.items()) or "none"
+            raise InputError(f"--target-option: {target.name} has no setting {key}; it has {choices}")
+    if runtime is None or not options.target_option:
+        return runtime
+    return replace(runtime, settings={**known, **{key: str(it) for key, it in options.target_option.items()}})
+
+
+def _require_features(runtime: Runtime | None, target: Target, options: Options, will_run: bool) -> None:
+    if options.converted and not (runtime and runtime.converted):
+        raise InputError(f"--converted: the target {target.name} has no file of its own to keep; deploy the ONNX file")
+    if options.no_fallback and not (runtime and runtime.fell_back):
+        raise InputError(f"--no-fallback: the target {target.name} does not say which nodes it leaves to the CPU")
+    if options.converted and not will_run:
+        raise InputError("--converted keeps the file that was judged, so it needs an output file, and no --no-check")
+
+
+def _not_run(by_table: Target, name: str, why: str, options: Options) -> Started:
+    if options.converted:
+        raise InputError(f"--converted needs {name}, but {why}")
+    return Started(by_table, name, not_run_because=why)
+
+
+def _is_installed(runtime: Runtime) -> bool:
+    has_modules = all(importlib.util.find_spec(it.partition(".")[0]) for it in runtime.module.split())
+    return has_modules and all(any(importlib.metadata.distributions(name=it)) for it in runtime.packages.split())
+
+
+def _how_to_install(target: Target, runtime: Runtime) -> str:
+    if runtime.packages:  # their pins clash with ours
+        return f"; give {' and '.join(runtime.packages.split())} an environment, and pass --runtime-python"
+    if isinstance(target.runtime, str):
+        return f"; install the `{target.runtime}` extra, or pass --runtime-python"
+    return ""
+
+
 def _with_versions(runtime: Runtime, worker: Worker) -> str:
-    (first, version), *others = zip(runtime.module.split(), worker.versions)
+    (first, version), *others = zip((runtime.packages or runtime.module).split(), worker.versions)
     name = runtime.name if first == "numpy" else f"{runtime.name} {version}".strip()
     return name + "".join(f" with {module} {version}" for module, version in others if version)
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .interface import port
+
 
 class Module:
     def __init__(self, path: str) -> None:
@@ -25,7 +27,12 @@ class Module:
     def run(self, feed: dict[str, Any], outputs: list[str]) -> Any:
         from MNN import expr, nn
 
-        types = {expr.float: np.float32, expr.int: np.int32, expr.uint8: np.uint8, getattr(expr, "int8", None): np.int8}
+        types: Any = {
+            expr.float: np.float32,
+            expr.int: np.int32,
+            expr.uint8: np.uint8,
+            getattr(expr, "int8", None): np.int8,
+        }
         inputs = {
             name: expr.const(
                 np.array(x, types[self._types[name]], order="C"), list(x.shape), expr.NCHW, self._types[name]
@@ -40,4 +47,10 @@ class Module:
         if len(results) < len(outputs):
             raise RuntimeError("it was converted, but does not run")
         results = [expr.convert(it, expr.NCHW) if it.data_format == expr.NC4HW4 else it for it in results]
-        return [np.reshape(np.array(it.read()) if it.size else [], it.shape) for it in results]
+        arrays = [np.reshape(np.array(it.read()) if it.size else [], it.shape) for it in results]
+        self._inputs = [port(name, name, feed[name].shape, types[self._types[name]].__name__) for name in inputs]
+        self._outputs = [port(name, name, it.shape, it.dtype.name) for name, it in zip(outputs, arrays)]
+        return arrays
+
+    def converted(self) -> dict[str, Any]:
+        return {"files": [self.file], "inputs": self._inputs, "outputs": self._outputs}

@@ -1,0 +1,10 @@
+"""The accelerators that `--target` knows. docs/accelerators.md describes them for users."""
+
+from rewriter import Target
+
+# A converter makes a file for one size of input, and QNN leaves nearly all that is dynamic to the CPU.
+RKNN = Target("rknn", version="RKNN-Toolkit2 2.5", runtime="rknn", static=True, functions=False)
+LITERT = Target("litert", version="LiteRT 2.1, onnx2tf 2.6", runtime="litert", static=True, functions=False)
+QNN = Target("qnn", version="ONNX Runtime QNN 2.7", runtime="qnn", static=True)
+NCNN = Target("ncnn", version="ncnn and pnnx 20261020", runtime="ncnn", static=True, functions=False)
+WEBGPU = Target("webgpu", version="ONNX Runtime WebGPU 0.4", runtime="webgpu")
