@@ -17,7 +17,7 @@ from .check.run import check, measure
 from .check.yardstick import Run
 from .errors import RewriterError, UnsupportedError
 from .files import publishing, saving
-from .files.converted import publish_converted
+from .files.converted import publish_converted, require_a_place
 from .files.loading import Source, load
 from .files.samples import Sample
 from .graph.draft import Draft
@@ -78,13 +78,14 @@ def run_pipeline(
             plan_only,
             destination is not None,
         )
+        if report.converted and not report.blockers:
+            others = [model, destination, *source.data_files]
+            others += [destination.with_name(file.name) for file in files[:-1] if destination]
+            report.converted = publish_converted(report.converted, options, others)
         if destination and files and report.verdict != "different" and (options.partial or not report.blockers):
             report.after.path = os.fspath(output or "")
             with suppress(UnsupportedError):  # a partial result is written first
                 build.conclude(*outcome)
-            if report.converted and options.converted:
-                kept = publish_converted(list(map(Path, report.converted.files)), options.converted)
-                report.converted = replace(report.converted, files=kept)
             save_report()  # if that fails, the output is still untouched
             publishing.publish(files, destination, source)
     build.conclude(*outcome)
@@ -101,6 +102,7 @@ def _start(
     report.before.path = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     source = load(model)
     publishing.spare_the_weights(source, destination)
+    require_a_place(options, [model, destination, *source.data_files])
     report.note(*source.notes, publishing.note_on_name(destination))
     nodes = sum(1 for _ in all_nodes(source.model.graph))
     report.target = target.name

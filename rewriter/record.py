@@ -89,7 +89,7 @@ class Allowed:
 
 @dataclass
 class Converted:
-    """A converter's files. An input or output has its `name` there, its `onnx_name`, `shape` and `layout`."""
+    """A converter's files. An input or output has its `name` there, its `onnx_name`, `shape`, `type` and `layout`."""
 
     files: list[str]
     inputs: list[dict[str, object]]

@@ -13,16 +13,16 @@ import onnx
 import onnx_ir as ir
 from numpy.typing import DTypeLike
 
-from .. import limits
 from ..errors import Unsupported
-from ..graph.nodes import Dim, DType, Graph, Shape, Value, is_float, is_stored_tensor, onnx_type
+from ..graph.nodes import Dim, DType, Shape, Value, is_float, is_stored_tensor, onnx_type
+from ..graph.ranges import Range
 from ..opsets.respell import attributes_as_inputs
 from ..opsets.versions import name_at, rule_schema, schema_at, type_variables
-from ..reasons import Avoided, Illegal, NeedsOpset, NeedsStaticSize
+from ..reasons import Avoided, NeedsOpset, NeedsStaticSize
 from ..runtimes import kernels
 from ..shapes.propagation import elements
-from ..shapes.ranges import Range
 from .emitter import Emitter
+from .loops import Repetition
 from .lowering import Lowering
 from .rule import Rule
 from .tensor import Operand, Size, Tensor
@@ -74,7 +74,7 @@ class Op:
     def allows(self, op_type: str) -> bool:
         """Whether the opset has this operator and the target does not refuse it outright, or fail on a Loop."""
         name = name_at(op_type, self.opset)
-        refused = any(limit.when is None for limit in self._emitter.target.limits_on(name))
+        refused = self._emitter.target.lacks(name)
         legality = self._emitter.legality
         refused |= name == "Loop" and name in legality.choices.op_types and not legality.is_last_resort
         return schema_at(name, self.opset) is not None and not refused
@@ -249,55 +249,11 @@ class Op:
         What `body` returns after the state is stacked along a new first axis, and follows the state in the result.
         A static count needs no Loop node up to `unroll`, or where none may stand. A Loop stops once `until(*state)`.
         """
-        carried, unroll = len(state), unroll if self.allows("Loop") else max(unroll, limits.UNROLLED_ITERATIONS)
-        if isinstance(count, int) and count <= unroll:
-            rows = []
-            for i in range(count):
-                results = body(i, *state)
-                state = tuple(results[:carried])
-                rows.append(results[carried:])
-            return [*state, *map(self.stack, zip(*rows))]
-        if not self.allows("Loop"):
-            raise NeedsStaticSize(f"it needs a Loop, which is forbidden, or a static length of at most {unroll}")
-        try:
-            with self._emitter.attempt():
-                return self._loop_node(count, body, state, until)
-        except Unsupported as reason:  # of this Loop, or of something that a constant index would not need
-            if isinstance(reason, NeedsOpset) or not isinstance(count, int) or count > limits.UNROLLED_ITERATIONS:
-                raise
-        return self.loop(count, body, *state, unroll=count)
+        return Repetition(self, self._emitter, count, body, state, until).emitted(unroll)
 
-    def _loop_node(
-        self,
-        count: Size,
-        body: Callable[..., Sequence[Tensor]],
-        state: Sequence[Tensor],
-        until: Callable[..., Tensor] | None,
-    ) -> list[Tensor]:
-        carried = len(state)
-        index, going = Value(np.dtype(np.int64), ()), Value(np.dtype(bool), ())
-        index.sizes = np.array(self._emitter.inference.symbols.fresh(), object)
-        graph = Graph([index, going, *(Value(x.dtype, x.shape) for x in state)])
-        with self._emitter.inside(graph):
-            results = body(Tensor(self, index), *(Tensor(self, value) for value in graph.inputs[2:]))
-            after = results[:carried]
-            if [(x.dtype, x.rank) for x in after] != [(x.dtype, x.rank) for x in state]:
-                raise TypeError(f"a loop's state changed from {list(state)} to {list(after)}")
-            graph.outputs = [going if until is None else (~until(*after))._value, *(x._value for x in results)]
-            if not self.allows("Identity"):  # which the file would need for an output that the body does not make
-                graph.outputs = [self._emitter.copy(value) for value in graph.outputs]
-        length = self._shape_of([count])[0] if until is None else self._emitter.inference.symbols.fresh()
-        outputs = [
-            *(Value(x.dtype, x.shape) for x in state),
-            *(Value(x.dtype, (length, *x.shape)) for x in results[carried:]),
-        ]
-        inside = (value for node in graph.nodes for value in node.outputs)
-        may_be_static = self._emitter.target.static and isinstance(count, int)
-        if may_be_static and any(value.count is None for value in (*inside, *outputs)):
-            raise Illegal("Loop", "its sizes change from one turn to the next")
-        inputs = [self.tensor(count), self.tensor(True), *state]
-        self._emitter.add("Loop", [x._value for x in inputs], {"body": graph}, outputs)
-        return [Tensor(self, value) for value in outputs]
+    def _unknown_like(self, x: Tensor) -> Tensor:
+        """A tensor of that type and shape which nothing makes, to see what a body would give for it."""
+        return Tensor(self, Value(x.dtype, x.shape))
 
     # Sizes
 

@@ -4,7 +4,7 @@ PyTorch has written its operators in several ways over the years. They all becom
 """
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from ..errors import Unsupported
 from ..graph.attributes import attributes_of
 from ..opsets.respell import in_rule_spelling
 
+SIZED_BY_DATA = "rewriter::SizedByData"  # a function that `passes/data_sizes.py` makes
 ATEN_DOMAIN = "org.pytorch.aten"
 COMPLEX_FROM_REAL, REAL_FROM_COMPLEX = "view_as_complex", "view_as_real"
 
@@ -133,6 +134,8 @@ def read_call(node: ir.Node, known: Container[str], model: ir.Model) -> Call:
     """`known` holds the operators that have a rule."""
     operator, attributes = _operator(node, known), attributes_of(node)
     arguments = [_argument(value) for value in node.inputs]
+    if operator.startswith(SIZED_BY_DATA) and node.op_identifier() in model.functions:
+        return Call(SIZED_BY_DATA, arguments, {"body": _as_data(model.functions[node.op_identifier()])})
     if "::" not in operator:
         return Call(operator, arguments, in_rule_spelling(operator, attributes, model.opset_imports[""]))
     if not operator.startswith("aten::"):
@@ -147,6 +150,17 @@ def read_call(node: ir.Node, known: Container[str], model: ir.Model) -> Call:
     if pure in _OLD_MEANINGS and _written_before(model, _OLD_MEANINGS[pure][0]):
         return Call(_OLD_MEANINGS[pure][1], arguments, attributes, pure != operator)
     return Call(operator if operator in known else pure, arguments, attributes, pure != operator, spreads)
+
+
+def _as_data(function: ir.Function) -> dict[str, Any]:
+    def names(values: Iterable[ir.Value | None]) -> list[str]:
+        return [(value and value.name) or "" for value in values]
+
+    steps = []
+    for node in function:
+        attributes = in_rule_spelling(node.op_type, attributes_of(node), function.opset_imports[""])
+        steps.append((node.op_type, names(node.inputs), names(node.outputs), attributes))
+    return {"inputs": names(function.inputs), "steps": steps, "outputs": names(function.outputs)}
 
 
 def _written_before(model: ir.Model, release: tuple[int, int]) -> bool:

@@ -26,6 +26,7 @@ from ..graph.nodes import (
     onnx_type,
     stored_value,
 )
+from ..graph.ranges import Ranges
 from ..graph.target import Target, Use
 from ..graph.traits import MOVERS
 from ..opsets.changes import Misfit
@@ -34,7 +35,6 @@ from ..opsets.versions import NEWEST_OPSET, rule_schema, schema_at, type_variabl
 from ..reasons import Avoided, Illegal, NeedsOpset
 from ..runtimes import kernels
 from ..shapes.inference import Inference, Invalid
-from ..shapes.ranges import Ranges
 from .choices import Choices
 from .legality import Legality
 

@@ -13,9 +13,9 @@ from ..errors import Unsupported
 from ..graph.nodes import Array as Array
 from ..graph.nodes import Dim, Shape, Value, describe, is_float
 from ..graph.nodes import DType as DType
+from ..graph.ranges import Range, may_be_flat
 from ..opsets.versions import has_negative_indices
 from ..reasons import NeedsStaticSize
-from ..shapes.ranges import Range, may_be_flat
 
 _END = 2**63 - 1
 Axes: TypeAlias = int | Sequence[int] | None

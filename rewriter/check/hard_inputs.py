@@ -17,12 +17,12 @@ from ..authoring.complex import Complex
 from ..authoring.dialects import is_list
 from ..authoring.tensor import Tensor
 from ..graph.nodes import Value
+from ..graph.ranges import may_be_flat
 from ..graph.signature import signature
 from ..graph.traits import NORMS
 from ..passes.records import Legalized, Rewrite
 from ..runtimes.failures import CannotLoad, Rejected
 from ..runtimes.onnxruntime import Pieces
-from ..shapes.ranges import may_be_flat
 from .allowances import Allowance
 from .findings import Different
 from .hard_sizes import HARD_SIZES, Resizer

@@ -27,6 +27,7 @@ _SIZES = (
 )
 _SEARCHED_ELEMENTS = 2**23
 _SMALL_IMAGE = 64  # below this side, a classifier's last layers have no pixels left, which only some runtimes bear
+_SCALINGS, _DEEPEST = ("Add", "Div", "Mul", "Sub"), 4  # that may stand between an input and its first layer
 _WITHOUT_A_BOUND = 8
 _ITEMS = (3, 2, 1)  # of a sequence, for each kind of input
 _WORDS = ("the", "Cat", "sat on", "a mat", "déjà vu", "7", "")
@@ -159,10 +160,12 @@ class Generator:
                     sizes[new.shape[axis]] = size
         return sizes
 
-    def _demanded(self, value: ir.Value) -> dict[int, int]:
+    def _demanded(self, value: ir.Value, depth: int = 0) -> dict[int, int]:
         """Sizes that a weight leaves no choice about."""
-        found = {}
+        found: dict[int, int] = {}
         for user, position in value.uses():
+            if user.op_type in ("Cast", "Identity") or (user.op_type in _SCALINGS and position == 0):
+                found |= self._demanded(user.outputs[0], depth + 1) if depth < _DEEPEST else {}
             weight = self._legalized.values.get(user.inputs[1]) if position == 0 and len(user.inputs) > 1 else None  # type: ignore[arg-type]
             shape: Any = weight.shape if isinstance(weight, Value) and weight.count else ()
             if user.op_type == "Conv" and len(shape) > 2:

@@ -5,6 +5,8 @@ attributes a node's attributes as plain values, and back
 traversal  walks over the original, which is an onnx-ir graph
 signature  what a runtime or a rule can tell nodes apart by
 parts      a few nodes, cut out as a model of their own
+ranges     intervals that hold a value on any input
+traits     operators by trait
 target     which nodes may stay
 draft      a finished model with its weights held aside
 maps       map types, which onnx-ir lacks

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from .nodes import Array, DType, Shape, Value
+from .ranges import Ranges
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Use:
 
     def constant(self, position: int) -> Array | None:
         return self._input(position).constant()
+
+    def largest(self, position: int) -> float:
+        """A bound on the elements of an input."""
+        return Ranges()[self._input(position)].high
 
     def is_stored(self, position: int) -> bool:
         """Whether the input is a constant in the file, and not just computed from constants."""
@@ -101,6 +106,10 @@ class Target:
 
     def limits_on(self, op_type: str) -> list[Limit]:
         return self._by_operator.get(op_type, [])
+
+    def lacks(self, op_type: str) -> bool:
+        """Whether it refuses the operator in every form."""
+        return any(limit.when is None for limit in self.limits_on(op_type))
 
     def refusal(self, use: Use) -> str | None:
         """Why the node may not stay, if so."""

@@ -9,6 +9,7 @@ def _named(text: str) -> frozenset[str]:
 MOVERS = _named("""Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Pad Reshape Slice
     SpaceToDepth Split Squeeze Tile Transpose Unsqueeze""")
 MEASURES = _named("Shape Size")
+SELECTORS = _named("Compress NonMaxSuppression NonZero")  # data decides the size of their result
 NORMS = _named("""GroupNormalization InstanceNormalization LayerNormalization LpNormalization MeanVarianceNormalization
     RMSNormalization SimplifiedLayerNormalization""")
 COMPARISONS = _named("Equal Greater GreaterOrEqual Less LessOrEqual")

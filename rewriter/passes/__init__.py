@@ -7,6 +7,7 @@ zipmap          `--no-zipmap`
 fixed_inputs    `--pin` and `--static`
 transform       one attempt: the passes below, in their order
 functions       inlines the model's own functions
+data_sizes      gathers the nodes whose sizes depend on data, for a form with fixed sizes
 legalize/       replaces each node that may not stay
 assemble        makes a model of the result
 declared_sizes  restores the outputs' declared sizes that hold

@@ -36,6 +36,7 @@ class Plan:
     newest_opset: int = NEWEST_OPSET  # that the target's runtime takes
     axis_names: Mapping[tuple[str, int], str] | None = None  # for a runtime that is strict about declared shapes
     fuse: Sequence[str] = ()  # fusions that the user wants even where they change an edge case
+    fixes_data_sizes: bool | None = None  # as behind a NonZero; by default only where a node is otherwise blocked
     choices: Choices = field(default_factory=Choices)
     raised_for: str = ""
     decisions: tuple[str, ...] = ()

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from ..files.loading import Source
+from ..graph.traversal import label
 from ..reasons import NeedsOpset
 from ..runtimes.kernels import OWN_OPERATORS, is_plugin
 from .assemble import assemble
+from .data_sizes import outlined, stretches
 from .declarations import with_plain_declarations
 from .declared_sizes import with_confirmed_sizes
 from .functions import inline
@@ -15,7 +17,7 @@ from .legalize.sweep import sweep
 from .optimize.run import optimize
 from .plan import NeedsDefaults, Plan
 from .prepare import prepare
-from .records import Transformed
+from .records import Legalized, Transformed
 from .validate import validate
 
 
@@ -24,6 +26,8 @@ def transform(source: Source, plan: Plan) -> Transformed:
     if inline(source.model, plan):
         prepare(source.model)
     legalized = sweep(source.model, plan, before_legalizing(source.model, plan.registry))
+    if plan.fixes_data_sizes or (legalized.blocked and plan.fixes_data_sizes is None):
+        legalized = _with_fixed_data_sizes(legalized, plan)
     result = Transformed(with_confirmed_sizes(assemble(legalized, source.shell, plan.oldest_ir), plan))
     if result.is_blocked:
         return result
@@ -35,6 +39,22 @@ def transform(source: Source, plan: Plan) -> Transformed:
     if not result.is_blocked:
         validate(result.draft)
     return result
+
+
+def _with_fixed_data_sizes(legalized: Legalized, plan: Plan) -> Legalized:
+    """For each stretch that has such a form. The sweep is returned as it is if a node would still be blocked."""
+    found = stretches(legalized)
+    if not plan.fixes_data_sizes:
+        found = [stretch for stretch in found if not legalized.blocked.keys().isdisjoint(stretch)]
+    while found:
+        prepare(model := outlined(legalized.model, found))
+        other = sweep(model, plan, before_legalizing(model, plan.registry))
+        if not other.blocked:
+            return other
+        refused = {label(node) for node in other.blocked}
+        fewer = [stretch for stretch in found if label(stretch[0]) not in refused]
+        found = fewer if len(fewer) < len(found) else []
+    return legalized
 
 
 def runnable_twin(source: Source, plan: Plan, transformed: Transformed) -> Transformed | None:

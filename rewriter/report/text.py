@@ -89,6 +89,11 @@ def _lines(report: Report, verbose: bool) -> Iterator[str]:
     yield from (f"checked on {name}" for name in report.input_sets)
     if report.fell_back:
         yield f"left to the CPU: {_listed(report.fell_back, verbose)}"
+    if report.converted:
+        yield f"converted: {', '.join(report.converted.files)}"
+        for kind, ports in (("input", report.converted.inputs), ("output", report.converted.outputs)):
+            for it in ports:
+                yield f"  {kind} {it['onnx_name']} is {it['name']}: {it['type']}{it['shape']}, {it['layout']}"
     for allowed in report.allowances if verbose else ():
         yield f"allowed for {_listed(allowed.subjects, False)}: {allowed.meaning}"
     if report.allowances and not verbose:

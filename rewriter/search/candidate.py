@@ -65,6 +65,10 @@ class Proposal:
     repairs: Sequence[Repair]
     starts_over: bool = False  # the repairs so far are dropped
 
+    @property
+    def subject(self) -> str:
+        return self.repairs[-1].subject if self.repairs else "the model"
+
 
 @dataclass(frozen=True, eq=False)
 class Candidate:

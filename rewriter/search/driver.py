@@ -21,14 +21,19 @@ from .locating import failing_part, gets_past, locator_for
 from .oracle import Oracle, work_of
 from .outcome import Outcome, Unmended
 from .start import Started
-from .steps import declarations, hard_values, opset, part, placement, restarts, rounding, signatures
+from .steps import data_sizes, declarations, hard_values, opset, part, placement, restarts, rounding, signatures
 
 # These avoid what the runtime is known to fail on, so they are always followed.
-SETTLING: Sequence[Step] = (opset.one_that_it_takes, signatures.that_fail_alone)
+SETTLING: Sequence[Step] = (opset.one_that_it_takes, data_sizes.where_they_fail_alone, signatures.that_fail_alone)
 # Each is tried on a candidate that fails, and kept if it gets further.
 MENDING: Sequence[Step] = (declarations.plainer, signatures.that_fail_when_dynamic, part.other_forms)
 # Each is mended in turn, and kept only if it ends right.
-RESTARTING: Sequence[Step] = (restarts.without_vendor_nodes, restarts.cleaned_up, opset.older_ones)
+RESTARTING: Sequence[Step] = (
+    restarts.without_vendor_nodes,
+    data_sizes.the_other_way,
+    restarts.cleaned_up,
+    opset.older_ones,
+)
 POLISHING: Sequence[Step] = (rounding.exact_between_roundings, hard_values.right_on_them, placement.on_the_accelerator)
 
 _FOR_POLISHING, _FOR_THE_MESSAGE = 0.5, 0.15  # shares of the budget that are there whatever went before
@@ -107,7 +112,7 @@ class _Driver:
         return best
 
     def _tried(self, proposal: Proposal, parent: Candidate) -> Candidate:
-        self._context.options.progress(f"trying another form of {proposal.repairs[0].subject}", 0, 1)
+        self._context.options.progress(f"trying another form of {proposal.subject}", 0, 1)
         attempt = self._attempt(proposal.plan)
         repairs = proposal.repairs if proposal.starts_over else [*parent.repairs, *proposal.repairs]
         if attempt.transformed.is_blocked:

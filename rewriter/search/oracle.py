@@ -147,6 +147,8 @@ class Oracle:
             return self._refused(error, self._file, len(results)), []
 
     def _judged(self, probe: Probe, results: Sequence[Outputs], left_to_cpu: Sequence[str]) -> Answer:
+        if left_to_cpu and self._options.no_fallback:
+            return _ruled_out(left_to_cpu)
         if probe.is_compared and self.runtime.computes:
             if not any(probe.wanted):
                 return _NOTHING_TO_COMPARE
@@ -204,9 +206,12 @@ class Oracle:
             self._worker.begin_session(scramble=turn % 2 == 1)
             self._worker.load(file, seconds)
             left_to_cpu = self._left_to_cpu(seconds)
-            if runs and runs[0].opening:  # the file itself has to run too
+            if left_to_cpu and self._options.no_fallback:
+                return _ruled_out(left_to_cpu)
+            is_kept = turn == 0 and self._options.converted
+            if runs and (runs[0].opening or is_kept):  # the file itself has to run too, and some convert only then
                 self._run(runs[0].sample.inputs, names, seconds)
-            if turn == 0 and self._options.converted:
+            if is_kept:
                 converted = self._worker.converted(self._file.with_name(f"converted{len(self._memo)}"), seconds)
         except CannotLoad as error:
             return self._refused(error, file, 0)
@@ -244,10 +249,7 @@ class Oracle:
         return dict(zip(names, results))
 
     def _left_to_cpu(self, seconds: float) -> list[str]:
-        nodes = self._worker.fell_back(seconds) if self.runtime.fell_back else []
-        if nodes and self._options.no_fallback:
-            raise CannotLoad(f"it leaves to the CPU, which --no-fallback rules out: {', '.join(nodes[:20])}")
-        return nodes
+        return self._worker.fell_back(seconds) if self.runtime.fell_back else []
 
     def _refused(self, error: CannotLoad, file: Path, feed: int) -> Refused:
         if isinstance(error, TooSlow):
@@ -300,6 +302,10 @@ class _Tally:
         self.comparisons += found
         self.used.add_those_of(found)
         return None
+
+
+def _ruled_out(left_to_cpu: Sequence[str]) -> Refused:
+    return Refused(f"it leaves to the CPU, which --no-fallback rules out: {', '.join(left_to_cpu[:20])}")
 
 
 def _key(probe: Probe) -> bytes:

@@ -8,11 +8,22 @@ from rewriter import Op, Tensor, Unsupported, node
 from ..kernels.elementary import widened
 from ..kernels.windows import product, tap
 
+_TINY = 1e-8
+
+
+def _centred(x: Tensor, dims: Sequence[int] | None, eps: float) -> tuple[Tensor, Tensor]:
+    """The mean, and `x` without it. The mean of equal values is rounded, and a tiny `eps` would blow that up."""
+    if eps >= _TINY or not x.may_be_flat:
+        mean = x.mean(dims, keepdim=True)
+        return mean, x - mean
+    largest = x.max(dims, keepdim=True)
+    mean = (x - largest).mean(dims, keepdim=True)
+    return mean + largest, x - largest - mean
+
 
 def standardize(op: Op, x: Tensor, dims: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
     """The result, the mean and the deviation. ONNX's own definition subtracts two squares, and loses digits."""
-    mean = x.mean(dims, keepdim=True)
-    centred = x - mean
+    mean, centred = _centred(x, dims, eps)
     deviation = op.Sqrt(op.Pow(centred, 2.0).mean(dims, keepdim=True) + eps)
     return centred / deviation, mean, deviation
 
@@ -97,7 +108,7 @@ def batch_normalization(
 @node("MeanVarianceNormalization", widen=True)
 def mean_variance_normalization(op: Op, x: Tensor, *, axes: list[int] | None = None, epsilon: float = 1e-9) -> Tensor:
     dims = [0, 2, 3] if axes is None else axes or None
-    centred = x - x.mean(dims, keepdim=True)
+    centred = _centred(x, dims, epsilon**2)[1]
     return centred / (op.Sqrt((centred**2).mean(dims, keepdim=True)) + epsilon)
 
 

@@ -47,8 +47,13 @@ def nonzero(op: Op, x: Tensor) -> Tensor:
         raise Unsupported("runtimes disagree on the shape that a scalar gives")
     marks = x.flatten().cast(bool).cast(np.int64)
     flat = count_up_to(op, op.CumSum(marks, 0), op.arange(marks.sum()))
-    rows = [op.Div(flat, op.maximum(product(x.sizes[dim + 1 :]), 1)) for dim in range(x.rank)]
-    return op.stack([rows[0], *(rows[dim] - rows[dim - 1] * x.size(dim) for dim in range(1, x.rank))])
+    return coordinates(op, flat, x.sizes)
+
+
+def coordinates(op: Op, flat: Tensor, sizes: list[Size]) -> Tensor:
+    """A row for each axis, from places in the flattened tensor."""
+    rows = [op.Div(flat, op.maximum(product(sizes[dim + 1 :]), 1)) for dim in range(len(sizes) - 1)] + [flat]
+    return op.stack([rows[0], *(rows[dim] - rows[dim - 1] * sizes[dim] for dim in range(1, len(sizes)))])
 
 
 @node("Compress")
@@ -105,24 +110,37 @@ def suppression(
     *,
     center_point_box: bool = False,
 ) -> Tensor:
-    """Each turn takes the best box that is left in each class, and strikes out those that overlap it."""
-    first, second = boxes[..., :2], boxes[..., 2:]
-    first, second = (first - second / 2, first + second / 2) if center_point_box else (first, second)
-    corners, (batch, classes, count) = op.concat([op.Min(first, second), op.Max(first, second)], 2), scores.sizes
+    _, classes, count = scores.sizes
     turns = op.maximum(op.minimum(most, count), 0) if isinstance(most, int) or op.allows("Loop") else count
     if turns == 0:
         return op.full([0, 3], 0, np.int64)
+    waiting = op.full(scores.sizes, True, bool) if lowest is None else scores > lowest.reshape([])
+    chosen = leaders(op, boxes, scores, waiting, turns, most, iou, center_point_box)
+    found = op.NonZero(chosen > -1)
+    return op.stack(
+        [found[0], found[1], chosen.flatten().take(0, (found[0] * classes + found[1]) * turns + found[2])], 1
+    )
+
+
+def leaders(
+    op: Op, boxes: Tensor, scores: Tensor, waiting: Tensor, turns: Size, most: Size, iou: Tensor | None, centred: bool
+) -> Tensor:
+    """Each turn takes the best box that is waiting in each class, and strikes out those that overlap it.
+
+    The result is [images, classes, turns], with -1 once none is left.
+    """
+    first, second = boxes[..., :2], boxes[..., 2:]
+    first, second = (first - second / 2, first + second / 2) if centred else (first, second)
+    corners, (batch, _, count) = op.concat([op.Min(first, second), op.Max(first, second)], 2), scores.sizes
     starts = (op.arange(batch) * count).unsqueeze(1, 2)
 
     def turn(i: Size, waiting: Tensor) -> list[Tensor]:
         leader = op.ArgMax(op.Where(waiting, scores, -np.inf), axis=2)
         overlaps = _overlaps(op, corners.flatten(0, 1).take(0, leader + starts), corners.unsqueeze(1))
         leaves = op.Equal(leader, op.arange(count)) | (overlaps > (0 if iou is None else iou.reshape([])))
-        return [waiting & ~leaves, op.Where(waiting.any(2, True) & (op.tensor(i) < most), leader, -1)]
+        is_chosen = waiting.any(2, True)
+        if not isinstance(most, int):
+            is_chosen &= op.tensor(i) < most
+        return [waiting & ~leaves, op.Where(is_chosen, leader, -1)]
 
-    waiting = op.full(scores.sizes, True, bool) if lowest is None else scores > lowest.reshape([])
-    chosen = op.loop(turns, turn, waiting)[1].squeeze(3).movedim(0, 2)
-    found = op.NonZero(chosen > -1)
-    return op.stack(
-        [found[0], found[1], chosen.flatten().take(0, (found[0] * classes + found[1]) * turns + found[2])], 1
-    )
+    return op.loop(turns, turn, waiting)[1].squeeze(3).movedim(0, 2)

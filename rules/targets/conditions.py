@@ -116,9 +116,15 @@ def may_have_more_indices(use: Use) -> bool:
     return count > room if isinstance(count, int) and isinstance(room, int) else count not in (1, room)
 
 
-def keeps_too_many(use: Use) -> bool:
-    k = use.constant(1)
-    return int(use.attributes.get("k", 0) if k is None else k.item()) >= TOO_MANY
+def may_keep_too_many(use: Use) -> bool:
+    """A K that is computed is at most the length of the axis, and at most what its range allows."""
+    length = (use.shape() or ("?",))[use.attributes.get("axis", -1) if use.shape() else 0]
+    most = use.largest(1) if use.has(1) else use.attributes.get("k", 0)
+    return bool(min(most, length if isinstance(length, int) else most) >= TOO_MANY)
+
+
+def has_a_window_or_lengths(use: Use) -> bool:
+    return use.has(6) or any(use.attributes.get(f"{side}_window_size", -1) >= 0 for side in ("left", "right"))
 
 
 def is_no_real_float32_signal(use: Use) -> bool:

@@ -31,6 +31,11 @@ ONNX = Target(
         Limit("ConvInteger", "ONNX Runtime takes one zero point for all filters", when.has_zero_points_by_filter, True),
         Limit("RotaryEmbedding", "ONNX Runtime does not broadcast its angles", when.shares_its_angles, True),
         Limit("GRU LSTM RNN", "ONNX Runtime does not take the batch first", when.sets("layout"), True),
+        Limit(
+            "MeanVarianceNormalization",
+            "ONNX's definition of it is valid only in float32",
+            lambda use: use.dtype() not in (None, "float32"),
+        ),
         Limit("MaxUnpool", "ONNX Runtime unpools at most three axes", when.rank_is_not(3, 4, 5), True),
         Limit("LinearAttention", "ONNX Runtime runs it only where every shape is declared", faulty=True),
         Limit("ReduceMax ReduceMin", "ONNX Runtime fails on no truth values", when.has_no_truth_values, True),
@@ -122,7 +127,25 @@ MNN = Target(
     runtime="mnn",
     table=shipped("mnn"),
 )
-TENSORRT_RTX = Target("tensorrt-rtx", version="TensorRT-RTX 1.7", runtime="tensorrt-rtx", table=shipped("tensorrt-rtx"))
+# NVIDIA's parser takes each of these and builds something else, so that no engine shows the fault.
+_MISREAD_BY_TENSORRT = [
+    Limit("Trilu", "TensorRT takes a missing `upper` for 0", lambda use: "upper" not in use.attributes),
+    Limit(
+        "RoiAlign",
+        "TensorRT takes a missing `sampling_ratio` for 1",
+        lambda use: "sampling_ratio" not in use.attributes,
+    ),
+    Limit("Attention", "TensorRT ignores its windows and its lengths", when.has_a_window_or_lengths),
+    Limit("SpaceToDepth", "TensorRT ignores its `mode`", when.other_than("mode", "DCR")),
+    Limit("TopK", f"TensorRT needs a K below {when.TOO_MANY} at every input size", when.may_keep_too_many),
+]
+TENSORRT_RTX = Target(
+    "tensorrt-rtx",
+    _MISREAD_BY_TENSORRT,
+    version="TensorRT-RTX 1.7",
+    runtime="tensorrt-rtx",
+    table=shipped("tensorrt-rtx"),
+)
 
 _NOT_IN_TENSORRT = f"""AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im
     Compress ConvInteger DFT Det DynamicQuantizeLinear ImageDecoder MatMulInteger MaxRoiPool MaxUnpool MelWeightMatrix
@@ -148,6 +171,7 @@ def _in_any_domain(names: str) -> list[str]:
 
 TENSORRT = Target(
     "tensorrt",
+    _MISREAD_BY_TENSORRT,
     table=[
         Limit(_NOT_IN_TENSORRT, "TensorRT lacks it"),
         Limit(_COMPUTING, "TensorRT computes in no integer type but int32 and int64", when.has_unusual_integers),
@@ -180,7 +204,6 @@ TENSORRT = Target(
         Limit("Resize", "TensorRT needs a scale for every axis", lambda use: "axes" in use.attributes and use.has(2)),
         Limit("ScatterND", "TensorRT has no reduction", when.other_than("reduction", "none")),
         Limit("TopK", "TensorRT always sorts", when.other_than("sorted", 1)),
-        Limit("TopK", f"TensorRT needs a K below {when.TOO_MANY}", when.keeps_too_many),
         Limit(_REDUCTIONS, "TensorRT needs axes that are stored in the file", when.not_stored(1)),
         Limit("CumSum OneHot Squeeze Unsqueeze", "TensorRT needs the second input to be constant", when.computed(1)),
         Limit("EyeLike", "TensorRT needs static sizes", lambda use: not when.is_static(use.shape())),

@@ -8,8 +8,9 @@ materialize     between what rules compute with and ONNX values
 subgraphs       the types and shapes in and around If, Loop and Scan
 matches         where patterns match
 
-control_flow    replaces an If, Loop or Scan, through `bodies`, by one of the next three
+control_flow    replaces an If, Loop or Scan, through `bodies`, by one of the next four
 branches        an If as a select
+steady_loops    a Loop with a state of fixed shape, or as a Scan
 unrolling       a Loop or Scan of known length
 stacked_sequences  a sequence of dynamic length as one tensor
 

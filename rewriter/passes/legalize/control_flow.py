@@ -20,11 +20,12 @@ from .branches import selected
 from .leftovers import live_nodes
 from .stacked_sequences import avoids_sequences, with_scan_outputs
 from .static_shapes import is_static
+from .steady_loops import steady_loop
 from .unrolling import unrolled_loop, unrolled_map, unrolled_scan
 
 WAYS: dict[str, dict[str, Callable[[Bodies, ir.Node, Sequence[Any]], list[Any]]]] = {
     "If": {"select": selected},
-    "Loop": {"unroll": unrolled_loop, "stack": with_scan_outputs},
+    "Loop": {"steady": steady_loop, "unroll": unrolled_loop, "stack": with_scan_outputs},
     "Scan": {"unroll": unrolled_scan},
     "SequenceMap": {"unroll": unrolled_map},
 }

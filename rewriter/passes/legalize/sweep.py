@@ -14,7 +14,7 @@ import onnx
 import onnx_ir as ir
 
 from ...authoring.builder import Op
-from ...authoring.dialects import is_list, literal_of, read_call
+from ...authoring.dialects import SIZED_BY_DATA, is_list, literal_of, read_call
 from ...authoring.emitter import Emitter
 from ...authoring.lowering import in_order
 from ...authoring.rule import Rule
@@ -180,7 +180,7 @@ class _Sweep(Outcomes):
 
     def _may_stay(self, node: ir.Node) -> bool:
         if node.op_identifier() in self.model.functions:
-            return True
+            return not f"{node.domain}::{node.op_type}".startswith(SIZED_BY_DATA)
         return not {node.domain, f"{node.domain}::{node.op_type}"}.isdisjoint(self.target.keeps)
 
     # Nodes that stay

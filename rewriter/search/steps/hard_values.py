@@ -15,12 +15,12 @@ from ...check.hard_values import FLAT, FLOATS, INTEGERS, PAST_53_BITS, HardValue
 from ...check.tolerance import peak_of
 from ...graph.nodes import RANDOM, Node, Value
 from ...graph.parts import results_of
+from ...graph.ranges import Range, Ranges, around, index_ranges, may_be_flat
 from ...graph.signature import Signature, signature_of
 from ...graph.traits import COMPARISONS, MEASURES, MOVERS, NORMS
 from ...graph.traversal import label
 from ...record import Unchecked
 from ...runtimes.failures import CannotLoad, Rejected
-from ...shapes.ranges import Range, Ranges, around, index_ranges, may_be_flat
 from ..answers import OUT_OF_BUDGET, Answer, Refused, Right, Wrong
 from ..candidate import Candidate, Context, Proposal, avoiding, for_values
 from ..outcome import Outcome, Unmended

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..graph.draft import mapped
-from ..graph.nodes import Array, Node, Value
-from ..graph.traits import MEASURES, MOVERS
+from .draft import mapped
+from .nodes import Array, Node, Value
+from .traits import MEASURES, MOVERS
 
 LONGEST_AXIS = 2**28  # no model that fits into memory has a longer one
 

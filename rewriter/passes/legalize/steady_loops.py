@@ -1,0 +1,92 @@
+"""A model's own Loop, rebuilt with a state of fixed shape and a body that may run on after the end.
+
+`op.loop` can then write it in any of its forms, such as a Scan for a runtime that has no Loop.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ...authoring.tensor import Size, Tensor
+from ...errors import Unsupported
+from ...graph.attributes import attributes_of
+from ...graph.traversal import is_read
+from .bodies import Bodies
+
+_FEW_TURNS, _MOST_TURNS = 16, 2**16  # up to the first, unrolling is better; a count past the second stands for no bound
+
+
+class _Undone(Exception):
+    """Takes back the nodes of a turn that was only emitted for its shapes."""
+
+
+def steady_loop(bodies: Bodies, node: ir.Node, inputs: Sequence[Any]) -> list[Any]:
+    op, legality = bodies.op, bodies.op._emitter.legality
+    count, going, state = inputs[0], inputs[1] if len(inputs) > 1 else None, inputs[2:]
+    if "Loop" not in legality.choices.op_types or count is None or not all(isinstance(it, Tensor) for it in state):
+        raise Unsupported
+    bound = bodies.content(count)
+    if bound is not None and not _FEW_TURNS < bound.item() <= _MOST_TURNS:
+        raise Unsupported
+    loop = _Loop(bodies, node, going, state)
+    turns: Size = count.reshape([]) if bound is None else int(bound.item())
+    with legality.last_resort(False):
+        if going is None or loop.never_stops:
+            return op.loop(op.maximum(turns, 0), loop.turn, *loop.state)
+        return loop.with_a_condition(turns)
+
+
+class _Loop:
+    def __init__(self, bodies: Bodies, node: ir.Node, going: Tensor | None, state: Sequence[Tensor]) -> None:
+        self._bodies, self._op, self._body = bodies, bodies.op, attributes_of(node)["body"]
+        self._going = self._op.tensor(True) if going is None else going
+        self._starts = (known := bodies.content(self._going)) is not None and bool(known.all())
+        shapes, self.never_stops = self._after_a_turn(state)
+        self.state = []
+        for x, shape, output in zip(state, shapes, node.outputs):
+            gains_an_axis = x.shape != shape and {*x.shape, *shape} == {1}
+            if gains_an_axis and is_read(output) and not self._starts:
+                raise Unsupported("its state gains an axis, unless it never runs")
+            self.state.append(x.reshape([1] * len(shape)) if gains_an_axis else x)
+        again, _ = self._after_a_turn(self.state)
+        if again[: len(state)] != [x.shape for x in self.state] or list(map(len, again)) != list(map(len, shapes)):
+            raise Unsupported("its state changes shape from one turn to the next")
+        if going is None and not self.never_stops:
+            raise Unsupported("it has no condition, but its body computes one, which runtimes read differently")
+
+    def _after_a_turn(self, state: Sequence[Tensor]) -> tuple[list[tuple[int | str, ...]], bool]:
+        """The shapes of a turn's results, and whether its condition is always true."""
+        index, *others = map(self._op._unknown_like, (self._op.tensor(0, np.int64), *state))
+        with suppress(_Undone), self._op._emitter.attempt():
+            still, *results = self._inlined(index, others)
+            if not all(isinstance(it, Tensor) for it in results):
+                raise Unsupported("it carries a sequence")
+            found = [x.shape for x in results], self._starts and still.is_constant and bool(still.constant.all())
+            raise _Undone
+        return found
+
+    def _inlined(self, index: Size, state: Sequence[Tensor]) -> list[Any]:
+        counter = self._op.tensor(index, np.int64).reshape([1] * len(self._body.inputs[0].shape or ()))
+        return self._bodies.inlined(self._body, [counter, self._op.tensor(np.full(self._going.shape, True)), *state])
+
+    def turn(self, index: Size, *state: Tensor) -> list[Tensor]:
+        return self._inlined(index, state)[1:]
+
+    def with_a_condition(self, turns: Size) -> list[Tensor]:
+        """After the end, each turn repeats the last true one. So it cannot fail, and gives the same state again."""
+        op, carried = self._op, len(self.state)
+
+        def turn(index: Size, going: Tensor, taken: Tensor, *both: Tensor) -> list[Tensor]:
+            taken = taken + going.cast(np.int64)
+            given = [op.Where(going, after, before) for before, after in zip(both[:carried], both[carried:])]
+            still, *results = self._inlined(taken - 1, given)
+            return [going & still.reshape([]), taken, *given, *results]
+
+        if not self._starts:
+            turns = op.Where(self._going.reshape([]), op.tensor(turns, np.int64), 0)
+        start = op.tensor(True), op.tensor(0, np.int64), *self.state, *self.state
+        _, taken, *results = op.loop(turns, turn, *start, until=lambda going, *_: ~going)
+        return [*results[carried : 2 * carried], *(rows.slice(0, 0, taken) for rows in results[2 * carried :])]
