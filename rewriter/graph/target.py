@@ -92,6 +92,7 @@ class Target:
     without_types: Sequence[str] = ()  # element types, by NumPy's names, that no node may compute in
     table: Sequence[Limit] = ()  # further limits, which apply only if the runtime cannot be asked
     on_the_cpu: Sequence[Limit] = ()  # yet more of those, with --no-fallback
+    floats_up_to: int = 0  # truth values, and integers up to this, are computed in floats
     static: bool = False  # whether every value needs a static shape
     max_rank: int | None = None  # the most axes that a value may have
     max_inputs: int | None = None  # the most inputs that a node may have

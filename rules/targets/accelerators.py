@@ -6,5 +6,7 @@ from rewriter import Target
 RKNN = Target("rknn", version="RKNN-Toolkit2 2.5", runtime="rknn", static=True, functions=False)
 LITERT = Target("litert", version="LiteRT 2.1, onnx2tf 2.6", runtime="litert", static=True, functions=False)
 QNN = Target("qnn", version="ONNX Runtime QNN 2.7", runtime="qnn", static=True)
-NCNN = Target("ncnn", version="ncnn and pnnx 20261020", runtime="ncnn", static=True, functions=False)
+NCNN = Target(
+    "ncnn", version="ncnn and pnnx 20261020", runtime="ncnn", static=True, functions=False, floats_up_to=2**24
+)
 WEBGPU = Target("webgpu", version="ONNX Runtime WebGPU 0.4", runtime="webgpu")

@@ -30,7 +30,7 @@ class Net:
         sizes = ",".join(map(_as_pnnx_spells, feed.values()))
         if sizes != self._sizes or not sizes:
             self._script = _convert(self._path, sizes)
-            self._net, self._sizes = _loaded(), sizes
+            self._net, self._sizes = _loaded(outputs), sizes
         extractor, results = self._net.create_extractor(), []
         self._inputs, self._outputs = [], []
         for number, (name, array) in enumerate(feed.items()):
@@ -77,7 +77,7 @@ def _convert(path: str, sizes: str) -> str:
         return script.read()
 
 
-def _loaded() -> Any:
+def _loaded(outputs: list[str]) -> Any:
     import ncnn
 
     net = ncnn.Net()
@@ -87,8 +87,21 @@ def _loaded() -> Any:
     with Printed() as log:
         status = net.load_param(_FILES[0]) or net.load_model(_FILES[1])
     if status:  # pnnx writes even the layers that ncnn lacks
-        raise RuntimeError(log.text[-300:] or "it does not load the converted model")
+        said = log.text[-300:] or "it does not load the converted model"
+        raise RuntimeError(said + _behind_missing_layers(said, outputs))
     return net
+
+
+def _behind_missing_layers(said: str, outputs: list[str]) -> str:
+    """ncnn stops at the first. Naming the outputs that need any of them spares the search many conversions."""
+    spoiled: set[str] = set()
+    with open(_FILES[0], errors="replace") as file:
+        for line in file.readlines()[2:]:  # the type, the name, how many blobs go in and out, and then their names
+            kind, _, reads, writes, *blobs = line.split()
+            if "." in kind or f"layer {kind} " in said or not spoiled.isdisjoint(blobs[: int(reads)]):
+                spoiled.update(blobs[int(reads) : int(reads) + int(writes)])
+    names = [name for number, name in enumerate(outputs) if f"out{number}" in spoiled]
+    return f" (for {', '.join(names)})" if names else ""
 
 
 def _port(name: str, onnx_name: str, array: Any, batch: int) -> dict[str, Any]:

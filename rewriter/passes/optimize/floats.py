@@ -1,0 +1,260 @@
+"""Computes truth values and small integers in floats, for an accelerator that has little else.
+
+    Where(Less(x, y), a, b)    becomes    m * a + (1 - m) * b,  where m = Relu(Sign(y - x))
+
+No rule can do that, since each has to give its node's own types. Here such a value gets a *twin*: a float that is equal
+to it. Its readers take the twin, and the Cast that stands for it is dropped once none is left that needs it.
+
+Each form is exact for infinities too, but for that of a Gather. None can hide a NaN, so a node stays if the nodes just
+before it may make one.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...authoring.builder import Op
+from ...authoring.tensor import Tensor
+from ...errors import Unsupported
+from ...graph.nodes import Graph, Node, Value, onnx_type
+from ...graph.traits import COMPARISONS, MOVERS
+from ...opsets.respell import in_rule_spelling
+from ...opsets.versions import schema_at
+from ...shapes.inference import Invalid
+from ...shapes.ranges import Range, Ranges, index_ranges
+from ..legalize.static_shapes import Evaluator
+from .editor import Editor
+from .matching import made_by, operand, operator_of
+from .walk import Round
+
+NOTE = "truth values and small integers are computed in floats, which is exact unless a NaN reaches a comparison"
+GATHER_NOTE = "a Gather became a product with rows of 0 and 1, so its table must be finite"
+
+_KEEP_INTEGERS = frozenset({"Abs", "Add", "Clip", "Max", "Min", "Mul", "Neg", "Relu", "Sign", "Sub"})
+_KEEP_INTEGERS |= {"ReduceMax", "ReduceMin", "ReduceSum"}
+_PASS_NAN_ON = _KEEP_INTEGERS | MOVERS | {"Cast", "Div", "Exp", "Floor", "Log", "Pow", "Reciprocal", "Sqrt", "Tanh"}
+_DOMAINS = {
+    **dict.fromkeys(("Log", "Pow", "Sqrt"), Range(0, np.inf)),
+    **dict.fromkeys(("Acos", "Asin", "Atanh"), Range(-1, 1)),
+    "Acosh": Range(1, np.inf),
+}
+_MOST_PAIRS = 2**24  # of an index and a row of its table
+
+
+class FloatRound(Round):
+    """`largest` is the integer up to which the runtime's floats hold every one."""
+
+    def __init__(self, editor: Editor, evaluator: Evaluator, op: Op, graph: Graph, largest: int) -> None:
+        super().__init__(editor, evaluator)
+        self._op, self._largest, self._ranges = op, largest, Ranges(index_ranges(graph.nodes))
+        self._twins: dict[Value, Tensor] = {}
+        self.notes: dict[str, None] = {}
+
+    def _simplified(self, old: Node, node: Node) -> Sequence[Value] | None:
+        form, result, emitter = self._form_of(node), node.outputs[0], self._editor.emitter
+        if form is None or len(node.outputs) > 1 or result.count is None or result.dtype is None:
+            return None
+        emitter.begin(node.source)
+        try:
+            with emitter.attempt():
+                twin = form(old, node)
+                if twin.shape != result.shape:
+                    twin = twin.expand(list(map(int, result.shape or ())))
+                self.notes[NOTE] = None
+                if result.dtype.kind == "f":
+                    return [twin.cast(result.dtype)._value]
+        except (Unsupported, Invalid):
+            return None
+        # The runtime may lack this Cast, so it is not asked whether it may be written.
+        attributes, schema = {"to": int(onnx_type(result.dtype))}, schema_at("Cast", emitter.opset)
+        stand_in = Value(result.dtype, result.shape)
+        emitter.graph.nodes.append(Node("Cast", [twin._value], attributes, [stand_in], node.source, schema=schema))
+        self._twins[stand_in] = twin
+        return [stand_in]
+
+    def _form_of(self, node: Node) -> Callable[[Node, Node], Tensor] | None:
+        operator = operator_of(node)
+        if operator in COMPARISONS:
+            return self._comparison
+        if operator in ("Gather", "GatherElements") and operand(node, 1) in self._twins:
+            return self._gather
+        if operator in MOVERS | _KEEP_INTEGERS:
+            return self._same_operator
+        forms = {"Cast": self._cast, "Where": self._where, "IsNaN": self._is_nan}
+        forms |= dict.fromkeys(("And", "Not", "Or", "Xor"), self._logic) | dict.fromkeys(("Div", "Mod"), self._division)
+        return forms.get(operator)
+
+    # Operands
+
+    def _twin(self, old: Node, node: Node, position: int) -> Tensor:
+        value = operand(node, position)
+        if value in self._twins:
+            return self._twins[value]
+        if _is_float(value):
+            return Tensor(self._op, value)
+        self._require_small(operand(old, position))
+        return Tensor(self._op, value).cast(np.float32)
+
+    def _operands(self, old: Node, node: Node, positions: Sequence[int]) -> list[Tensor]:
+        """In one type."""
+        twins = [self._twin(old, node, position) for position in positions]
+        dtype = np.result_type(*(twin.dtype for twin in twins))
+        return [twin.cast(dtype) for twin in twins]
+
+    def _require_small(self, old: Value) -> None:
+        if old.dtype is None or old.dtype.kind not in "biu" or self._ranges[old].peak > self._largest:
+            raise Unsupported
+
+    def _require_a_twin(self, node: Node) -> None:
+        """Integers that never meet a float, such as tokens on their way to a table, are better left as they are."""
+        if _is_float(node.outputs[0]) or not any(value in self._twins for value in node.inputs):
+            raise Unsupported
+
+    def _require_no_nan(self, values: Sequence[Value]) -> None:
+        """Looks back through the elementwise nodes, where the ones lie that a Where is there to guard."""
+        pending, seen = [it for it in values if _is_float(it)], set[Value]()
+        while pending:
+            value = pending.pop()
+            if value in seen:
+                continue
+            seen.add(value)
+            if self._may_make_nan(value):
+                raise Unsupported
+            if value.producer and not value.is_constant and operator_of(value.producer) in _PASS_NAN_ON:
+                pending += [it for it in value.producer.inputs if it and _is_float(it)]
+
+    def _may_make_nan(self, value: Value) -> bool:
+        if value.is_constant or value.producer is None:
+            array = value.constant(2**16)
+            return array is not None and bool(np.isnan(array).any())
+        node = value.producer
+        first, second = (self._ranges[operand(node, position)] for position in (0, 1))
+        if node.op_type == "Pow" and second.low == second.high and float(second.low).is_integer():
+            return False
+        if node.op_type in _DOMAINS:
+            return first.within(_DOMAINS[node.op_type]) != first
+        return node.op_type in ("Div", "Mod") and not second.least
+
+    # Forms
+
+    def _comparison(self, old: Node, node: Node) -> Tensor:
+        op, (a, b) = self._op, self._operands(old, node, (0, 1))
+        if not _is_float(operand(node)):
+            sign = op.Clip(a - b, -1, 1)
+        else:
+            self._require_no_nan([operand(old, 0), operand(old, 1)])
+            if min(a.range.peak, b.range.peak) == np.inf:  # two infinities have no difference
+                bound = float(np.finfo(a.dtype).max)
+                a, b = (op.Clip(it * 0.5, -bound, bound) for it in (a, b))
+            sign = op.Sign(a - b)
+        if node.op_type == "Equal":
+            return 1 - abs(sign)
+        strict = op.Relu(sign if node.op_type in ("Greater", "LessOrEqual") else -sign)
+        return strict if node.op_type in ("Greater", "Less") else 1 - strict
+
+    def _is_nan(self, old: Node, node: Node) -> Tensor:
+        """Only for the fraction of a position. A sampler tests that to keep a NaN from becoming an integer."""
+        fraction = made_by(operand(old), "Sub")
+        whole = fraction and made_by(operand(fraction, 1), "Floor", "Round")
+        if old.kept or not fraction or not whole or operand(whole) is not operand(fraction):
+            raise Unsupported
+        return self._op.tensor(0.0)
+
+    def _logic(self, old: Node, node: Node) -> Tensor:
+        if node.op_type == "Not":
+            return 1 - self._twin(old, node, 0)
+        a, b = self._operands(old, node, (0, 1))
+        if node.op_type == "And":
+            return a * b
+        return self._op.Clip(a + b, 0, 1) if node.op_type == "Or" else abs(a - b)
+
+    def _where(self, old: Node, node: Node) -> Tensor:
+        op, (a, b) = self._op, self._operands(old, node, (1, 2))
+        mask = self._twin(old, node, 0).cast(a.dtype)
+        if mask.range.low == mask.range.high:
+            return a if mask.range.low else b
+        self._require_no_nan([operand(old, 1), operand(old, 2)])
+        if max(self._ranges[operand(old, position)].peak for position in (1, 2)) < np.inf:
+            return mask * a + (1 - mask) * b
+        gate = (mask - 0.5) * np.inf  # zero times an infinite branch would be NaN
+        return op.Max(op.Min(a, gate), op.Min(b, -gate))
+
+    def _cast(self, old: Node, node: Node) -> Tensor:
+        op, source, kind = self._op, operand(node), np.dtype(node.outputs[0].dtype).kind
+        if kind not in "biuf" or (source not in self._twins and (kind == "f" or not _is_float(source))):
+            raise Unsupported
+        x = self._twin(old, node, 0)
+        if kind == "f" or source.dtype == bool:
+            return x
+        if kind == "b":
+            self._require_no_nan([operand(old)])
+            return abs(op.Sign(x) if _is_float(source) else op.Clip(x, -1, 1))
+        self._require_small(old.outputs[0])
+        if not _is_float(source):
+            if self._ranges[operand(old)] != self._ranges[old.outputs[0]]:  # it may wrap
+                raise Unsupported
+            return x
+        if self._ranges[operand(old)].low >= 0:
+            return op.Floor(x)
+        return op.Floor(op.Relu(x)) - op.Floor(op.Relu(-x))
+
+    def _same_operator(self, old: Node, node: Node) -> Tensor:
+        self._require_a_twin(node)
+        dtype, operator = np.dtype(node.outputs[0].dtype), node.op_type
+        has_one_operand = operator.startswith("Reduce") or (operator in MOVERS and operator != "Concat")
+        positions = [it for it, value in enumerate(node.inputs) if value and not (has_one_operand and it)]
+        if operator == "Pad" and len(node.inputs) > 2 and node.inputs[2]:
+            positions.append(2)
+        if operator not in MOVERS:
+            self._require_small(old.outputs[0])
+            if dtype.itemsize < 4 or not operand(node).count:  # it may wrap, or start from the type's lowest number
+                raise Unsupported
+        inputs: list[Any] = [value and Tensor(self._op, value) for value in node.inputs]
+        for position, twin in zip(positions, self._operands(old, node, positions)):
+            inputs[position] = twin
+        attributes = in_rule_spelling(operator, node.attributes, self._op.opset)
+        return self._op.several(1, operator, *inputs, **attributes)[0]
+
+    def _division(self, old: Node, node: Node) -> Tensor:
+        """Of natural numbers. Half a unit keeps the quotient away from the integers, where its rounding would show."""
+        self._require_a_twin(node)
+        dividend, divisor = self._ranges[operand(old, 0)], self._ranges[operand(old, 1)]
+        if dividend.low < 0 or divisor.low < 1 or dividend.high > self._largest / 8:
+            raise Unsupported
+        a, b = self._operands(old, node, (0, 1))
+        quotient = self._op.Floor((a + 0.5) / b)
+        return quotient if node.op_type == "Div" else a - quotient * b
+
+    def _gather(self, old: Node, node: Node) -> Tensor:
+        op, (table, index) = self._op, self._operands(old, node, (0, 1))
+        axis = table.axis(node.attributes.get("axis", 0))
+        length = table.static(axis)
+        if not 0 < length <= self._largest or length * (operand(node, 1).count or np.inf) > _MOST_PAIRS:
+            raise Unsupported
+        if (known := table.constant) is not None and not np.isfinite(known).all():
+            raise Unsupported
+
+        def one_hot(indices: Tensor) -> Tensor:
+            starts = [0, -length] if self._ranges[operand(old, 1)].low < 0 else [0]
+            rows = (op.Relu(1 - abs(indices - op.tensor(np.arange(length) + it, index.dtype))) for it in starts)
+            return functools.reduce(op.Add, rows)
+
+        lines = table.movedim(axis, -1)
+        if node.op_type == "Gather":
+            picked = one_hot(index.reshape([index.numel, 1])) @ table.movedim(axis, 0).reshape([length, -1])
+            picked = picked.reshape([index.numel, *lines.sizes[:-1]]).movedim(0, axis).unflatten(axis, index.sizes)
+        else:
+            index = index.movedim(axis, -1)
+            if index.shape[:-1] != lines.shape[:-1]:
+                raise Unsupported
+            picked = one_hot(index.reshape([-1, index.size(-1), 1])) @ lines.reshape([-1, length, 1])
+            picked = picked.reshape(index.sizes).movedim(-1, axis)
+        if _is_float(operand(node)) and known is None:
+            self.notes[GATHER_NOTE] = None
+        return picked
+
+
+def _is_float(value: Value) -> bool:
+    return value.dtype is not None and value.dtype.kind == "f"

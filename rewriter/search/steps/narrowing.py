@@ -1,0 +1,37 @@
+"""Keeps the whole model to the types that an accelerator has, where no node can change its type alone."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ...authoring.choices import Choices
+from ...graph.target import Target
+from ..candidate import Candidate, Context, Proposal, Repair
+
+_WHOLE_IN = {"float16": 2**11, "float32": 2**24}  # up to which each format holds every integer
+
+
+def to_its_types(best: Candidate, context: Context) -> Iterator[Proposal]:
+    """What was avoided so far is forgotten, since the forms that hold such nodes may now be the best."""
+    runtime, target = context.oracle.runtime, best.plan.target
+    if runtime.fell_back is None or not (best.fault or best.on_the_cpu):
+        return
+    words = best.fault.words if best.fault else "it leaves nodes to the CPU"
+    targets: list[tuple[Target, Repair]] = []
+    if runtime.integer_bits == 32 and "int64" not in target.without_types and _computes_in(best, np.int64):
+        narrow = replace(target, without_types=[*target.without_types, "int64"])
+        targets.append((narrow, Repair("int64", words, "int32, in which the runtime computes it anyway")))
+    if not target.floats_up_to and _computes_in(best, np.bool_, np.int32, np.int64):
+        floating = replace(target, floats_up_to=_WHOLE_IN[runtime.precision])
+        targets.append((floating, Repair("truth values and integers", words, "float arithmetic")))
+    kept = [it for it in best.repairs if it.signature is None and not it.nodes]
+    for other, repair in targets:
+        yield Proposal(replace(best.plan, target=other, choices=Choices()), [repair, *kept], starts_over=True)
+
+
+def _computes_in(best: Candidate, *dtypes: type) -> bool:
+    """In the result, or else in the first forms of the nodes that were avoided."""
+    nodes = best.attempt.transformed.sweeps[-1].nodes
+    has_them = any(value.dtype in dtypes for node in nodes for value in node.outputs if value.dtype)
+    return has_them or any(it and it.dtype in dtypes for avoided in best.plan.choices.avoided for it in avoided.inputs)

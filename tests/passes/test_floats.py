@@ -1,0 +1,64 @@
+"""Truth values and integers in float arithmetic, against ONNX Runtime on the original."""
+
+import numpy as np
+import pytest
+from graphs import op_types, parse, run
+
+from rewriter import Target, rewrite
+
+FLOATS = Target("floats", floats_up_to=2**24, static=True)
+CONSTANTS = """float zero = {0}, float four = {4}, float low = {-3}, float lowest = {-inf}, int64 two = {2},
+    int64 big = {16777217}, int64[1] first = {0}, float[5, 6] table = """ + str(set(range(30)))
+EDGES = np.array([-np.inf, -3.4028235e38, -2.5, -1e-30, 0, 1e-30, 1, 3.4028235e38, np.inf], np.float32)
+INDEX = "b = Clip(x, zero, four)  i = Cast<to = 7>(b)"
+SIGNED = "b = Clip(x, low, four)  i = Cast<to = 7>(b)"
+NOT_FLOAT = {"And", "Cast", "Equal", "Gather", "GatherElements", "Greater", "Less", "Mod", "Not", "Or", "Where", "Xor"}
+
+
+def rewritten(body, shape="9, 9", opset=17, **options):
+    model = parse(f"g (float[9, 9] x, float[9, 9] z) => (float[{shape}] y) <{CONSTANTS}> {{ {body} }}", opset)
+    return model, rewrite(model, target=FLOATS, **options)
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        *((f"c = {it}(x, z)  y = Where(c, x, z)", "9, 9") for it in ("Less", "GreaterOrEqual")),
+        *((f"c = {it}(x, z)  y = Cast<to = 1>(c)", "9, 9") for it in ("Equal", "Greater", "LessOrEqual")),
+        *(
+            (f"a = Less(x, z)  b = Less(x, zero)  c = {it}(a, b)  y = Cast<to = 1>(c)", "9, 9")
+            for it in ("And", "Or", "Xor")
+        ),
+        ("a = Cast<to = 9>(x)  c = Not(a)  t = Transpose(c)  y = Where(t, lowest, z)", "9, 9"),
+        ("c = Equal(x, lowest)  s = Tanh(z)  y = Where(c, zero, s)", "9, 9"),
+        (f"{SIGNED}  m = Mul(i, two)  s = ReduceSum(m, first)  y = Cast<to = 1>(s)", "1, 9"),
+        (f"{INDEX}  q = Div(i, two)  r = Mod(i, two)  c = Less(q, r)  y = Cast<to = 1>(c)", "9, 9"),
+        (f"{SIGNED}  y = Gather(table, i)", "9, 9, 6"),
+        (f"{INDEX}  y = Gather<axis = 1>(table, i)", "5, 9, 9"),
+        (f"{SIGNED}  t = Clip(z, low, four)  y = GatherElements<axis = 0>(t, i)", "9, 9"),
+    ],
+)
+def test_exact_on_edge_values(body, shape):
+    model, result = rewritten(body, shape, no_check=True)
+    feeds = dict(zip("xz", map(np.ascontiguousarray, np.meshgrid(EDGES, EDGES))))
+    assert NOT_FLOAT.isdisjoint(op_types(result.model))
+    np.testing.assert_array_equal(run(result.model, feeds)[0], run(model, feeds)[0])
+
+
+@pytest.mark.parametrize(
+    ("body", "stays"),
+    [
+        ("c = Greater(x, zero)  l = Log(x)  y = Where(c, l, z)", "Where"),  # it hides a NaN
+        ("q = Div(x, z)  c = Less(q, zero)  y = Cast<to = 1>(c)", "Less"),
+        ("c = IsNaN(x)  y = Where(c, z, x)", "IsNaN"),
+        (f"{INDEX}  s = Add(i, big)  r = Mod(s, two)  y = Cast<to = 1>(r)", "Mod"),  # float32 would round the sum
+    ],
+)
+def test_what_would_not_be_exact_stays(body, stays):
+    assert stays in op_types(rewritten(body, no_check=True)[1].model)
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+def test_the_check_holds_it_and_the_report_says_so(opset):
+    report = rewritten(f"{INDEX}  y = GatherElements<axis = 1>(z, i)", opset=opset)[1].report
+    assert report.verdict == "equivalent" and any("must be finite" in note for note in report.notes)
