@@ -19,11 +19,11 @@ from ...authoring.builder import Op
 from ...authoring.tensor import Tensor
 from ...errors import Unsupported
 from ...graph.nodes import Graph, Node, Value, onnx_type
+from ...graph.ranges import Range, Ranges, index_ranges
 from ...graph.traits import COMPARISONS, MOVERS
 from ...opsets.respell import in_rule_spelling
 from ...opsets.versions import schema_at
 from ...shapes.inference import Invalid
-from ...shapes.ranges import Range, Ranges, index_ranges
 from ..legalize.static_shapes import Evaluator
 from .editor import Editor
 from .matching import made_by, operand, operator_of
