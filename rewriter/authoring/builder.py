@@ -22,6 +22,7 @@ from ..reasons import Avoided, NeedsOpset, NeedsStaticSize
 from ..runtimes import kernels
 from ..shapes.propagation import elements
 from .emitter import Emitter
+from .empty_axes import as_constant, reshaped_exactly, takes_empty_axes
 from .loops import Repetition
 from .lowering import Lowering
 from .rule import Rule
@@ -39,6 +40,7 @@ class Op:
     def __init__(self, emitter: Emitter, rules_for: Callable[[str], Sequence[Rule]]) -> None:
         self._emitter, self._lowering = emitter, Lowering(emitter, rules_for)
         self._list_length: int | None = None
+        self._fuse: Sequence[str] = ()
         self._source_opset, self._may_stay = emitter.opset, False
 
     # The node being replaced
@@ -88,6 +90,10 @@ class Op:
     def max_inputs(self) -> int | None:
         """The most inputs that a Concat, a Sum or their kin may have, if the target limits that."""
         return self._emitter.target.max_inputs
+
+    def fuses(self, name: str) -> bool:
+        """Whether the user asked for this pattern with `--fuse`, even where it changes an edge case."""
+        return name in self._fuse
 
     def prefer_opset(self, opset: int, what: str) -> None:
         """Raises the opset for a better form, such as smaller weights, unless the user fixed it."""
@@ -310,6 +316,9 @@ class Op:
         static = [dim for dim in shape if isinstance(dim, int)]
         if 0 in static:
             return self.full([dim if isinstance(dim, int) else size for dim, size in zip(shape, sizes)], 0, x.dtype)
+        if self._must_take_empty_axes(shape) and -1 not in sizes and as_constant(shape, old or ()) is None:
+            with suppress(Unsupported), self._emitter.attempt():
+                return self._shaped(reshaped_exactly(self, x, sizes), tuple(shape))
         # A 0 copies a size and a -1 finds one, so most dynamic shapes are still constants.
         spelled: list[Size] = [
             dim if isinstance(dim, int) else 0 if old and old[i : i + 1] == (dim,) else size
@@ -337,6 +346,11 @@ class Op:
                 with suppress(Unsupported), self._emitter.legality.last_resort(False):
                     return self._shaped(self._emit(1, "Reshape", [x, self.tensor(form)], {})[0], tuple(shape))
         return self._shaped(self.Reshape(x, spelled), tuple(shape))
+
+    def _must_take_empty_axes(self, shape: Sequence[Dim]) -> bool:
+        """Otherwise only the batch may be empty. A view of too many axes is bypassed later, so it has to stay plain."""
+        is_tall = self.max_rank is not None and len(shape) > self.max_rank
+        return takes_empty_axes(self._emitter.target, self._emitter.source) and not is_tall
 
     def _left_over(self, x: Tensor, sizes: Sequence[Size], batch: Dim) -> Size:
         """What the -1 among `sizes` stands for, computed without the batch; or -1 if `x` has no such axis."""

@@ -351,16 +351,11 @@ class Emitter:
         return attributes if self.refusal(schema.name, inputs, leaner, count) else leaner
 
     def _standing_in(self, op_type: str, value: Value, dtype: DType) -> Value:
-        """`value` in the type that the node computes in. Only a float64, or a type to be avoided, loses anything."""
+        """`value` in the type that the node computes in. Only a type that the target is without loses anything."""
         own = np.dtype(value.dtype)
-        if own.itemsize > dtype.itemsize and own.name in ("float64", *self.target.without_types):
+        if own.itemsize > dtype.itemsize and own.name in self.target.without_types:
             self.narrowed = True
-            if own.name in self.target.without_types:
-                self.notes.append(
-                    f"{own.name} is forbidden, so it is computed in {dtype.name}, which its values must fit"
-                )
-            else:
-                self.notes.append(f"{op_type} on {own.name} is computed in {dtype.name}, for want of such a kernel")
+            self.notes.append(f"{own.name} is forbidden, so it is computed in {dtype.name}, which its values must fit")
         array = value.constant() if own.kind in "iu" and dtype == np.int32 and own.itemsize >= 4 else None
         if array is not None and (array != array.astype(dtype)).any():
             if op_type not in _SATURATING.split() or (abs(array[array != array.astype(dtype)] / 2) < 2**61).any():
@@ -373,7 +368,10 @@ class Emitter:
     ) -> Unsupported:
         if dtype.name in self.target.without_types:
             return Illegal(op_type, f"it would compute in {dtype.name}, which is forbidden")
-        return self._newer_opset(op_type, inputs, attributes, count, f"{op_type} on {dtype.name}")
+        reason = self._newer_opset(op_type, inputs, attributes, count, f"{op_type} on {dtype.name}")
+        if dtype == _DOUBLE and not isinstance(reason, NeedsOpset):
+            reason.way_out = "pass --forbid float64 to compute in float32, if its accuracy will do"
+        return reason
 
     def _newer_opset(
         self, op_type: str, inputs: list[Value | None], attributes: dict[str, Any], count: int, what: str

@@ -7,6 +7,7 @@ reference rejects is skipped.
 import functools
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,18 @@ import onnx_ir as ir
 from ..authoring.binding import each, leaves, values_of
 from ..authoring.complex import Complex
 from ..authoring.dialects import is_list
+from ..authoring.empty_axes import takes_empty_axes
 from ..authoring.tensor import Tensor
 from ..graph.nodes import Value
 from ..graph.ranges import may_be_flat
 from ..graph.signature import signature
-from ..graph.traits import NORMS
+from ..graph.traits import NORMS, UNSAFE_WHEN_EMPTY
+from ..graph.traversal import all_nodes
 from ..passes.records import Legalized, Rewrite
+from ..record import Comparison
 from ..runtimes.failures import CannotLoad, Rejected
 from ..runtimes.onnxruntime import Pieces
+from . import allowances
 from .allowances import Allowance
 from .findings import Different
 from .hard_sizes import HARD_SIZES, Resizer
@@ -31,6 +36,7 @@ from .node_check import NodeCheck, Outcome
 from .oracles import complex_array
 from .original import Fetch
 from .replacements import Piece
+from .tolerance import compare
 
 _SMALL_SIZES = (5, 6, 3, 4)  # for the dynamic axes in turn, while another one is tried
 _FEW, _SMALL, _LARGE = 32, 2**12, 2**21  # elements
@@ -97,6 +103,8 @@ class HardInputs:
                     break
         for size in HARD_SIZES[:3] if len(groups) > 1 else ():
             self._on_sizes(self._resized({name: size for group in groups for name in group}, most))
+        for group in groups if self._takes_empty_axes() else ():
+            self._on_an_empty_axis(self._resized(sizes | dict.fromkeys(group, 0), most))
         base = base if base and not _FEW <= self._elements({}) <= _SMALL else {}
         for family in self._families:
             self._on_values(family, base)
@@ -132,6 +140,30 @@ class HardInputs:
             return None
         shapes = ", ".join(str(list(case[value].shape)) for value in self._data) if case else ""
         return self._tried(f"inputs of shape {shapes}", case, Strain.MILD) if case else None
+
+    def _takes_empty_axes(self) -> bool:
+        """A node that is only respelled has the same kernel, and a view of too many axes never reaches the file."""
+        rewrite, target = self._check.rewrite, self._legalized.target
+        ranks = [len(value.shape or ()) for node in rewrite.nodes for value in node.outputs]
+        if [it.op_type for it in rewrite.nodes] == [rewrite.node.op_type] or rewrite.members:
+            return False
+        if target.max_rank and max(ranks, default=0) > target.max_rank:
+            return False
+        op_types = {it.op_type for it in (*all_nodes([rewrite.node]), *rewrite.nodes)}
+        is_endless = any(it.op_type == "Loop" for it in all_nodes([rewrite.node]))  # the evaluator has no time limit
+        return takes_empty_axes(target, rewrite.node) and not is_endless and UNSAFE_WHEN_EMPTY.isdisjoint(op_types)
+
+    def _on_an_empty_axis(self, case: Case | None) -> None:
+        """Kernels are careless with empty tensors, so only what ONNX's evaluator bears out is asked of a rule."""
+        if case is None:
+            return
+        node, original, fetch = self._check.rewrite.node, self._check.original, functools.partial(self._argument, case)
+        wanted = [value for value in node.outputs if value.name]
+        tolerance = allowances.for_gross_faults(self._check.options, self._check.precision(fetch))
+        with suppress(CannotLoad, Rejected):
+            meant = original.in_evaluator(node, fetch, wanted, CannotLoad("an empty input"))
+            if not compare(Comparison("", ""), original.in_runtime([node], fetch, wanted), meant, tolerance).problem:
+                self._on_sizes(case)
 
     def _on_values(self, family: tuple[HardValues, ...], base: Case) -> None:
         arrays = {it: base.get(it, self._held[it]) for it in self._data}

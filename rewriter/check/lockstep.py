@@ -109,6 +109,8 @@ class Lockstep:
                 if new_node.source in absorbed:
                     self._left_behind.setdefault(new_node.source, []).append(new_node)
                 for new in inputs:
+                    if new.origin is not None and not new_node.kept:  # it may read past its arguments
+                        self._arguments.add(new.origin)
                     if new.producer and owner(new.producer) is not owner(new_node):
                         self._crossing.add(new)
                         if new.producer.source in absorbed and new_node.source not in absorbed:

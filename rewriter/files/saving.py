@@ -104,14 +104,17 @@ def stage(draft: Draft, folder: Path, destination: Path | None, external: bool, 
             head = (placed.get(name) or (header_proto if raw else inline_proto)(name, tensor)).SerializeToString()
             head += _field(_RAW_DATA, raw) if raw else b""
             heads[name] = _field(_INITIALIZER, len(head) + raw) + head, raw
-        fields = {field.name: value for field, value in draft.skeleton.ListFields() if field.name != "graph"}
+        # In the order of their numbers, since OpenVINO tells an ONNX file by its first fields.
+        before = {field.name: value for field, value in draft.skeleton.ListFields() if field.number < _GRAPH}
+        after = {field.name: value for field, value in draft.skeleton.ListFields() if field.number > _GRAPH}
         graph = draft.skeleton.graph.SerializeToString()
         with file.open("wb") as stream:
-            stream.write(onnx.ModelProto(**fields).SerializeToString())
+            stream.write(onnx.ModelProto(**before).SerializeToString())
             stream.write(_field(_GRAPH, len(graph) + sum(len(head) + raw for head, raw in heads.values())) + graph)
             for name, (head, raw) in heads.items():
                 stream.write(head)
                 stream.writelines(_chunks(weights[name]) if raw else ())
+            stream.write(onnx.ModelProto(**after).SerializeToString())
             _flush(stream)
     return [data, file] if data else [file]
 

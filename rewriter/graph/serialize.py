@@ -24,33 +24,16 @@ def needed(nodes: Sequence[Node], wanted: set[Value]) -> list[Node]:
     return found[::-1]
 
 
-def saved_type(value: Value, shapes: bool = True) -> onnx.TypeProto:
-    """The type as the file declares it. Names that only inference uses for sizes are left out."""
-    proto = type_proto(value)
-    if value.dtype is None:
-        return _without_made_up(proto) if proto.HasField("sequence_type") else proto
-    if not shapes:
-        proto.tensor_type.ClearField("shape")
-    return _without_made_up(proto)
-
-
-def _without_made_up(proto: onnx.TypeProto) -> onnx.TypeProto:
-    clean = onnx.TypeProto()
-    clean.CopyFrom(proto)
-    for dim in (clean.sequence_type.elem_type if clean.HasField("sequence_type") else clean).tensor_type.shape.dim:
-        if dim.dim_param:
-            dim.dim_param = str(shown(dim.dim_param) or "")
-            if not dim.dim_param:
-                dim.Clear()
-    return clean
-
-
 class Writer:
     """`name` gives a value's name, `fresh` an unused one. With `annotate`, nodes get names and values get shapes."""
 
-    def __init__(self, name: Callable[[Value], str], fresh: Callable[[str], str], annotate: bool) -> None:
-        self._name, self._fresh, self._annotate = name, fresh, annotate
+    def __init__(
+        self, name: Callable[[Value], str], fresh: Callable[[str], str], annotate: bool, opset: int = 0
+    ) -> None:
+        self._name, self._fresh, self._annotate, self._opset = name, fresh, annotate, opset
         self._types: dict[object, onnx.TypeProto] = {}
+        self._size_names: dict[str, str] = {}
+        self._taken_size_names: set[str] = set()
         self._copied: set[ir.Node] = set()
         self.written: list[Node] = []
 
@@ -59,6 +42,9 @@ class Writer:
         for node in nodes:
             self._node(graph.node.add(), node)
             self.written.append(node)
+            if node.op_type == "Slice" and self._opset == 10:  # where ONNX's inference gives a cut axis its old name
+                for size in (it for it in node.outputs[0].shape or () if shown(it) is None):
+                    self.size_name(str(size), "sliced")
             for value in node.outputs if self._annotate else ():
                 if (value.dtype or value.other_type) and value not in declared and self._name(value):
                     self.declare(graph.value_info.add(), value, self._name(value))
@@ -67,11 +53,38 @@ class Writer:
         info.name = name
         key = value.dtype, value.shape, id(value.other_type)
         if key not in self._types:
-            self._types[key] = saved_type(value, self._annotate or value.producer is None)
+            self._types[key] = self._saved_type(value)
         if value.dtype or value.other_type:
             info.type.CopyFrom(self._types[key])
         if value.origin is not None and self._annotate:
             _describe(info, value.origin)
+
+    def size_name(self, size: str, wish: str) -> str:
+        """A name for this size alone. A runtime plans its memory on the faith that sizes of one name are equal."""
+        if size not in self._size_names:
+            name = wish
+            while name in self._taken_size_names:
+                name = f"{name}_{len(self._size_names)}"
+            self._size_names[size] = name
+            self._taken_size_names.add(name)
+        return self._size_names[size]
+
+    def _saved_type(self, value: Value) -> onnx.TypeProto:
+        """Names that only inference uses for sizes are left out."""
+        proto = onnx.TypeProto()
+        proto.CopyFrom(type_proto(value))
+        if value.dtype is not None and not self._annotate and value.producer is not None:
+            proto.tensor_type.ClearField("shape")
+        for dim in (proto.sequence_type.elem_type if proto.HasField("sequence_type") else proto).tensor_type.shape.dim:
+            if not dim.dim_param:
+                continue
+            if label := shown(dim.dim_param):
+                dim.dim_param = self.size_name(dim.dim_param, str(label))
+            elif dim.dim_param in self._size_names:
+                dim.dim_param = self._size_names[dim.dim_param]
+            else:
+                dim.Clear()
+        return proto
 
     def copy(self, graph: onnx.GraphProto, value: Value, name: str) -> None:
         """Gives a value a second name, which takes an Identity node."""

@@ -18,3 +18,6 @@ THRESHOLDS = COMPARISONS | _named("""ArgMax ArgMin Cast Ceil Clip Compress Floor
     Loop Max Min NonMaxSuppression NonZero OneHot QuantizeLinear Relu Round Shrink ThresholdedRelu""")
 # For them NaN stands for a missing value, and is an ordinary input.
 NAN_TESTS = _named("Imputer IsNaN TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor")
+# An empty input makes their kernels in ONNX Runtime end the process, or may.
+UNSAFE_WHEN_EMPTY = _named("""Attention Col2Im DFT DeformConv Einsum GRU GridSample LSTM LinearAttention MaxRoiPool
+    MaxUnpool RNN RoiAlign STFT Scan Unique""")

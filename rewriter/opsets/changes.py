@@ -68,7 +68,7 @@ def respell_by_hand(it: Form) -> None:
         by_hand(it)
 
 
-def lost_in_lowering(
+def lost_in_respelling(
     op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], old: int, new: int
 ) -> str:
     """What a model's own node may rely on at opset `old` that `new` does not promise. Rules never rely on these."""
@@ -76,9 +76,28 @@ def lost_in_lowering(
         return "negative indices"
     if op_type == "BitShift" and new < 28 <= old:
         return "shifts by the whole width"
-    if op_type == "ConvTranspose" and new < 11 <= old and attributes.keys() & {"auto_pad", "output_shape"}:
+    if op_type == "ConvTranspose" and new < 11 <= old and _finds_its_own_pads(attributes):
         return "today's way to divide its padding"
+    if op_type == "ConvTranspose" and old < 11 <= new and _finds_its_own_pads(attributes):
+        return "the old way to divide its padding"
+    if op_type.endswith("Pool") and new < 22 <= old and _may_drop_a_window(inputs, attributes):
+        return "no last window that starts in the padding"
     return ""
+
+
+def _finds_its_own_pads(attributes: dict[str, Any]) -> bool:
+    return "output_shape" in attributes or attributes.get("auto_pad", "").startswith("SAME")
+
+
+def _may_drop_a_window(inputs: Sequence[Value | None], attributes: dict[str, Any]) -> bool:
+    """Whether at some size of a dynamic axis, `ceil_mode` would start a window past the input."""
+    kernel, shape = attributes.get("kernel_shape", ()), inputs[0] and inputs[0].shape
+    if not attributes.get("ceil_mode") or attributes.get("auto_pad", "NOTSET").startswith("SAME"):
+        return False
+    n = len(kernel)
+    strides, dilations = (attributes.get(name, [1] * n) for name in ("strides", "dilations"))
+    axes = zip(shape[2:] if shape else [""] * n, kernel, strides, dilations, attributes.get("pads", [0] * 2 * n)[n:])
+    return any(isinstance(size, str) and after + stride - 1 > d * (k - 1) for size, k, stride, d, after in axes)
 
 
 def _count_from_the_front(it: Form) -> None:

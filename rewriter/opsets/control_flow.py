@@ -1,9 +1,6 @@
 """What differs between opsets for the nodes that have subgraphs."""
 
-from collections.abc import Sequence
 from typing import Any
-
-import onnx_ir as ir
 
 from ..graph.attributes import attributes_of
 from ..graph.nodes import Graph, Node, Value
@@ -13,16 +10,18 @@ from .respell import spell
 from .versions import schema_at
 
 
-def too_new(
-    node: ir.Node, inputs: Sequence[Value | None], outputs: Sequence[Value], own: int, opset: int
-) -> NeedsOpset | None:
+def too_new(swept: Node, own: int, opset: int) -> NeedsOpset | None:
     """What a node of opset `own` needs that the lower `opset` lacks."""
+    node, inputs, outputs = swept.source, swept.inputs, swept.outputs
     if node.domain or opset >= own:
         return None
     try:
         schema = spell(node.op_type, inputs, attributes_of(node), len(outputs), opset)[0]
     except Misfit as misfit:
         return NeedsOpset(str(misfit), own)
+    branches = [it for it in swept.subgraphs if node.op_type == "If" and opset < 11 <= own]
+    if len({tuple(value.shape for value in graph.outputs) for graph in branches}) > 1:
+        return NeedsOpset("If with branches of two shapes", 11)
     types = [name for constraint in schema.type_constraints for name in constraint.allowed_type_strs]
     if any(it.other_type is not None for it in outputs) and all(name.startswith("tensor") for name in types):
         return NeedsOpset(f"{node.op_type} with sequences", own)

@@ -34,7 +34,7 @@ class _Assembly:
         self._counts: Counter[str] = Counter()
         self.names: dict[Value, str] = {}
         self._claimed: set[str] = set()
-        self._writer = Writer(self.name, self._fresh, annotate=True)
+        self._writer = Writer(self.name, self._fresh, annotate=True, opset=legalized.opset)
         self.nodes: list[Node] = self._writer.written
         self.notes: list[str] = []
         self.draft = Draft(onnx.ModelProto(), {})
@@ -78,6 +78,9 @@ class _Assembly:
             ir.serde.serialize_value_into(graph.input.add(), value)
             if value.is_initializer() and value.const_value is not None:
                 self.draft.weights[self.name(new)] = value.const_value
+            for size in new.shape or ():  # of several axes of one name, the first keeps it inside the graph
+                if isinstance(size, str) and shown(size):
+                    self._writer.size_name(size, str(shown(size)))
         outputs = [(str(value.name), new) for value, new in zip(source.outputs, new_graph.outputs)]
         for name, new in outputs:  # where it can, a node writes an output directly, without an Identity
             own = new.origin is not None and new.origin.name == name
@@ -113,11 +116,10 @@ class _Assembly:
         sums = [it.producer for it in norms if it and it.producer and it.producer.op_type == "Add"]
         fused = [it for it in sums if not it.kept or _is_declared_alike(it.source)]
         shapes = {self.names.get(it): it.shape for node in fused for it in node.inputs if it}
-        names: dict[int | str, str] = {}
         for info in graph.value_info if shapes else ():
             for dim, size in zip(info.type.tensor_type.shape.dim, shapes.get(info.name) or ()):
                 if shown(size) is None:
-                    dim.dim_param = names.setdefault(size, f"residual_size_{len(names)}")
+                    dim.dim_param = self._writer.size_name(str(size), "residual_size")
 
     def _declare_output(self, info: onnx.ValueInfoProto, value: ir.Value, new: Value) -> None:
         """Inferred sizes replace declared ones, except that the user's names for dynamic axes stay."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from ..authoring.pattern import Pattern
 from ..graph.draft import shell_of
 from .assemble import assemble
 from .legalize.matches import Form, applicable, find
@@ -17,10 +18,14 @@ def fuse(so_far: Transformed, plan: Plan) -> Assembled | None:
     """None if nothing was fused."""
     first, draft = so_far.first, so_far.draft
     emitted = {first.names[node.outputs[0]] for node in first.nodes if not node.kept}
+
+    def is_anywhere(pattern: Pattern) -> bool:
+        return plan.optimize or pattern.name in plan.fuse
+
     patterns = [
         pattern
         for pattern in plan.registry.patterns
-        if plan.optimize or (pattern.scope == "rewrites" and emitted) or plan.registry.was_given(pattern)
+        if is_anywhere(pattern) or (pattern.scope == "rewrites" and emitted) or plan.registry.was_given(pattern)
         if not any(map(plan.target.limits_on, pattern.emits.split()))
     ]
     op_types = {node.op_type for node in so_far.sweeps[-1].nodes}
@@ -29,7 +34,7 @@ def fuse(so_far: Transformed, plan: Plan) -> Assembled | None:
         return None
 
     def in_scope(form: Form, members: list[ir.Node]) -> bool:
-        if plan.optimize or form.pattern.scope == "model":
+        if is_anywhere(form.pattern) or form.pattern.scope == "model":
             return True
         return form.pattern.scope == "rewrites" and any(node.outputs[0].name in emitted for node in members)
 

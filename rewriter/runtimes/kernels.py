@@ -17,7 +17,7 @@ from ..opsets.versions import NEWEST_OPSET, schema_at, type_variables
 OWN_OPERATORS = ("com.microsoft", "com.microsoft.nchwc", "::LayerNormalization", "::SimplifiedLayerNormalization")
 _OPEN = 2**31 - 1  # a kernel with no last version serves only its first
 
-# In order of preference. Each holds every value, but for float32 in place of float64.
+# In order of preference. Each holds every value.
 _STAND_INS = {
     "bool": ("int32", "uint8", "int64", "float32"),
     "uint8": ("int32", "int64", "float32"),
@@ -29,7 +29,6 @@ _STAND_INS = {
     "float16": ("float32",),
     "bfloat16": ("float32",),
     "float32": ("float64",),
-    "float64": ("float32",),
 }
 # For these, the type is part of the meaning or of the definition.
 _TYPE_MATTERS = """BitCast BitShift Cast CastLike CenterCropPad DequantizeLinear Pack QLinearConv QLinearMatMul
@@ -122,6 +121,8 @@ def _options(schema: onnx.defs.OpSchema, dtype: DType, is_small: bool, avoided: 
         names.append("int64")
     if dtype.name in avoided and dtype.name in ("int64", "uint64", "uint32"):
         names.append("int32")
+    if dtype.name in avoided and dtype == np.float64:
+        names.append("float32")
     if is_small and dtype.kind in "iu":
         names += ["float64", "float32"]
     return [name for name in names if name not in avoided]
@@ -152,7 +153,7 @@ def stand_ins(
 
 
 def wider_types(dtype: DType) -> list[DType]:
-    return [np.dtype(name) for name in _STAND_INS.get(dtype.name, ()) if dtype != np.float64]
+    return [np.dtype(name) for name in _STAND_INS.get(dtype.name, ())]
 
 
 def other_types(
@@ -167,6 +168,8 @@ def other_types(
     for variable, own in {name: np.dtype(value.dtype) for name, value in typed if value.dtype != np.float32}.items():
         small = all(is_small(value) for name, value in typed if name == variable)
         names = [*["int32"] * (small and own == np.int64), *_options(schema, own, small, ())]
+        if own.kind in "iu" and not small:  # many runtimes give a float64 only the digits of a float32
+            names = [name for name in names if name != "float64"]
         for dtype in map(np.dtype, sorted(names, key=lambda name: name == "float64")):
             if _takes(schema, variable, dtype, reduces):
                 yield variable, own, dtype

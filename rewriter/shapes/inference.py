@@ -14,7 +14,7 @@ import onnx_ir as ir
 from ..errors import first_line
 from ..graph.attributes import attribute_for, frozen
 from ..graph.maps import hidden_type
-from ..graph.nodes import Array, Value, declared_dim, type_proto
+from ..graph.nodes import Array, Shape, Value, declared_dim, type_proto
 from ..opsets.versions import inferring_schema
 from . import propagation
 from .folding import FOLDABLE, fold, is_quantized_weight
@@ -53,6 +53,7 @@ def _names(inputs: Sequence[Value | None]) -> set[object]:
 class Inference:
     def __init__(self) -> None:
         self.symbols = Symbols()
+        self._declared: dict[str, str] = {}
         self._answers: dict[object, list[tuple[Any, Any, Any]]] = {}
 
     def outputs(
@@ -114,6 +115,15 @@ class Inference:
             dims = [declared_dim(dim) if keep_sizes else None for dim in value.shape]
             dims = [self.symbols.fresh(dim) if isinstance(dim, str) else dim for dim in dims]
         return self._value(value.dtype.numpy() if value.dtype else None, dims, None)
+
+    def as_we_declared(self, value: ir.Value) -> Shape | None:
+        """Inside a file that we wrote, equal names are equal sizes."""
+        if value.shape is None:
+            return None
+        dims = [declared_dim(dim) for dim in value.shape]
+        for name in (dim for dim in dims if isinstance(dim, str) and dim not in self._declared):
+            self._declared[name] = self.symbols.fresh(name)
+        return self._value(None, [self._declared[dim] if isinstance(dim, str) else dim for dim in dims], None).shape
 
     def _value(self, dtype: Any, dims: Any, other_type: Any) -> Value:
         shape = None if dims is None else tuple(self.symbols.fresh() if dim is None else dim for dim in dims)

@@ -167,7 +167,12 @@ def _slice(node: _Node) -> None:
         whole = end == shape[axis] or (isinstance(end, int) and end >= _TO_THE_END)
         if not (start == 0 and step == 1 and whole):
             recipe = (shape[axis], start, end, step)
-            dims[axis] = None if None in recipe else 0 if start == end else node.symbols.derived("Slice", *recipe)
+            if None in recipe:
+                dims[axis] = None
+            elif start == end and (node.symbols.is_natural(step) or node.symbols.is_natural(start)):
+                dims[axis] = 0  # backwards, bounds far below 0 clamp to the first element and to the place before it
+            else:
+                dims[axis] = node.symbols.derived("Slice", *recipe)
     node.improve(dims)
 
 
@@ -213,7 +218,9 @@ def _window(node: _Node) -> None:
     for size, k, stride, a, b, d in zip(
         shape[2:], kernel, get("strides", [1] * n), pads, pads[n:], get("dilations", [1] * n)
     ):
-        if isinstance(size, int):
+        if isinstance(size, int) and not ceil and size + a + b <= d * (k - 1):
+            dims.append(node.outputs[0].shape[len(dims)])  # no window fits; ONNX and its runtime round towards one
+        elif isinstance(size, int):
             dims.append(pooled_size(size, k, stride, a, b, d, ceil))
         elif stride == 1 and a + b == d * (k - 1):
             dims.append(size)
@@ -232,13 +239,57 @@ def _convolved(node: _Node) -> None:
 
 
 def _attention(node: _Node) -> None:
-    """ONNX counts a dynamic number of keys as 0 in the last axis of the scores."""
+    """ONNX counts a dynamic size as 0: the width of the values, and the number of keys in the scores."""
+    for output in (it for it in node.outputs[:3] if it.shape and it.shape[-1] == 0):
+        output.shape = (*(output.shape or ())[:-1], node.symbols.fresh())
     keys = [it.shape and it.shape[-2] for it in (*node.inputs[1:2], *node.inputs[4:5]) if it]
     if len(node.outputs) > 3 and (shape := node.outputs[3].shape) and not all(isinstance(it, int) for it in keys):
         node.outputs[3].shape = (*shape[:-1], node.symbols.fresh())
 
 
-_BROADCASTING = "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual MatMul Max Min Mod Mul Or Pow Sub Where Xor"
+def _resize(node: _Node) -> None:
+    """ONNX multiplies a size by its scale in float64 and runtimes in float32, so 20 * 0.7 is 13 or 14."""
+    _given_shape(3)(node)
+    given = node.inputs[min(2, len(node.inputs) - 1)]
+    scales, shape, result = given and given.constant(_LONGEST), node.shape, node.outputs[0].shape
+    if scales is None or not scales.size or scales.dtype != np.float32 or shape is None or result is None:
+        return
+    dims = list(result)
+    for axis, scale in zip(node.attributes.get("axes", range(len(shape))), scales):
+        size = shape[axis]
+        if scale == 1:
+            dims[axis] = size
+        elif isinstance(size, int) and int(np.float32(size) * scale) != dims[axis]:
+            dims[axis] = node.symbols.fresh()
+    node.outputs[0].shape = tuple(dims)
+
+
+def _einsum(node: _Node) -> None:
+    """ONNX takes each size from the first operand that has the axis, though a 1 there broadcasts."""
+    terms, arrow, wanted = node.attributes["equation"].replace(" ", "").replace("...", ".").partition("->")
+    result, sizes = node.outputs[0].shape, dict[object, list[Dim]]()
+
+    def axes(term: str, rank: int) -> list[object]:
+        before, dot, after = term.partition(".")
+        return [*before, *range(len(term) - 1 - rank if dot else 0, 0), *after]
+
+    for term, value in zip(terms.split(","), node.inputs):
+        if result is None or value is None or value.shape is None:
+            return
+        for axis, size in zip(axes(term, len(value.shape)), value.shape):
+            sizes.setdefault(axis, []).append(size)
+    if not arrow:
+        wanted = "." + "".join(sorted(it for it in terms if it.isalpha() and terms.count(it) == 1))
+    dims = [node.symbols.broadcast(sizes.get(axis, ())) for axis in axes(wanted, len(result or ()))]
+    if result is not None and len(dims) == len(result):  # the checker would refuse another number than its own
+        pairs = zip(result, dims)
+        node.outputs[0].shape = tuple(
+            node.symbols.fresh() if a == 1 != b and isinstance(b, int) else b for a, b in pairs
+        )
+
+
+_BROADCASTING = """Add And Div Equal Greater GreaterOrEqual Less LessOrEqual MatMul Max Mean Min Mod Mul Or Pow Sub Sum
+    Where Xor"""
 _SHAPES: dict[str, Callable[[_Node], None]] = {
     "Attention": _attention,
     **dict.fromkeys(_BROADCASTING.split(), _broadcast),
@@ -247,6 +298,7 @@ _SHAPES: dict[str, Callable[[_Node], None]] = {
     "ConstantOfShape": _given_shape(0),
     "Conv": _convolved,
     "ConvTranspose": _convolved,
+    "Einsum": _einsum,
     "Expand": _expand,
     "Flatten": _flatten,
     "LpPool": _window,
@@ -255,7 +307,7 @@ _SHAPES: dict[str, Callable[[_Node], None]] = {
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,
-    "Resize": _given_shape(3),
+    "Resize": _resize,
     "Shape": _shape,
     "Size": _size,
     "Slice": _slice,

@@ -16,7 +16,7 @@ _FORMULAS: dict[str, Callable[..., int]] = {
     "Div": lambda a, b: int(a / b),
     "Max": max,
     "Min": min,
-    "Slice": lambda size, start, end, step: len(range(size)[start:end:step]),
+    "Slice": lambda size, start, end, step: len(range(size)[max(start, -size) : end : step]),
     "broadcast": lambda *sizes: next((size for size in sizes if size != 1), 1),
     "product": lambda *factors: math.prod(factors),
 }

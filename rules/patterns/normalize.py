@@ -9,7 +9,7 @@ from typing import Any
 from rewriter import Op, Size, Tensor, Unsupported, pattern
 
 _LARGEST_EPS = 1e-10  # above this, the floor under the norm is part of what the model means
-_SKIP = "--skip normalize keeps that"
+_SAFE_ELEMENT = 1e-10  # a vector with one so large is longer than any `eps`, and its square does not vanish
 
 
 def _forms(norm: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
@@ -50,17 +50,20 @@ def normalize(
         or not x.is_float
     ):
         raise Unsupported("its divisor is more than the norm")
-    if min:
-        op.note(f"a vector shorter than {min:.0e} gets unit length, where F.normalize leaves it shorter; {_SKIP}")
-    else:
-        op.note(f"a zero vector gives 0, where x / norm(x) gives NaN; {_SKIP}")
+    if x.range.least < _SAFE_ELEMENT:
+        if not op.fuses("normalize"):
+            raise Unsupported("a vector near zero may arrive, on which LpNormalization differs")
+        if min:
+            op.note(f"as --fuse allows, a vector shorter than {min:.0e} gets unit length, where it was left shorter")
+        else:
+            op.note("as --fuse allows, a zero vector gives 0, where x / norm(x) gives NaN")
     return op.LpNormalization(x, axis=-1, p=int(order))
 
 
 _LIMITS = (
-    "dividing by an L1 or L2 norm over the last axis becomes LpNormalization: where the norm was rewritten, or "
-    "anywhere with `--optimize`. A zero vector then gives 0 where `x / norm` gives NaN, and a vector shorter than "
-    "`eps` gets unit length where `F.normalize` leaves it shorter"
+    "dividing by an L1 or L2 norm over the last axis becomes LpNormalization, where no vector near zero can arrive. "
+    "`--fuse normalize` asks for it anywhere: a zero vector then gives 0 where `x / norm` gives NaN, and a vector "
+    "shorter than `eps` gets unit length where `F.normalize` leaves it shorter"
 )
 _NORMS: list[tuple[int | None, Callable[..., Any]]] = [
     (1, lambda op, x, axes, power, root: op.ReduceL1(x, *axes)),

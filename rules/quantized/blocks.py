@@ -111,6 +111,11 @@ def weight_matrix(
     return weights.flatten(1)[:, :length].transpose().cast(scales.dtype)
 
 
+def _filled_up(op: Op, x: Tensor, count: int) -> Tensor:
+    """The `count` elements of `x`, or zeros if it has none."""
+    return op.concat([x.reshape([-1]), op.full([count], 0, x.dtype)])[:count].reshape([count])
+
+
 @node("com.microsoft::MatMulNBits", limits="2, 4 or 8 bits; not prepacked for a GPU")
 def matmul(
     op: Op,
@@ -133,6 +138,13 @@ def matmul(
         raise Unsupported("its weights are in the private layout of a GPU kernel; build it without weight_prepacked")
     if 0 in b.shape:  # a projection that was left out
         y = op.full([*a.sizes[:-1], N], 0, a.dtype)
+    elif not all(isinstance(size, int) for size in b.shape):  # an adapter's slot, which a call may leave empty
+        blocks = -(-K // block_size)
+        whole = _filled_up(op, b, N * blocks * block_size * bits // 8).reshape([N, blocks, block_size * bits // 8])
+        if not all(isinstance(size, int) and size for size in scales.shape):
+            scales = _filled_up(op, scales, N * blocks)
+        y = a @ weight_matrix(op, whole, scales, zero_points, (K, N), bits, block_size, g_idx)
+        y = op.Where(op.tensor(b.numel) > 0, y, 0)
     else:
         y = a @ weight_matrix(op, b, scales, zero_points, (K, N), bits, block_size, g_idx)
     return y if bias is None else y + bias

@@ -132,7 +132,9 @@ def log_softmax(op: Op, x: Tensor, *, axis: int = -1) -> Tensor:
 
 @node("Hardmax")
 def hardmax(op: Op, x: Tensor, *, axis: int = -1) -> Tensor:
-    return op.Equal(op.ArgMax(x, axis=axis), positions_along(op, x.size(axis), axis, x.rank)).cast(x.dtype)
+    # ArgMax fails on an empty axis. The element after the last never wins, since the first of equals does.
+    padded = x if isinstance(x.shape[axis], int) else x.pad({axis: (0, 1)}, -math.inf)
+    return op.Equal(op.ArgMax(padded, axis=axis), positions_along(op, x.size(axis), axis, x.rank)).cast(x.dtype)
 
 
 # The activations that a recurrent layer may name: each with the defaults of the parameters that it takes.

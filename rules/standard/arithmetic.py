@@ -135,18 +135,24 @@ def round_to_even(op: Op, x: Tensor) -> Tensor:
 
 @node("Div", name="Div.integers", limits="integers but uint64")
 def integer_quotient(op: Op, a: Tensor, b: Tensor) -> Tensor:
-    """float64 divides 32 bits exactly. For 64, two estimates that fall short leave at most one divisor over."""
+    """Estimates that fall short gain 20 bits each, and leave at most one divisor over.
+
+    They are in float32, since that is all the precision that many runtimes give a float64.
+    """
     if a.dtype != b.dtype or a.dtype.kind not in "iu" or a.dtype == np.uint64:
         raise Unsupported
-    if a.dtype.itemsize < 8:
-        return (a.cast(np.float64) / b.cast(np.float64)).cast(a.dtype)
+    if a.dtype.itemsize < 4:
+        return (a.cast(np.float32) / b.cast(np.float32)).cast(a.dtype)
+    if a.dtype == np.uint32:
+        return integer_quotient(op, a.cast(np.int64), b.cast(np.int64)).cast(a.dtype)
 
     def estimate(rest: Tensor) -> Tensor:
-        ratio = rest.cast(np.float64) / b.cast(np.float64)
-        return (ratio - ratio * 2.0**-50).cast(np.int64)  # ONNX Runtime's optimiser drops a factor so near to 1
+        ratio = rest.cast(np.float32) / b.cast(np.float32)
+        return (ratio - ratio * 2.0**-21).cast(a.dtype)  # ONNX Runtime's optimiser drops a factor so near to 1
 
     quotient = estimate(a)
-    quotient += estimate(a - quotient * b)
+    for _ in range(a.dtype.itemsize // 2 - 1):
+        quotient += estimate(a - quotient * b)
     rest, unit = (op.Where(it > 0, -it, it) for it in (a - quotient * b, b))  # the lowest integer has no magnitude
     return quotient + op.Where(rest > unit, 0, op.Sign(a) * op.Sign(b))
 

@@ -178,13 +178,21 @@ def test_chains_of_views(steps):
 
 
 @pytest.mark.parametrize(
-    ("producer", "given", "inputs"), [("pytorch", "x", "x"), ("pytorch", "x row", "x row"), ("other", "x", "x row")]
+    ("producer", "weight", "given", "inputs"),
+    [
+        ("pytorch", "norm.weight", "x", "x"),
+        ("pytorch", "norm.weight", "x norm.weight", "x norm.weight"),
+        ("pytorch", "temperature", "x", "x temperature"),
+        ("other", "norm.weight", "x", "x norm.weight"),
+    ],
 )
-def test_weights_that_pytorch_lists_as_inputs_become_constants(producer, given, inputs):
+def test_weights_that_pytorch_lists_as_inputs_become_constants(producer, weight, given, inputs):
     model = model_of("y = Mul(x, row)")
     model.producer_name = producer
-    model.graph.input.append(onnx.helper.make_tensor_value_info("row", onnx.TensorProto.FLOAT, [6]))
-    arrays = {"x": np.ones((2, 4, 6), np.float32), "row": np.ones(6, np.float32)}
+    (stored,) = model.graph.initializer
+    stored.name = model.graph.node[0].input[1] = weight
+    model.graph.input.append(onnx.helper.make_tensor_value_info(weight, onnx.TensorProto.FLOAT, [6]))
+    arrays = {"x": np.ones((2, 4, 6), np.float32), weight: np.ones(6, np.float32)}
     result = rewriter.rewrite(model, optimize=True, inputs={name: arrays[name] for name in given.split()})
     assert [it.name for it in result.model.graph.input] == inputs.split()
     assert any("made them constants" in note for note in result.report.notes) == (inputs == "x")

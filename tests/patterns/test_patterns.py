@@ -42,7 +42,19 @@ def normalized(p=2, axis=-1, eps=1e-12, opset=13):
 @pytest.mark.parametrize("opset", [9, 11, 13, 18])
 @pytest.mark.parametrize(("p", "eps"), [(1, 0), (2, 0), (1, 1e-12), (2, 1e-12)])
 def test_dividing_by_the_last_axis_norm(p, eps, opset):
-    assert op_types(rewriter.rewrite(normalized(p, eps=eps, opset=opset)).model) == ["LpNormalization"]
+    result = rewriter.rewrite(normalized(p, eps=eps, opset=opset), fuse=["normalize"])
+    assert op_types(result.model) == ["LpNormalization"]
+    assert "as --fuse allows" in str(result.report)
+
+
+@pytest.mark.parametrize(("floor", "is_fused"), [(0.5, True), (0, False)])
+def test_by_default_only_where_no_short_vector_can_arrive(floor, is_fused):
+    model = parse(f"""g (float[n, 5] x) => (y) <float eps = {{1e-12}}, float floor = {{{floor}}}> {{
+        a = Max(x, floor)  m = ReduceL2<axes = [1]>(a)  c = Max(m, eps)  y = Div(a, c) }}""")
+    result = rewriter.rewrite(model, optimize=True).model
+    assert ("LpNormalization" in op_types(result)) == is_fused
+    feeds = {"x": np.full((1, 5), 1e-14, np.float32)}
+    np.testing.assert_allclose(run(result, feeds), run(model, feeds), rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -56,13 +68,13 @@ def test_dividing_by_the_last_axis_norm(p, eps, opset):
     ],
 )
 def test_other_norms_stay_unfused(model, options):
-    assert "LpNormalization" not in op_types(rewriter.rewrite(model, **options).model)
+    assert "LpNormalization" not in op_types(rewriter.rewrite(model, fuse=["normalize"], **options).model)
 
 
 def test_the_fusion_is_left_out_where_the_inputs_show_a_difference():
     x = np.ones((2, 3, 5), np.float32)
     x[0, 0] = 1e-14
-    result = rewriter.rewrite(normalized(), inputs={"x": x})
+    result = rewriter.rewrite(normalized(), inputs={"x": x}, fuse=["normalize"])
     assert ("LpNormalization" in op_types(result.model), "normalize was left out" in result.report.notes[0]) == (
         False,
         True,
@@ -85,14 +97,15 @@ SHUFFLE = """g (float[{0}, 8, 3, 5] x) => (y) <int64[6] split = {{{1}}}, int64[4
             ["Gemm"],
         ),
         (
-            """g (float[n, 5] x) => (y) <float eps = {1e-12}> {
-                m = ReduceL2<axes = [1]>(x)  c = Clip(m, eps, "")  s = Shape(x)  e = Expand(c, s)  y = Div(x, e) }""",
-            ["LpNormalization"],
+            """g (float[n, 5] x) => (y) <float eps = {1e-12}> { z = Max(x, eps)  w = Exp(z)
+                m = ReduceL2<axes = [1]>(w)  c = Clip(m, eps, "")  s = Shape(w)  e = Expand(c, s)  y = Div(w, e) }""",
+            ["Max", "Exp", "LpNormalization"],
         ),
         (
             """g (float[n, 5] x) => (y) <float two = {2}, float half = {0.5}, int64[1] last = {-1}> {
-                a = Abs(x)  p = Pow(a, two)  t = ReduceSum(p, last)  m = Pow(t, half)  y = Div(x, m) }""",
-            ["LpNormalization"],
+                z = Max(x, half)  a = Abs(z)  p = Pow(a, two)  t = ReduceSum(p, last)  m = Pow(t, half)
+                y = Div(z, m) }""",
+            ["Max", "LpNormalization"],
         ),
         (
             """g (float[1] x) => (y) <int64[2] s = {2000, 2000}> { c = ConstantOfShape(s)  y = Add(x, c) }""",

@@ -39,7 +39,7 @@ class Outcomes:
         self.emitter = Emitter(self.opset, self.target, plan.choices)
         self.emitter.newest_opset = plan.opset if plan.keep_opset else plan.newest_opset
         self.inference, self.op = self.emitter.inference, Op(self.emitter, self.registry.rules_for)
-        self.op._source_opset = model.opset_imports[""]
+        self.op._source_opset, self.op._fuse = model.opset_imports[""], plan.fuse
         self.values: MutableMapping[ir.Value, Any] = {}
         self.rewrites: dict[ir.Node, Rewrite] = {}
         self.blocked: dict[ir.Node, Blocked] = {}
@@ -68,7 +68,7 @@ class Outcomes:
                 if node in self.blocked or not self._unknown.isdisjoint(inputs):
                     self._unknown.add(new)
             if not self.first and new.dtype is not None and new.sizes is None:
-                new.shape = sharper(new.shape, self.inference.declared(value, True).shape)
+                new.shape = sharper(new.shape, self.inference.as_we_declared(value))
             new.origin, self.values[value] = value, new
         kept = Node(node.op_type, inputs, attributes, outputs, node, kept=True)
         self.emitter.graph.nodes.append(kept)

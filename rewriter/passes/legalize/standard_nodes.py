@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from ...authoring.builder import Op
+from ...authoring.empty_axes import hidden_from_fusion
 from ...authoring.function_bodies import expand, replay
 from ...authoring.lowering import in_order
 from ...authoring.rule import Rule
@@ -17,7 +18,7 @@ from ...graph.attributes import attributes_of
 from ...graph.nodes import RANDOM, Value, is_stored_tensor
 from ...graph.signature import named_outputs
 from ...graph.target import Use
-from ...opsets.changes import lost_in_lowering
+from ...opsets.changes import lost_in_respelling
 from ...opsets.respell import in_rule_spelling, is_spelled_alike
 from ...opsets.upgrade import upgraded
 from ...opsets.versions import NEWEST_OPSET, OLDEST_OPSET, rule_schema, schema_at
@@ -117,7 +118,7 @@ class Standard:
         return [engine_rule("cast", lambda op: tuple(op.several(self._count, newest.name, *tensors, **attributes)))]
 
     def _lost(self) -> str:
-        return lost_in_lowering(self._node.op_type, self._inputs, self.attributes, self._own, self._op.opset)
+        return lost_in_respelling(self._node.op_type, self._inputs, self.attributes, self._own, self._op.opset)
 
     def _call(self) -> tuple[list[Tensor | None], dict[str, Any]]:
         tensors = [None if value is None else Tensor(self._op, value) for value in self._inputs]
@@ -126,7 +127,10 @@ class Standard:
     def _anew(self, op: Op) -> tuple[Tensor, ...]:
         if lost := self._lost():
             raise NeedsOpset(f"{self._node.op_type} with {lost}", self._own)
-        return tuple(op._emit(self._count, self._node.op_type, *op._arguments(self._node.op_type, *self._call())))
+        inputs, attributes = op._arguments(self._node.op_type, *self._call())
+        if self._node.op_type == "Reshape" and not attributes.get("allowzero") and inputs[0] is not None:
+            inputs[1] = Tensor(op, hidden_from_fusion(self._emitter, op.tensor(inputs[1])._value, inputs[0]._value))
+        return tuple(op._emit(self._count, self._node.op_type, inputs, attributes))
 
     def _defined(self, op: Op) -> tuple[Tensor, ...]:
         schema = rule_schema(self._node.op_type) or self._schema

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from ...graph.draft import array_of
 from ...graph.nodes import RANDOM, Array, Node, Value
 from ...graph.parts import Part
+from ...graph.traits import MOVERS
 from ...runtimes.failures import CannotLoad, Rejected
 from ...runtimes.onnxruntime import Pieces
 
@@ -20,6 +21,9 @@ _ALWAYS_FOLDED = 64  # elements
 _COMPUTED = 2**24  # elements of a value that is computed to learn a size
 # The sizes of their results depend on the values of a float input.
 SIZED_BY_FLOATS = ("NonMaxSuppression", "NonZero", "OneHot", "Range", "Resize", "Unique", "Upsample")
+
+_SIZED_BY_SHAPES = """Abs Add And Cast Clip Concat Conv Div Equal Exp Gather GatherElements Gemm Greater GreaterOrEqual
+    Less LessOrEqual MatMul Max Min Mod Mul Neg Not Or Pow Relu Sigmoid Softmax Sqrt Sub Tanh Where"""
 
 
 def is_static(value: Value) -> bool:
@@ -83,7 +87,24 @@ def deciding_defaults(graph: ir.Graph) -> list[ir.Value]:
         for value in graph.inputs
         if (default := value.const_value) is not None and default.size <= _ALWAYS_FOLDED
         if default.dtype == ir.DataType.INT64 or any(user.op_type in SIZED_BY_FLOATS for user, _ in value.uses())
+        if _may_reach_a_size(value)
     ]
+
+
+def _may_reach_a_size(start: ir.Value) -> bool:
+    """Whether its elements flow into anything but the data of nodes that are sized by their inputs' shapes."""
+    pending, seen = [start], {start}
+    while pending:
+        value = pending.pop()
+        if value.is_graph_output() and value.graph is not start.graph:
+            return True
+        for user, position in value.uses():
+            is_data = position == 0 and (user.op_type in MOVERS or user.op_type.startswith("Reduce"))
+            if user.domain or not (is_data or user.op_type in _SIZED_BY_SHAPES.split()):
+                return True
+            pending += [it for it in user.outputs if it not in seen]
+            seen.update(user.outputs)
+    return False
 
 
 def _content(value: Value) -> Array:

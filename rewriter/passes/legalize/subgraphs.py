@@ -5,7 +5,7 @@ A loop's state may change shape from one iteration to the next, so its body is s
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,6 @@ class Subgraphs:
     inference: Inference
     own_opset: int
     _depth: int = 0
-    _varying: set[Dim] = field(default_factory=set)  # sizes that change from one iteration to the next
 
     def outputs(self, node: ir.Node, inputs: Sequence[Value | None], attributes: dict[str, Any]) -> list[Value]:
         """Also replaces each graph among `attributes` by its swept form."""
@@ -89,21 +88,24 @@ class Subgraphs:
         `around` holds the inputs before and after the state, and `skip` counts the outputs before it.
         """
         state = [self._either(value, value if self._depth < _GUESS_DOWN_TO else Value()) for value in state]
+        varying: set[Dim] = set()  # between this loop's iterations; one that an outer loop varies is a guess here
         while True:
             swept = self._swept(body, [*around[0], *state, *around[1]])
             pairs = list(zip(state, swept.outputs[skip : skip + len(state)], strict=True))
             merged = [self._either(before, after) for before, after in pairs]
-            if not any(self._was_wrong(before, after) for before, after in zip(state, merged)):
+            wrong = [self._was_wrong(before, after, varying) for before, after in zip(state, merged)]
+            if not any(wrong):
                 return swept
             state = merged
 
-    def _was_wrong(self, guess: Value, merged: Value) -> bool:
+    @staticmethod
+    def _was_wrong(guess: Value, merged: Value, varying: set[Dim]) -> bool:
         """Whether the body was swept with a size that does not hold. One that is known to vary is no such size."""
         if guess.shape is None or merged.shape is None:
             return guess.shape is not None
         changed = [(old, new) for old, new in zip(guess.shape, merged.shape) if old != new]
-        wrong = any(old not in self._varying for old, _ in changed)
-        self._varying.update(new for _, new in changed)
+        wrong = any(old not in varying for old, _ in changed)
+        varying.update(new for _, new in changed)
         return wrong
 
     def _results(self, body: Graph, state: slice, skip: int) -> tuple[list[Value], list[Value]]:

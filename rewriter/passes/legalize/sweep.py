@@ -16,6 +16,7 @@ import onnx_ir as ir
 from ...authoring.builder import Op
 from ...authoring.dialects import SIZED_BY_DATA, is_list, literal_of, read_call
 from ...authoring.emitter import Emitter
+from ...authoring.empty_axes import hidden_from_fusion
 from ...authoring.lowering import in_order
 from ...authoring.rule import Rule
 from ...authoring.tensor import Tensor
@@ -227,6 +228,9 @@ class _Sweep(Outcomes):
                 ]
             if node.op_type == "Reshape" and all(it and it.is_constant for it in inputs):
                 self.emitter.from_sizes.update(outputs)  # a rule may read the weight itself, so this is no data
+            elif node.op_type == "Reshape" and len(inputs) == 2 and inputs[0] and inputs[1]:
+                self.emitter.begin(node)
+                inputs = [inputs[0], hidden_from_fusion(self.emitter, inputs[1], inputs[0])]
             self._append(node, inputs, standard.attributes, outputs)
             return
         if isinstance(why, NeedsOpset) and node.op_type in _COSTLY_TO_REWRITE and not self.plan.keep_opset:
@@ -271,7 +275,7 @@ class _Sweep(Outcomes):
         refusal = self.emitter.refusal(node.op_type, inputs, attributes, len(outputs))
         if isinstance(refusal, Avoided) and not refusal.is_firm:
             refusal = None
-        if reason := refusal or too_new(node, inputs, outputs, own, self.opset):
+        if reason := refusal or too_new(self.nested[node], own, self.opset):
             self.blocked[node] = Blocked(read_call(node, self.registry, self.model), reason)
         elif node.op_type == "Scan" and has_batched_scan(own) and not has_batched_scan(self.opset):
             if inputs[0] is not None:

@@ -1,8 +1,7 @@
 """Nodes that only move elements: those without effect go, and chains of them become one."""
 
-from collections.abc import Sequence
-
-from ...graph.nodes import Dim, Node, Shape, Value
+from ...authoring.empty_axes import as_constant, hidden_from_fusion
+from ...graph.nodes import Node, Shape, Value
 from ...shapes.propagation import elements
 from .editor import Editor, simplifies
 from .matching import axes_of, has, ints, made_by, may_draw, number, operand, operator_of
@@ -62,13 +61,6 @@ def _added_axes(short: Shape, long: Shape) -> list[int] | None:
     return added if len(long) - len(added) == len(short) and all(long[axis] == 1 for axis in added) else None
 
 
-def _as_constant(sizes: Sequence[Dim | None], x: Value) -> list[int] | None:
-    """A Reshape's sizes, with 0 for one that it copies and -1 for the rest. Beside an empty axis, -1 would fail."""
-    old = x.shape or ()
-    spelled = [it if isinstance(it, int) else 0 if old[i : i + 1] == (it,) else -1 for i, it in enumerate(sizes)]
-    return None if 0 in sizes or spelled.count(-1) > 1 or (-1 in spelled and 0 in spelled) else spelled
-
-
 @simplifies(f"{_VIEWS} Transpose")
 def one_view(editor: Editor, node: Node) -> Value | None:
     inner, shape = operand(node).producer, node.outputs[0].shape
@@ -83,7 +75,7 @@ def one_view(editor: Editor, node: Node) -> Value | None:
         return editor.emit("Unsqueeze", x, axes)
     if x.shape is not None and (axes := _added_axes(shape, x.shape)):
         return editor.emit("Squeeze", x, axes)
-    if (sizes := _as_constant(shape, x)) is not None:
+    if (sizes := as_constant(shape, x.shape or ())) is not None:
         return editor.emit("Reshape", x, sizes)
     return editor.emit("Reshape", x, operand(node, 1), allowzero=1) if node.attributes.get("allowzero") else None
 
@@ -94,8 +86,15 @@ def constant_sizes(editor: Editor, node: Node) -> Value | None:
     if given.is_constant or (found := elements(given)) is None or shape is None:
         return None
     # The result's shape may know what a -1 stands for, and the sizes what is left of a 0.
-    sizes = _as_constant(shape, x) or _as_constant(found.tolist(), x)
+    sizes = as_constant(shape, x.shape or ()) or as_constant(found.tolist(), x.shape or ())
     return None if sizes is None else editor.emit("Reshape", x, sizes)
+
+
+@simplifies("Reshape")
+def sizes_as_they_are(editor: Editor, node: Node) -> Value | None:
+    x, given = operand(node), operand(node, 1)
+    hidden = given if node.attributes.get("allowzero") else hidden_from_fusion(editor.emitter, given, x)
+    return None if hidden is given else editor.emit("Reshape", x, hidden)
 
 
 @simplifies("Reshape Squeeze Unsqueeze")

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ...graph.nodes import Array, Node, Value
+from ...graph.traits import MOVERS
 from .editor import Editor, simplifies
 from .fusions import is_gelu
-from .matching import has, ints, number, operand, orders
+from .matching import has, ints, made_by, number, operand, orders
 
 _CHANNELS = 2**16  # elements of a scale or a shift
 _NORMS = ("LayerNormalization", "RMSNormalization")
@@ -23,6 +24,13 @@ def _floats(value: Value) -> Array | None:
 def _is_tame(scale: Array) -> bool:
     """Whether weights stay far from overflow and underflow."""
     return bool(((scale == 0) | ((abs(scale) > 1e-20) & (abs(scale) < 1e10))).all())
+
+
+def _is_dequantized(x: Value) -> bool:
+    """ONNX Runtime rounds the float weights of a layer directly between two roundings, so none is put there."""
+    while node := made_by(x, *MOVERS, "MaxPool", "Resize"):
+        x = operand(node)
+    return x.producer is not None and x.producer.op_type == "DequantizeLinear"
 
 
 def _along(array: Array, rank: int, axis: int, channels: Any) -> Array | None:
@@ -40,6 +48,8 @@ def _absorbing(editor: Editor, x: Value, scale: Array | None, shift: Array | Non
     """The node that makes `x`, changed to give `x * scale + shift`."""
     node = editor.only_for(x, "Conv", "ConvTranspose", "Gemm", *_NORMS)
     if not node or not x.shape or (bias := _bias(node)) is None or any(map(editor.readers.get, node.outputs[1:])):
+        return None
+    if _is_dequantized(operand(node)):
         return None
     weight, get, rank = operand(node, 1), node.attributes.get, len(x.shape)
     axis = rank - 1 if node.op_type in _NORMS else 1
@@ -100,7 +110,7 @@ def gemm(editor: Editor, node: Node) -> Value | None:
         if inner and product.dtype is not None and product.dtype.kind == "f" and bias.shape is not None:
             a, b, shape = operand(inner), operand(inner, 1), product.shape or ()
             fits = len(bias.shape) <= 2 and all(it in (1, size) for it, size in zip(bias.shape[::-1], shape[::-1]))
-            if len(a.shape or ()) == len(b.shape or ()) == 2 and fits:
+            if len(a.shape or ()) == len(b.shape or ()) == 2 and fits and not _is_dequantized(a):
                 return editor.emit("Gemm", a, b, bias)
     return None
 
@@ -115,7 +125,7 @@ def padded_by_itself(editor: Editor, node: Node) -> Value | None:
     if not pads or min(pads) < 0 or fill != 0 or pad.attributes.get("mode", "constant") != "constant":
         return None
     before, after = pads[: len(pads) // 2], pads[len(pads) // 2 :]
-    if any(before[:2] + after[:2]):
+    if any(before[:2] + after[:2]) or _is_dequantized(operand(pad)):
         return None
     added = before[2:] + after[2:]
     attributes = {name: it for name, it in node.attributes.items() if name != "auto_pad"}
@@ -132,7 +142,7 @@ def scaled_input(editor: Editor, node: Node) -> Value | None:
         array = _floats(other)
         if array is not None and array.size == 1 and array.all() and x.shape == operand(node).shape:
             scale = array.reshape(()) ** (1 if inner.op_type == "Mul" else -1)
-            if _is_tame(scale) and x.shape is not None:
+            if _is_tame(scale) and x.shape is not None and not _is_dequantized(x):
                 scaled = editor.derived(weight, weight.shape or (), partial(np.multiply, scale))
                 return editor.emit("Conv", x, scaled, *node.inputs[2:], **node.attributes)
     return None

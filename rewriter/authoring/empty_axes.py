@@ -1,0 +1,96 @@
+"""Reshapes that stay right when a dynamic axis is empty.
+
+In Reshape's sizes a computed 0 copies one of the input's, and a -1 beside an empty axis could be anything. `allowzero`
+mends that, but only from opset 14 on.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from ..errors import Unsupported
+from ..graph.nodes import Dim, Shape, Value
+from ..graph.target import Target
+from .emitter import Emitter
+from .tensor import Builder, Size, Tensor
+
+
+def takes_empty_axes(target: Target, source: ir.Node) -> bool:
+    """Whether any axis of this node's replacement may be empty, as it may where ONNX Runtime ran the original.
+
+    Other runtimes fail on empty tensors anyway, and often on computed sizes too.
+    """
+    is_standard = not source.domain and onnx.defs.has(source.op_type)
+    return is_standard and target.runtime in (None, "onnxruntime")
+
+
+def as_constant(sizes: Sequence[Dim | None], old: Shape) -> list[int] | None:
+    """A Reshape's sizes, with 0 for one that it copies or -1 for the only other one, if that says them all."""
+    spelled = [it if isinstance(it, int) else 0 if old[i : i + 1] == (it,) else -1 for i, it in enumerate(sizes)]
+    if 0 in sizes or spelled.count(-1) > 1 or (-1 in spelled and 0 in spelled):
+        return None
+    return spelled
+
+
+def reshaped_exactly(op: Builder, x: Tensor, sizes: Sequence[Size]) -> Tensor:
+    """`sizes` holds no -1, and no constant says it. Raises Unsupported if the target allows none of the forms."""
+    shape, old = op._shape_of(sizes), x._value.shape or ()
+    if [dim for dim in shape if dim != 1] == [dim for dim in old if dim != 1] and not op.allows("Shape"):
+        with suppress(Unsupported):
+            return _by_moving_ones(op, x, shape)
+    wanted = op.tensor(list(sizes))
+    with suppress(Unsupported):
+        return _plain(op, "Reshape", x, wanted, allowzero=1)
+    # The input first gets an empty axis wherever the result has one, so that a 0 copies a 0.
+    column = _plain(op, "Reshape", x, op.tensor([-1, *[1] * (len(sizes) - 1)]))
+    return _plain(op, "Reshape", _plain(op, "Expand", column, wanted.cast(bool).cast(np.int64)), wanted)
+
+
+def _by_moving_ones(op: Builder, x: Tensor, shape: Shape) -> Tensor:
+    """Axes of size 1 come and go at the end, where every other size is copied. So nothing has to be measured."""
+
+    def ones_last(dims: Shape) -> list[int]:
+        return sorted(range(len(dims)), key=lambda axis: dims[axis] == 1)
+
+    def permuted(x: Tensor, order: list[int]) -> Tensor:
+        return x if order == sorted(order) else _plain(op, "Transpose", x, perm=order)
+
+    x = permuted(x, ones_last(x.shape))
+    x = _plain(op, "Reshape", x, op.tensor([int(shape[axis] == 1) for axis in ones_last(shape)]))
+    return permuted(x, np.argsort(ones_last(shape)).tolist())
+
+
+def _plain(op: Builder, op_type: str, *inputs: Tensor, **attributes: object) -> Tensor:
+    """The node itself and none of its other forms, which might reshape in turn."""
+    result: Tensor = op._emit(1, op_type, list(inputs), attributes)[0]
+    return result
+
+
+def hidden_from_fusion(emitter: Emitter, sizes: Value, x: Value) -> Value:
+    """ONNX Runtime's optimiser makes a -1 of the one size in a Concat that it does not know, even beside a copied one.
+
+    Where it is our folding that left only one, an Abs keeps the Concat out of its sight.
+    """
+    concat, symbols = sizes.producer, emitter.inference.symbols
+    if concat is None or concat.op_type != "Concat" or sizes.sizes is None or x.shape is None:
+        return sizes
+    names = sizes.sizes.tolist()
+    was_folded = sum(not (it and it.is_stored) for it in concat.inputs) < _computed_parts(concat.source)
+    unknown = [it for i, it in enumerate(names) if isinstance(it, str) and x.shape[i : i + 1] != (it,)]
+    copies = any(it == 0 or (isinstance(it, str) and it not in unknown) for it in names)
+    is_at_risk = copies and len(unknown) == 1 and was_folded
+    if not is_at_risk or not all(map(symbols.is_natural, names)):
+        return sizes
+    try:
+        with emitter.attempt():
+            return emitter.emit("Abs", [sizes], {})[0]
+    except Unsupported:
+        return sizes
+
+
+def _computed_parts(concat: ir.Node) -> int:
+    makers = (value.producer() for value in concat.inputs if value)
+    return sum(maker is not None and maker.op_type != "Constant" for maker in makers)
