@@ -12,10 +12,12 @@ from typing import Any, Unpack
 import onnx
 import onnx_ir as ir
 
+from .authoring.registry import Registry
 from .errors import InputError, InternalError, RewriterError, UncheckedWarning, UnsupportedError, first_line
 from .files import saving
-from .files.loading import is_graphsurgeon
+from .files.loading import is_graphsurgeon, load
 from .graph.draft import Draft
+from .interface.change import tensor_listing
 from .options import Keywords, Location, Options
 from .pipeline import run_pipeline
 from .record import Report
@@ -73,6 +75,16 @@ def run(model: Any, output: Location | None, options: Options, plan_only: bool =
     if not report.after.path:
         save()
     return Result(report, functools.partial(_as_given, kind or _kind_of(model), draft, saved))
+
+
+def tensors_of(model: Any, options: Options) -> str:
+    """The table that `--list-tensors` prints. Raises only RewriterError."""
+    try:
+        lines = tensor_listing(load(model), Registry(options.rules, options.skip), options)
+    except Exception as error:
+        failure = _as_ours(error)
+        raise failure from failure.__cause__
+    return "\n".join(map(text.printable, lines))
 
 
 def _as_ours(error: Exception) -> RewriterError:

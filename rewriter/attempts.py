@@ -7,11 +7,12 @@ from pathlib import Path
 
 from .errors import InputError
 from .files import saving
-from .files.loading import Source
+from .files.loading import Source, with_model
 from .options import Options
+from .passes.mend_types import mend_types
 from .passes.plan import NeedsDefaults, Plan
-from .passes.prepare import freeze
-from .passes.transform import runnable_twin, transform
+from .passes.prepare import freeze, prepare
+from .passes.transform import inline_all, runnable_twin, transform
 from .reasons import NeedsOpset
 from .search.candidate import Attempt
 
@@ -20,9 +21,28 @@ class Attempts:
     def __init__(self, source: Source, folder: Path | None, destination: Path | None, options: Options) -> None:
         self._source, self._folder, self._destination, self._options = source, folder, destination, options
         self._numbers = itertools.count()
+        self.notes: list[str] = []
 
     def of(self, plan: Plan) -> Attempt:
         """The attempt's own plan may have another opset or more constants, if a rule needs them."""
+        try:
+            return self._of(plan)
+        except InputError:
+            if self.notes or not self._mend():
+                raise
+        return self._of(plan)
+
+    def _mend(self) -> bool:
+        """A model with type errors has no meaning of its own, so the mended one is the original from here on."""
+        model = _copied(self._source).model
+        inline_all(model)
+        self.notes = mend_types(model)
+        if self.notes:
+            prepare(model)
+            self._source = replace(with_model(self._source, model), pinned={})
+        return bool(self.notes)
+
+    def _of(self, plan: Plan) -> Attempt:
         source = self._source
         if source.model.functions:  # inlining changes the model
             source = _copied(source)

@@ -42,6 +42,20 @@ def _pin(given: str) -> tuple[str, str]:
     return name, value
 
 
+def _axis(given: str) -> tuple[str, int]:
+    name, _, axis = given.rpartition("=")
+    if not name or not axis.removeprefix("-").isdecimal():
+        raise argparse.ArgumentTypeError(f"write NAME=1, not {given!r}")
+    return name, int(axis)
+
+
+def _typed(given: str) -> tuple[str, str]:
+    name, _, kind = given.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"write NAME=int32, not {given!r}")
+    return name, kind
+
+
 def _setting(given: str) -> tuple[str, str]:
     key, is_set, value = given.partition("=")
     if not key or not is_set:
@@ -84,11 +98,22 @@ def _parser() -> argparse.ArgumentParser:
     add("--keep-opset", action="store_true", help="refuse rather than change the opset")
     add("--optimize", action="store_true", help="also fold constants and fuse nodes in the whole graph")
     add("--fuse", metavar="RULE", type=_names, action="extend", help="fuse this even where it changes an edge case")
+    add("--precision", choices=["float16", "bfloat16"], help="store and compute in this type, as far as is right")
+    add("--max-error", metavar="X", type=float, help="for that: each output's L2 error over its norm; 0.01 by default")
     add("--no-zipmap", action="store_true", help="give a classifier's probabilities as a tensor, not as dicts")
     add("--rules", metavar="FILE_OR_MODULE", action="append", help="your own rules, patterns and targets")
     add("--skip", metavar="RULE", type=_names, action="extend", help="turn a rule off")
     add("--partial", action="store_true", help="write what could be done, even if nodes remain")
     add("--data-file", metavar="NAME", help="save the weights beside the output, under this name")
+    add = parser.add_argument_group("inputs and outputs").add_argument
+    add("--start-at", metavar="TENSOR", action="append", help="make this an input, and drop what computed it")
+    add("--end-at", metavar="TENSOR", action="append", help="make this an output, in place of the model's own")
+    add("--list-tensors", action="store_true", help="print the names and types of the model's tensors")
+    add("--dynamic-batch", action="store_true", help="free the inputs' first axis, which is fixed at 1")
+    add("--batch-axis", metavar="NAME=1", type=_axis, action="append", help="free this axis of that input instead")
+    add("--io-type", metavar="NAME=TYPE", type=_typed, action="append", help="give an input or output that type")
+    add("--channels-first", metavar="NAME", action="append", help="turn an input or output from NHWC into NCHW")
+    add("--channels-last", metavar="NAME", action="append", help="turn an input or output from NCHW into NHWC")
     add = parser.add_argument_group("checking").add_argument
     add("--inputs", metavar="PATH", help="an .npz by input name, or a folder of test_data_set_N")
     add("--expected", metavar="FILE", help="an .npz of the framework's outputs for --inputs")
@@ -140,16 +165,19 @@ def _run(flags: dict[str, Any], arguments: Sequence[str]) -> int:
     if flags.pop("version", False):
         return 0 if _say(_versions()) else InputError.exit_code
 
-    from .api import run
+    from .api import run, tensors_of
     from .report.catalogue import listing
 
     model, output, list_rules = flags.pop("model"), flags.pop("output"), flags.pop("list_rules", False)
-    for name in flags.keys() & {"shape", "pin", "target_option"}:  # these were given as pairs
+    for name in flags.keys() & {"shape", "pin", "target_option", "batch_axis", "io_type"}:  # these were given as pairs
         flags[name] = dict(flags[name])
+    list_tensors = flags.pop("list_tensors", False)
     options = Options(**flags)
     try:
         if list_rules:
             return 0 if _say(listing(options)) else InputError.exit_code
+        if list_tensors:
+            return 0 if _say(tensors_of(model, options)) else InputError.exit_code
         with progress_on(sys.stderr) as options.progress:
             report = run(model, output, options, plan_only=output is None).report
     except RewriterError as error:

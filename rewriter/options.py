@@ -22,6 +22,15 @@ class Keywords(TypedDict, total=False):
     static: bool
     pin: Mapping[str, Any]
     max_rank: int | None
+    start_at: Sequence[str]
+    end_at: Sequence[str]
+    dynamic_batch: bool
+    batch_axis: Mapping[str, int]
+    io_type: Mapping[str, Any]
+    channels_first: Sequence[str]
+    channels_last: Sequence[str]
+    precision: str | None
+    max_error: float | None
     rules: Sequence[Any]
     skip: Sequence[str]
     optimize: bool
@@ -47,7 +56,7 @@ class Keywords(TypedDict, total=False):
 
 _KINDS: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("opset", "seed", "max_rank"), (Integral, "a whole number")),
-    **dict.fromkeys(("rtol", "atol"), (Real, "a number")),
+    **dict.fromkeys(("rtol", "atol", "max_error"), (Real, "a number")),
     "inputs": (
         str | os.PathLike | Mapping | list | tuple,
         "a path, a dict of arrays by input name, or a list of those",
@@ -55,12 +64,17 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "only": (str | os.PathLike | list | tuple | set, "the path of a list of operators, or their names"),
     "pin": (Mapping, "a dict such as {'sr': 16000}"),
     "shape": (Mapping, "a dict such as {'image': [2, 3, 64, 64]}"),
+    "batch_axis": (Mapping, "a dict such as {'x': 1}"),
+    "io_type": (Mapping, "a dict such as {'ids': 'int32'}"),
     "runtime_python": (str | os.PathLike, "the path of a Python interpreter"),
     "target_option": (Mapping, "a dict such as {'chip': 'rk3576'}"),
     "converted": (str | os.PathLike, "the path of the converted file"),
     "data_file": (str, "the name of a file"),
     "report": (str | os.PathLike, "the path of a .json or .html file"),
 }
+_TENSOR_NAMES = ("start_at", "end_at", "channels_first", "channels_last")
+_HALVES = ("float16", "bfloat16")
+_IO_TYPES = ("bool", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)), *_HALVES, "float32", "float64")
 
 
 def _is_a_data_name(name: str) -> bool:
@@ -78,6 +92,15 @@ class Options:
     static: bool = False
     pin: Mapping[str, Any] = field(default_factory=dict)
     max_rank: int | None = None
+    start_at: Sequence[str] = ()
+    end_at: Sequence[str] = ()
+    dynamic_batch: bool = False
+    batch_axis: Mapping[str, int] = field(default_factory=dict)
+    io_type: Mapping[str, Any] = field(default_factory=dict)
+    channels_first: Sequence[str] = ()
+    channels_last: Sequence[str] = ()
+    precision: str | None = None
+    max_error: float | None = None
     rules: Sequence[Any] = ()
     skip: Sequence[str] = ()
     optimize: bool = False
@@ -106,7 +129,7 @@ class Options:
     progress: Progress = lambda stage, done, total: None
 
     def __post_init__(self) -> None:
-        for name in ("forbid", "fuse", "rules", "skip"):
+        for name in ("forbid", "fuse", "rules", "skip", *_TENSOR_NAMES):
             if not isinstance(value := getattr(self, name), list | tuple | set):
                 setattr(self, name, [value])
 
@@ -116,6 +139,8 @@ class Options:
                 raise InputError(f"{name} takes {kinds[1]}, not {type(value).__name__}")
         if not all(isinstance(size, Integral) for sizes in self.shape.values() for size in sizes):
             raise InputError(f"shape takes {_KINDS['shape'][1]}")
+        self._validate_interface()
+        self._validate_precision()
         if self.max_rank is not None and self.max_rank < 1:
             raise InputError(f"--max-rank must be 1 or more; it is {self.max_rank}")
         if self.data_file is not None and not _is_a_data_name(self.data_file):
@@ -136,3 +161,27 @@ class Options:
                 raise InputError(f"--{name} must be zero or more, and finite; it is {value}")
         if self.report is not None and not os.fspath(self.report).lower().endswith((".json", ".html")):
             raise InputError(f"--report takes a .json or .html file, not {os.fspath(self.report)}")
+
+    def _validate_interface(self) -> None:
+        for name in _TENSOR_NAMES:
+            if not all(isinstance(it, str) for it in getattr(self, name)):
+                raise InputError(f"{name} takes the names of tensors")
+            setattr(self, name, list(dict.fromkeys(getattr(self, name))))
+        for name in set(self.channels_first) & set(self.channels_last):
+            raise InputError(f"--channels-first and --channels-last both name {name}; pass one of them")
+        if not all(isinstance(axis, Integral) for axis in self.batch_axis.values()):
+            raise InputError(f"batch_axis takes {_KINDS['batch_axis'][1]}")
+        self.io_type = {name: getattr(kind, "__name__", str(kind)) for name, kind in self.io_type.items()}
+        for kind in self.io_type.values():
+            if kind not in _IO_TYPES:
+                raise InputError(f"--io-type takes one of {', '.join(_IO_TYPES)}; not {kind!r}")
+
+    def _validate_precision(self) -> None:
+        if self.precision not in (None, *_HALVES):
+            raise InputError(f"--precision takes float16 or bfloat16, not {self.precision!r}")
+        if self.max_error is not None and self.precision is None:
+            raise InputError("--max-error needs --precision; --rtol and --atol set the tolerances of the check")
+        if self.max_error is not None and not 0 < self.max_error < math.inf:
+            raise InputError(f"--max-error must be above zero, and finite; it is {self.max_error}")
+        if self.precision and self.no_check:
+            raise InputError("--precision chooses by running the model, so it cannot go with --no-check")

@@ -1,4 +1,4 @@
-"""The whole flow: load, prepare, transform, ask the target's runtime, check, save."""
+"""The whole flow: load, prepare, change the interface, transform, ask the target's runtime, check, save."""
 
 import functools
 import os
@@ -22,6 +22,7 @@ from .files.loading import Source, load
 from .files.samples import Sample
 from .graph.draft import Draft
 from .graph.traversal import all_nodes, label
+from .interface.change import change_interface
 from .options import Location, Options
 from .passes.fixed_inputs import fix_inputs
 from .passes.plan import Plan
@@ -64,6 +65,7 @@ def run_pipeline(
         files, checked, transformed = result.files, result.checked, result.attempt.transformed
         if files and output is not None and destination:
             publishing.require_room(files, output, destination, source)
+        report.note(*attempts.notes)
         build.add_attempt(report, result.attempt.plan, transformed, checked, result.outcome)
         _save_minimal(result.outcome, options, report)
         if options.advises and on_disk and not options.no_check and (report.blockers or result.runs):
@@ -110,7 +112,8 @@ def _start(
     report.note(target.caveat, unknown_names, *prepare(source.model))
     opset = source.model.opset_imports[""]
     report.before = Summary(report.before.path, opset, nodes, source.size)
-    fixed = fix_inputs(source.model, replace(options, static=options.static or target.static))
+    source, samples = change_interface(source, target, registry, options, report, will_run)
+    fixed = fix_inputs(source.model, replace(options, static=options.static or target.static), samples)
     report.note(*fixed.notes)
     plan = Plan.first(source.model, registry, with_shapes(target, options.static, options.max_rank), options)
     return replace(source, pinned=fixed.pinned), fixed.samples, plan, started

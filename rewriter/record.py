@@ -124,6 +124,7 @@ class Report:
     fell_back: list[str] = field(default_factory=list)  # the nodes that an accelerator leaves to the CPU
     converted: Converted | None = None
     retry: list[str] | None = None  # on a refusal, further arguments with which the run was tried and succeeds
+    interface: list[str] = field(default_factory=list)  # how the inputs and outputs were changed
 
     @property
     def comparisons(self) -> list[Comparison]:

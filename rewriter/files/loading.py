@@ -17,7 +17,7 @@ import onnx_ir as ir
 from .. import limits
 from ..errors import InputError, first_line
 from ..graph.draft import draft_of, shell_of
-from ..graph.maps import has_maps, hide_maps
+from ..graph.maps import has_maps, hide_maps, restore_maps
 from ..graph.traversal import all_graphs, all_nodes
 from . import formats
 from .blemishes import mended
@@ -57,6 +57,18 @@ def load(given: Any) -> Source:
     raise InputError(
         f"expected a path, a ModelProto, an onnx_ir.Model or a GraphSurgeon graph, not {type(given).__name__}"
     )
+
+
+def with_model(source: Source, model: ir.Model) -> Source:
+    """For a model that was changed on purpose, and is the original from now on."""
+    unchanging = model.clone()
+
+    def proto() -> onnx.ModelProto:
+        serialized = ir.serde.serialize_model(unchanging)
+        restore_maps(serialized.graph)
+        return serialized
+
+    return replace(source, model=model, proto=source.proto and proto, is_loadable=False)
 
 
 def is_graphsurgeon(given: Any) -> bool:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from .. import limits
 from ..errors import InputError
-from ..files.samples import Sample, cast_input, read_samples
+from ..files.samples import Sample, cast_input
 from ..graph.nodes import Array, declared_dim, is_float
 from ..options import Options
 from .prepare import freeze
@@ -26,13 +26,11 @@ class Fixed:
     notes: list[str]
 
 
-def fix_inputs(model: ir.Model, options: Options) -> Fixed:
+def fix_inputs(model: ir.Model, options: Options, samples: list[Sample]) -> Fixed:
     inputs = {str(value.name): value for value in model.graph.inputs}
     for flag, names in (("--pin", options.pin), ("--shape", options.shape if options.static else {})):
         for name in (name for name in names if name not in inputs):
             raise InputError(f"{flag}: the model has no input {name}; it has {', '.join(inputs)}")
-    is_read = not options.no_check or options.static or options.pin
-    samples = read_samples(options.inputs, options.expected, model.graph, options.pin) if is_read else []
     shapes = {name: np.shape(it) for sample in samples[:1] for name, it in sample.inputs.items() if _is_array(it)}
     shapes |= {name: tuple(sizes) for name, sizes in options.shape.items()}
     named = _named_sizes(inputs, shapes) | _named_sizes(inputs, {name: shapes[name] for name in options.shape})

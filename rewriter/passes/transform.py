@@ -2,6 +2,10 @@
 
 from dataclasses import replace
 
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from ..errors import InputError, first_line
 from ..files.loading import Source
 from ..graph.traversal import label
 from ..reasons import NeedsOpset
@@ -55,6 +59,16 @@ def _with_fixed_data_sizes(legalized: Legalized, plan: Plan) -> Legalized:
         fewer = [stretch for stretch in found if label(stretch[0]) not in refused]
         found = fewer if len(fewer) < len(found) else []
     return legalized
+
+
+def inline_all(model: ir.Model) -> None:
+    """For a step that has to see every node."""
+    try:
+        if model.functions:
+            InlinePass()(model)
+            prepare(model)
+    except (ir.passes.PassError, ValueError) as error:
+        raise InputError(f"a function of the model cannot be inlined: {first_line(error.__cause__ or error)}") from None
 
 
 def runnable_twin(source: Source, plan: Plan, transformed: Transformed) -> Transformed | None:

@@ -130,10 +130,10 @@ def conclude(
     report.verdict = "not checked" if checked is None else "partly checked" if report.unchecked else "equivalent"
     one_size = " at one size only" if checked and checked.at_one_size else ""
     saved = f"; saved as {report.after.path}" if report.after.path else ""
-    if others := [repair for repair in report.repairs if not repair.nodes]:
-        done = f"{done} rewritten, {' and '.join(dict.fromkeys(it.subject for it in others))} changed"
-    else:
-        done = f"{done} rewritten"
+    others = ["the interface"] * bool(report.interface) + [it.subject for it in report.repairs if not it.nodes]
+    done += " rewritten"
+    if others:
+        done += f", {' and '.join(dict.fromkeys(others))} changed"
     ran = where_it_ran(asked, _computes_wide_integers(transformed)) if asked and asked.runtime else ""
     report.message = f"{done}, {_VERDICTS[report.verdict]}{one_size}{ran}{saved}{why_not_run(asked)}"
 

@@ -39,6 +39,8 @@ def _body(report: Report) -> Iterator[str]:
         yield "<h2>Not checked</h2>"
         rows = [[_text(it.subject), _text(it.reason), _text(it.way_out)] for it in report.unchecked[:_ROWS]]
         yield _table(("What", "Why", "Way out"), rows, len(report.unchecked))
+    if report.interface:
+        yield f"<h2>Interface</h2><ul>{''.join(f'<li>{_text(change)}' for change in report.interface)}</ul>"
     if report.repairs:
         yield f"<h2>Repairs for {_text(report.runtime)}</h2>"
         rows = [

@@ -73,6 +73,7 @@ def _lines(report: Report, verbose: bool) -> Iterator[str]:
             rows.append((f"{len(group):5}", group[0].operator, replacement_of(group), error))
         yield from table(rows)
         yield ""
+    yield from (f"interface: {change}" for change in report.interface)
     for repair in report.repairs:
         count = f", {len(repair.nodes)} node{'s' * (len(repair.nodes) > 1)}" if repair.nodes else ""
         yield f"repaired for {report.runtime}: {repair.subject}{count}, by {repair.replacement}"
