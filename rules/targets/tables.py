@@ -1,5 +1,6 @@
 """Reads a shipped table of what may stay, which benchmarks/tables.py made by asking the runtime, as limits."""
 
+import functools
 import importlib.resources
 import json
 from collections.abc import Mapping
@@ -29,10 +30,25 @@ def features(attributes: Mapping[str, Any], outputs: int) -> set[str]:
     return modes | flags | ({"outputs"} if outputs > 1 else set())
 
 
-def shipped(target: str) -> list[Limit]:
+@functools.cache
+def _read(target: str) -> tuple[str, dict[str, dict[str, str]]]:
     table = json.loads(importlib.resources.files(__package__).joinpath(f"{target}.json").read_text("utf-8"))
-    name = table["runtime"]
-    rows = {op_type: row for op_type, row in table["operators"].items() if op_type not in _UNTESTED.split()}
+    return table["runtime"], {name: row for name, row in table["operators"].items() if name not in _UNTESTED.split()}
+
+
+def left_to_cpu(target: str) -> list[Limit]:
+    """The types in which an accelerator ran an operator, but never on the device."""
+    name, rows = _read(target)
+
+    def falls_back(use: Use) -> bool:
+        dtype = use.dtype(typed_input(use.op_type))
+        return dtype is not None and dtype.name in rows[use.op_type].get("cpu", "").split()
+
+    return [Limit(" ".join(rows), f"{name} left it to the CPU in this type", falls_back)]
+
+
+def shipped(target: str) -> list[Limit]:
+    name, rows = _read(target)
 
     def has_another_type(use: Use) -> bool:
         dtype = use.dtype(typed_input(use.op_type))
