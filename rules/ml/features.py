@@ -1,6 +1,7 @@
 """The steps that prepare a table of features, and the nodes on maps and strings that no tensor operator can replace."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from rewriter import Op, Tensor, Unsupported, node
 from ..vendor.others import refusal
 
 _ML = "ai.onnx.ml"
+_AROUND_TEXT = "look them up in your application, and cut this node off with --start-at or --end-at"
 
 
 @node(f"{_ML}::Scaler")
@@ -84,13 +86,25 @@ def label_encoder(
     default_int64: int = -1,
     default_float: float = -0.0,
     default_string: str = "",
+    keys_tensor: Any = None,
+    values_tensor: Any = None,
+    default_tensor: Any = None,
 ) -> Tensor:
-    keys = keys_int64s or keys_floats
-    if not keys or not (values_int64s or values_floats) or len(set(keys)) < len(keys) or any(map(math.isnan, keys)):
-        raise Unsupported("it needs values, and keys that are distinct numbers")
-    table = [default_int64, *values_int64s] if values_int64s else [default_float, *(values_floats or ())]
-    places = (op.Equal(x.unsqueeze(-1), keys).cast(np.int32) * np.arange(1, len(keys) + 1)).sum(-1)
-    return op.tensor(table).take(0, places)
+    keys = np.array(keys_int64s or keys_floats or ()) if keys_tensor is None else keys_tensor.numpy()
+    if values_tensor is not None:
+        values = values_tensor.numpy()
+    else:
+        values = np.array(values_int64s, np.int64) if values_int64s else np.array(values_floats or (), np.float32)
+    if not keys.size or keys.shape != values.shape or not {keys.dtype.kind, values.dtype.kind} <= set("iuf"):
+        raise Unsupported("its keys or its values are no numbers", way_out=_AROUND_TEXT)
+    if len(np.unique(keys)) < len(keys):
+        raise Unsupported("runtimes disagree on a key that is listed twice")
+    default = default_float if values.dtype.kind == "f" else default_int64
+    table = np.append(default if default_tensor is None else default_tensor.numpy(), values).astype(values.dtype)
+    places = (op.Equal(x.unsqueeze(-1), op.tensor(keys, x.dtype)).cast(np.int32) * np.arange(1, len(keys) + 1)).sum(-1)
+    for missing in np.flatnonzero(np.isnan(keys)):
+        places = op.Where(op.IsNaN(x), int(missing) + 1, places)
+    return op.tensor(table, table.dtype).take(0, places)
 
 
 node(f"{_ML}::ZipMap", limits="always refused")(
@@ -103,6 +117,6 @@ for _name in ("CastMap", "DictVectorizer"):
     node(f"{_ML}::{_name}", limits="always refused")(
         refusal(
             "it reads a dict, which no tensor operator can",
-            "cut it off with onnx.utils.extract_model, and build its row of features in your application",
+            "build its row of features in your application, and pass --start-at with this node's result",
         )
     )

@@ -123,6 +123,12 @@ def _listed_forest(given: dict[str, Any], prefix: str, targets: int) -> Forest:
     return Forest(np.unique(trees, return_index=True)[1], features, _numbers(given, "nodes_values"), children, weights)
 
 
+def _are_opposed(forest: Forest) -> bool:
+    """CatBoost gives each leaf of a binary classifier -w for one class and w for the other."""
+    is_leaf = forest.children[:, 0] == np.arange(len(forest.children))
+    return np.array_equal(forest.weights[is_leaf, 0], -forest.weights[is_leaf, 1])
+
+
 def _precision(x: Tensor) -> Any:
     return np.float64 if x.dtype == np.float64 else np.float32
 
@@ -143,7 +149,7 @@ def regressor(
     "ai.onnx.ml::TreeEnsembleClassifier",
     noise=TRANSFORM_NOISE,
     align=without_near_ties,
-    limits="with two classes, weights for one of them",
+    limits="with two classes, weights for the first, or opposite ones for both",
 )
 def classifier(
     op: Op,
@@ -172,8 +178,10 @@ def classifier(
             scores = transformed(op, both.cast(np.float32), post_transform)
         else:
             scores = both_classes(op, score.cast(np.float32), post_transform, is_probability)
+    elif count == 2 and not base.size and classlabels_int64s in (None, [0, 1]) and _are_opposed(forest):
+        best, scores = scores[:, 1] > 0, transformed(op, scores.cast(np.float32), post_transform)
     else:
-        raise Unsupported("runtimes disagree on fewer than three classes, unless only the first has weights")
+        raise Unsupported("runtimes disagree on two classes, unless only the first has weights or theirs are opposed")
     return labelled(op, best, classlabels_int64s, classlabels_strings), scores
 
 

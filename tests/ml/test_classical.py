@@ -148,3 +148,53 @@ def test_the_way_out_of_a_zipmap(capsys, tmp_path):
     assert "ZipMap" not in op_types(onnx.load(result))
     feeds = {"x": randn(4, 2)}
     np.testing.assert_allclose(run(result, feeds)[1], [list(it.values()) for it in run(source, feeds)[1]], atol=1e-6)
+
+
+def test_a_binary_classifier_with_opposite_weights():
+    trees = forest(1, "class", 1)
+    both = {name: np.repeat(trees[name], 2).tolist() for name in ("class_treeids", "class_nodeids")}
+    both["class_ids"] = [0, 1] * len(trees["class_ids"])
+    both["class_weights"] = np.outer(trees["class_weights"], [-1, 1]).ravel().tolist()
+    options = {"classlabels_int64s": [0, 1], "post_transform": "LOGISTIC", "outputs": 2}
+    lowered("TreeEnsembleClassifier", ROWS, **(trees | both), **options)
+
+
+@pytest.mark.parametrize(
+    ("x", "attributes"),
+    [
+        (np.float32([1, NAN, 3, 2]), {"keys_floats": [1.0, NAN, 2.0], "values_int64s": [5, 6, 7]}),
+        (
+            np.int64([4, 9, 2]),
+            {"keys_tensor": np.int64([2, 4]), "values_tensor": np.int64([7, 8]), "default_tensor": np.int64([3])},
+        ),
+        (
+            np.float64([0.5, 9]),
+            {"keys_tensor": np.float64([0.5]), "values_tensor": np.float64([0.1]), "default_tensor": np.float64([0.3])},
+        ),
+    ],
+)
+def test_label_encoder_of_the_fourth_version(x, attributes):
+    attributes = {name: onnx.numpy_helper.from_array(it) if "tensor" in name else it for name, it in attributes.items()}
+    model, feeds = one_node("ai.onnx.ml::LabelEncoder", x, **attributes)
+    next(it for it in model.opset_import if it.domain).version = 4
+    proven(model, feeds, forbid="ai.onnx.ml")
+
+
+@pytest.mark.parametrize("has_probabilities", [False, True])
+@pytest.mark.parametrize(("kernel", "sizes"), [("RBF", [2, 3]), ("LINEAR", [2, 1, 2]), ("POLY", [1, 2, 2, 1])])
+def test_support_vector_classifier(kernel, sizes, has_probabilities):
+    pairs = len(sizes) * (len(sizes) - 1) // 2
+    options = {"prob_a": (-1 - rand(pairs)).tolist(), "prob_b": randn(pairs).tolist()} if has_probabilities else {}
+    lowered(
+        "SVMClassifier",
+        X,
+        outputs=2,
+        kernel_type=kernel,
+        kernel_params=[0.3, 0.5, 2.0],
+        vectors_per_class=sizes,
+        support_vectors=randn(sum(sizes) * 3).tolist(),
+        coefficients=randn(sum(sizes) * (len(sizes) - 1)).tolist(),
+        rho=(0.2 * randn(pairs)).tolist(),
+        classlabels_ints=list(range(10, 10 + len(sizes))),
+        **options,
+    )
