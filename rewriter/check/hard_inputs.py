@@ -26,7 +26,7 @@ from ..graph.traversal import all_nodes
 from ..passes.records import Legalized, Rewrite
 from ..record import Comparison
 from ..runtimes.failures import CannotLoad, Rejected
-from ..runtimes.onnxruntime import Pieces
+from ..runtimes.onnxruntime import MAY_TRAP, Pieces
 from . import allowances
 from .allowances import Allowance
 from .findings import Different
@@ -146,6 +146,8 @@ class HardInputs:
         rewrite, target = self._check.rewrite, self._legalized.target
         ranks = [len(value.shape or ()) for node in rewrite.nodes for value in node.outputs]
         if [it.op_type for it in rewrite.nodes] == [rewrite.node.op_type] or rewrite.members:
+            return False
+        if MAY_TRAP:  # an older runtime's kernels guard against less
             return False
         if target.max_rank and max(ranks, default=0) > target.max_rank:
             return False

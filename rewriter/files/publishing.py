@@ -1,13 +1,16 @@
 """Where a result may go, and moving its staged files there. At every moment, the output is a whole model."""
 
 import filecmp
+import hashlib
 import mmap
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Sequence
-from contextlib import suppress
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import onnx
@@ -83,21 +86,48 @@ def require_room(files: Sequence[Path], output: Location, destination: Path, sou
 
 def publish(files: Sequence[Path], destination: Path, source: Source) -> None:
     """Moves the staged files into place. The replaced model's data file goes last, unless the input still needs it."""
+    with writing(destination), _alone_in(destination.parent):
+        _replace(files, destination, source)
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """Runs take turns, or one might remove a data file that the other's model is about to need.
+
+    The lock ends with its process, and leaves no file in the folder.
+    """
+    with ExitStack() as stack:
+        with suppress(OSError):  # some file systems have no locks
+            if sys.platform == "win32":
+                import msvcrt
+
+                name = f"rewriter-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]}.lock"
+                lock = stack.enter_context(Path(tempfile.gettempdir(), name).open("ab"))
+                msvcrt.locking(lock.fileno(), msvcrt.LK_LOCK, 1)
+            else:
+                import fcntl
+
+                descriptor = os.open(folder, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+def _replace(files: Sequence[Path], destination: Path, source: Source) -> None:
     *data, model = files
-    with writing(destination):
-        earlier = [it for it in destination.parent.glob("*.data") if _has_a_name_of_ours(it, destination)]
-        replaced = destination.read_bytes() if earlier and destination.exists() else b""
-        earlier = [file for file in earlier if os.fsencode(file.name) in replaced]
-        if destination.exists():
-            model.chmod(destination.stat().st_mode)
-        interim = None
-        for file in data:
-            if _holds_other_bytes(place := destination.with_name(file.name), file):
-                interim = _publish_under_another_name(file, model, destination)
-            os.replace(file, place)
-        os.replace(model, destination)
-        if interim:
-            interim.unlink()
+    earlier = [it for it in destination.parent.glob("*.data") if _has_a_name_of_ours(it, destination)]
+    replaced = destination.read_bytes() if earlier and destination.exists() else b""
+    earlier = [file for file in earlier if os.fsencode(file.name) in replaced]
+    if destination.exists():
+        model.chmod(destination.stat().st_mode)
+    interim = None
+    for file in data:
+        if _holds_other_bytes(place := destination.with_name(file.name), file):
+            interim = _publish_under_another_name(file, model, destination)
+        os.replace(file, place)
+    os.replace(model, destination)
+    if interim:
+        interim.unlink()
     kept = {*_needed_by_the_input(source, destination), *(destination.with_name(file.name) for file in data)}
     for file in earlier:
         with suppress(OSError):

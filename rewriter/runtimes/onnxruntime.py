@@ -26,7 +26,7 @@ from .failures import CannotFeed, CannotLoad, OutOfMemory, Rejected, TooSlow
 _WORTH_THREADS = 2**17
 _CACHED_SESSIONS, _CACHED_BYTES = 64, 2**17
 _WITHOUT_NUMPY = ("int4", "int2", "float4", "float6", "complex")  # types that the runtime hands to no array
-_MAY_TRAP = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32)
+MAY_TRAP = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32)
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|"
     r"\S*[/\\]\w+\.(?:cc|h):\d+ (?:.*?\) ?(?:const )?(?:\[.*?\] )?)?"
@@ -176,7 +176,7 @@ class Pieces:
             else:
                 model.graph.input.add(name=name, type=type_of(value))
         _declare_biases(model.graph, feeds)
-        if _MAY_TRAP:
+        if MAY_TRAP:
             _refuse_zero_divisors(model.graph, feeds)
         large = sum(value.size for value in feeds.values() if isinstance(value, np.ndarray)) > _WORTH_THREADS
         key = model.SerializeToString(), large

@@ -5,13 +5,16 @@ import json
 import os
 import shutil
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from graphs import command, pooled, run, save
 
 import rewriter
+from rewriter.files import publishing
 
 FEEDS = {"x": np.ones((1, 3, 20, 20), np.float32)}
 FIXED = ("--data-file", "model.onnx_data")
@@ -113,3 +116,28 @@ def test_the_report_and_the_output_agree_when_one_cannot_be_written(capsys, monk
     code, said = command(capsys, "b.onnx", "c.onnx", "--report", "r.json")
     assert (code, f"{failing} cannot be written" in said, Path("c.onnx").read_text()) == (2, True, "earlier")
     assert failing == "r.json" or "No space" in json.loads(Path("r.json").read_text())["message"]
+
+
+def test_whichever_of_two_runs_wins_loads(monkeypatch):
+    """One run is about to remove the old data file when another publishes a model that needs it."""
+    save(pooled((4, 3, 13, 13)), "c.onnx", save_as_external_data=True, location="c.bin")
+    rewriter.rewrite("a.onnx", "out/m.onnx", no_check=True)
+    other = threading.Thread(target=rewriter.rewrite, args=("a.onnx", "out/m.onnx"), kwargs={"no_check": True})
+
+    def unneeded_so_far(file):
+        if other.ident is None:
+            other.start()
+            other.join(1)
+        return False
+
+    monkeypatch.setattr(publishing, "_may_be_needed", unneeded_so_far)
+    rewriter.rewrite("c.onnx", "out/m.onnx", no_check=True)
+    other.join()
+    assert run("out/m.onnx", FEEDS)[0].tolist() == result_of("a.onnx")
+
+
+def test_the_fields_are_in_the_order_that_openvino_expects():
+    rewriter.rewrite("b.onnx", "out.onnx", no_check=True)
+    written = Path("out.onnx").read_bytes()
+    model = onnx.ModelProto.FromString(written)
+    assert written.endswith(onnx.ModelProto(opset_import=model.opset_import).SerializeToString())
