@@ -38,6 +38,12 @@ def search(seed, shrink):
         found = verdict(trial)
         if isinstance(found, rewriter.CheckError):
             print(f"seed {seed}: refused by the check: {found}\n{trial}\n", flush=True)
+        elif found != "right":
+            print(
+                f"seed {seed}: refused with {list(trial.keywords)}:",
+                *(it.reason for it in found.report.blockers[:1]),
+                found,
+            )
         counts["right" if found == "right" else type(found).__name__] += 1
 
     try:

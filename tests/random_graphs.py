@@ -19,9 +19,9 @@ from onnx.reference import ReferenceEvaluator
 
 import rewriter
 
-BASIC = """Abs Add And ArgMax AveragePool Cast Concat Constant Conv Cos Div Equal Exp Expand Floor Gather Greater Identity
-    Less Log MatMul Max MaxPool Min Mul Neg Not Or Pad Pow ReduceMax ReduceSum Relu Reshape Sigmoid Sin Slice Softmax
-    Sqrt Sub Tanh Transpose Where"""
+BASIC = """Abs Add And ArgMax AveragePool Cast Concat Constant Conv Cos Div Equal Exp Expand Floor Gather Greater
+    Identity Less Log MatMul Max MaxPool Min Mul Neg Not Or Pad Pow ReduceMax ReduceSum Relu Reshape Sigmoid Sin Slice
+    Softmax Sqrt Sub Tanh Transpose Where"""
 # The size of each dynamic axis. The second input calls its length `n` too, as careless exports do, but it is `m`.
 WORLDS = [
     {"b": 2, "n": 6, "m": 6, "w": 5},
@@ -217,6 +217,8 @@ def joined(b, x, y):
     whole = b.node("Concat", *b.draw(st.lists(st.sampled_from([x, y]), min_size=1, max_size=5)), axis=axis)
     if b.one_of(True, False):
         return whole
+    if b.opset < 18:  # where the parts must be equal
+        whole = b.node("Concat", whole, whole, axis=axis)
     return b.one_of(*b.node("Split", whole, axis=axis, results=2, **{"num_outputs": 2} if b.opset >= 18 else {}))
 
 
@@ -323,17 +325,41 @@ class Trial:
     model: onnx.ModelProto
     values: dict[str, Value] = field(repr=False)
     feeds: dict[int, dict[str, np.ndarray]] = field(repr=False)  # by world
-    wanted: dict[int, list[np.ndarray]] = field(repr=False)
+    wanted: dict[int, dict[str, np.ndarray]] = field(repr=False)
     keywords: dict = field(default_factory=dict)
 
     def __repr__(self):
         return f"{onnx.printer.to_text(self.model)}\n{self.keywords}"
+
+    def _repr_pretty_(self, printer, cycle):
+        """Hypothesis would print every array."""
+        printer.text(repr(self))
 
     def asking(self, **keywords):
         return replace(self, keywords=self.keywords | keywords)
 
     def only_in(self, worlds):
         return replace(self, feeds={world: it for world, it in self.feeds.items() if world in worlds})
+
+    def converted(self, name, convert):
+        """With one input or output in another form."""
+
+        def each(worlds):
+            return {world: it | {name: convert(it[name])} if name in it else it for world, it in worlds.items()}
+
+        return replace(self, feeds=each(self.feeds), wanted=each(self.wanted))
+
+    @property
+    def interface(self):
+        """An array for each input that callers must give, and for each output."""
+        feeds, wanted = self.feeds[min(self.feeds)], self.wanted[min(self.feeds)]
+        if self.is_cut:  # which may leave an input unread, and so removed
+            return wanted
+        return {name: it for name, it in (feeds | wanted).items() if it.ndim}
+
+    @property
+    def is_cut(self):
+        return not self.keywords.keys().isdisjoint({"start_at", "end_at"})
 
 
 @st.composite
@@ -379,18 +405,18 @@ def _trial(b, inputs, outputs):
         assume(False)
     worlds = sorted(set.intersection(*(set(it.worlds) for it in outputs)))
     feeds = {world: {it.name: b.values[it.name].worlds[world] for it in inputs} for world in worlds}
-    wanted = {world: [it.worlds[world] for it in outputs] for world in worlds}
+    wanted = {world: {it.name: it.worlds[world] for it in outputs} for world in worlds}
     trial = _as_the_runtime_agrees(Trial(model, b.values, feeds, wanted))
     assume(trial.feeds.keys() >= NEEDED)
     return trial
 
 
 def _as_the_runtime_agrees(trial):
-    """Only the worlds in which ONNX Runtime gives what the evaluator does. Without kernels, those that are not empty."""
+    """Only the worlds in which ONNX Runtime agrees with the evaluator. If it lacks a kernel, the plain ones."""
     try:
         sessions = [_session(trial.model, optimise) for optimise in (False, True)]
     except Exception:  # the binding's own types share no base
-        return trial.only_in([world for world in trial.feeds if all(WORLDS[world].values()) and world < 4])
+        return trial.only_in([world for world in trial.feeds if world in NEEDED])
 
     def agrees(world):
         try:
@@ -404,14 +430,64 @@ def _as_the_runtime_agrees(trial):
 # Flags. Each takes a trial, and gives one that asks for more. One that changes the interface changes the data too.
 
 
+def cut(draw, trial):
+    made = [trial.values[name] for node in trial.model.graph.node for name in node.output]
+    inner = [it for it in made if it.dtype.kind == "f" and it.rank and it.name not in trial.interface]
+    if not inner:
+        return trial
+    value = draw(st.sampled_from(inner))
+    arrays = {world: {value.name: value.worlds[world]} for world in trial.feeds}
+    if draw(st.booleans()):
+        return replace(trial.asking(end_at=[value.name]), wanted=arrays)
+    return replace(trial.asking(start_at=[value.name]), feeds={it: trial.feeds[it] | arrays[it] for it in arrays})
+
+
+def freed_batch(draw, trial):
+    """The graph gets the fixed sizes of a world of one row. Three rows must then give what each gives alone."""
+    world = 3
+    if world not in trial.feeds or trial.keywords:
+        return trial
+    if any([axis for axis, size in enumerate(it.shape) if size == 1] != [0] for it in trial.wanted[world].values()):
+        return trial
+    model, first = onnx.ModelProto.FromString(trial.model.SerializeToString()), trial.feeds[world]
+    for info in model.graph.input:
+        for dim, size in zip(info.type.tensor_type.shape.dim, first[info.name].shape):
+            dim.dim_value = size
+    rows = [{name: it * sign if it.ndim else it for name, it in first.items()} for sign in (1, -1, 2)]
+    with warnings.catch_warnings(action="ignore"):
+        results = [ReferenceEvaluator(model).run(None, row) for row in rows]
+    feeds = {name: np.concatenate([row[name] for row in rows]) if it.ndim else it for name, it in first.items()}
+    wanted = dict(zip(trial.wanted[world], map(np.concatenate, zip(*results))))
+    return replace(trial.asking(dynamic_batch=True), model=model, feeds={world: feeds}, wanted={world: wanted})
+
+
+def other_layout(draw, trial):
+    name = draw(st.sampled_from(list(trial.interface)))
+    if trial.interface[name].ndim < 3:
+        return trial
+    keyword, axes = draw(st.sampled_from([("channels_first", (-1, 1)), ("channels_last", (1, -1))]))
+    return trial.asking(**{keyword: [name]}).converted(name, lambda array: np.moveaxis(array, *axes))
+
+
+def other_type(draw, trial):
+    name = draw(st.sampled_from(list(trial.interface)))
+    is_on_the_grid = name in {it.name for it in trial.model.graph.input}
+    dtype = "float16" if is_on_the_grid else "float64"
+    return trial.asking(io_type={name: dtype}).converted(name, lambda array: array.astype(dtype))
+
+
 def static(draw, trial):
-    world = draw(st.sampled_from(sorted(NEEDED)))
+    world = draw(st.sampled_from(sorted(trial.feeds)[:2]))
+    if trial.is_cut:
+        return trial
     shapes = {name: array.shape for name, array in trial.feeds[world].items() if array.ndim}
     return trial.asking(static=True, shape=shapes).only_in([world])
 
 
 def few_axes(draw, trial):
-    ranks = [np.ndim(it) for world, feeds in trial.feeds.items() for it in (*feeds.values(), *trial.wanted[world])]
+    ranks = [
+        np.ndim(it) for world, feeds in trial.feeds.items() for it in (*feeds.values(), *trial.wanted[world].values())
+    ]
     return trial.asking(max_rank=max(3, *ranks))
 
 
@@ -420,27 +496,32 @@ def forbidding(draw, trial):
     return trial.asking(forbid=draw(st.lists(st.sampled_from(names), min_size=1, max_size=2)))
 
 
-FLAGS: list[Callable[..., Trial]] = [
-    lambda draw, trial: trial.asking(optimize=True),
-    lambda draw, trial: trial.asking(opset=draw(st.integers(9, 23))),
-    lambda draw, trial: trial.asking(only=[BASIC, *draw(st.sampled_from([[], ["max_inputs = 2"]]))]),
-    forbidding,
-    few_axes,
-    static,
+# With the odds against each. Those that change the interface come first, in the order in which they apply.
+FLAGS: list[tuple[int, Callable[..., Trial]]] = [
+    (7, cut),
+    (2, freed_batch),
+    (7, other_layout),
+    (7, other_type),
+    (1, lambda draw, trial: trial.asking(optimize=True)),
+    (2, lambda draw, trial: trial.asking(opset=draw(st.integers(9, 23)))),
+    (2, lambda draw, trial: trial.asking(only=[BASIC, *draw(st.sampled_from([[], ["max_inputs = 2"]]))])),
+    (3, forbidding),
+    (4, few_axes),
+    (5, static),
 ]
 
 
 @st.composite
 def trials(draw):
     trial = draw(graphs())
-    for flag in FLAGS:
-        if draw(st.sampled_from([False, False, True])):
+    for odds, flag in FLAGS:
+        if draw(st.sampled_from([*[False] * odds, True])):
             trial = flag(draw, trial)
     return trial
 
 
 def verdict(trial):
-    """ "right", or the error of a refusal. Raises AssertionError where the result is wrong."""
+    """The error of a refusal, or else "right". Raises AssertionError where the result is wrong."""
     try:
         with warnings.catch_warnings(action="ignore", category=rewriter.UncheckedWarning):
             result = rewriter.rewrite(trial.model, **trial.keywords).model
@@ -448,7 +529,10 @@ def verdict(trial):
         return refusal
     onnx.checker.check_model(result, full_check=True)
     session, opened = _session(result, optimise=True), _opened(result)
+    left = {it.name for it in result.graph.input}
     for world, feeds in trial.feeds.items():
+        if trial.is_cut:
+            feeds = {name: array for name, array in feeds.items() if name in left}
         problem = _difference(session.run(None, feeds), trial.wanted[world])
         assert not problem, f"at {WORLDS[world]}: {problem}"
         _require_true_shapes(result, opened.run(None, feeds))
@@ -486,7 +570,7 @@ def _require_true_shapes(model, arrays):
 
 
 def _difference(got, wanted):
-    for ours, theirs in zip(got, wanted, strict=True):
+    for ours, theirs in zip(got, wanted.values(), strict=True):
         if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
             return f"{ours.dtype}{list(ours.shape)} for {theirs.dtype}{list(theirs.shape)}"
         tolerance = 1e-3 * max(1, abs(theirs).max(initial=0))
