@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 from ..errors import Unsupported
 from ..graph.nodes import Dim, DType, Shape, Value, is_float, is_stored_tensor, onnx_type
 from ..graph.ranges import Range
+from ..opsets.changes import changed_attribute
 from ..opsets.respell import attributes_as_inputs
 from ..opsets.versions import name_at, rule_schema, schema_at, type_variables
 from ..reasons import Avoided, NeedsOpset, NeedsStaticSize
@@ -139,6 +140,10 @@ class Op:
         return tensors, attributes
 
     def _emit(self, count: int, op_type: str, inputs: list[Tensor | None], attributes: dict[str, Any]) -> list[Tensor]:
+        if op_type == self._emitter.source.op_type:
+            opsets = self.source_opset, self.opset
+            if lost := changed_attribute(op_type, _values(inputs), attributes, *opsets):
+                raise Unsupported(f"opset {self.opset} has no {op_type} with {lost}")
         with self._emitter.attempt():
             return [Tensor(self, it) for it in self._emitter.emit(op_type, _values(inputs), attributes, count)]
 
@@ -264,7 +269,20 @@ class Op:
     # Sizes
 
     def _size_of(self, x: Tensor, axis: int) -> Size:
-        return Tensor(self, self._emitter.size_named(x.shape[axis], lambda: self.Gather(self.Shape(x), axis)._value))
+        return Tensor(self, self._emitter.size_named(x.shape[axis], lambda: self._measured(x, axis)._value))
+
+    def _measured(self, x: Tensor, axis: int) -> Tensor:
+        """Without Shape, a size is counted, which a view of too many axes rules out. So it is read at its source."""
+        name, value = x.shape[axis], x._value
+        while self.max_rank and len(value.shape or ()) > self.max_rank and not self.allows("Shape") and value.producer:
+            inputs = [it for it in value.producer.inputs if it]
+            for vector in (it for it in inputs if it.sizes is not None and it.sizes.ndim == 1):
+                if name in (names := np.asarray(vector.sizes).tolist()) and vector.dtype == np.int64:
+                    return self.Gather(Tensor(self, vector), names.index(name))
+            if not (holders := [it for it in inputs if name in (it.shape or ())]):
+                break
+            value, axis = holders[0], (holders[0].shape or ()).index(name)
+        return self.Gather(self.Shape(Tensor(self, value)), axis)
 
     def _as_size(self, x: Tensor) -> Size:
         return x if x.constant is None else int(x.constant)

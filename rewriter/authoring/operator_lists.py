@@ -85,7 +85,7 @@ def _text_of(file: Location) -> str:
 
 def _row(number: int, text: str, spellings: dict[str, str]) -> _Row:
     verdicts = {match["no"] is None for match in _VERDICT.finditer(text)}
-    names, others = [], []
+    names, others = list[str](), list[str]()
     for cell in _CELL_BORDER.split(_VERDICT.sub(";", text)):
         if verdicts and names:  # what follows in a table's row is a remark, such as "use Resize"
             break

@@ -151,9 +151,11 @@ class HardInputs:
             return False
         if target.max_rank and max(ranks, default=0) > target.max_rank:
             return False
-        op_types = {it.op_type for it in (*all_nodes([rewrite.node]), *rewrite.nodes)}
-        is_endless = any(it.op_type == "Loop" for it in all_nodes([rewrite.node]))  # the evaluator has no time limit
-        return takes_empty_axes(target, rewrite.node) and not is_endless and UNSAFE_WHEN_EMPTY.isdisjoint(op_types)
+        old = {it.op_type for it in all_nodes([rewrite.node])}
+        if "Loop" in old:  # the evaluator has no time limit
+            return False
+        is_safe = UNSAFE_WHEN_EMPTY.isdisjoint(old | {it.op_type for it in rewrite.nodes})
+        return is_safe and takes_empty_axes(target, rewrite.node)
 
     def _on_an_empty_axis(self, case: Case | None) -> None:
         """Kernels are careless with empty tensors, so only what ONNX's evaluator bears out is asked of a rule."""

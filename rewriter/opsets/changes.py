@@ -76,12 +76,19 @@ def lost_in_respelling(
         return "negative indices"
     if op_type == "BitShift" and new < 28 <= old:
         return "shifts by the whole width"
+    return changed_attribute(op_type, inputs, attributes, old, new)
+
+
+def changed_attribute(
+    op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], old: int, new: int
+) -> str:
+    """The part of that which a plainer form of the same operator could carry along."""
     if op_type == "ConvTranspose" and new < 11 <= old and _finds_its_own_pads(attributes):
         return "today's way to divide its padding"
     if op_type == "ConvTranspose" and old < 11 <= new and _finds_its_own_pads(attributes):
         return "the old way to divide its padding"
     if op_type.endswith("Pool") and new < 22 <= old and _may_drop_a_window(inputs, attributes):
-        return "no last window that starts in the padding"
+        return "a last window that is dropped"
     return ""
 
 

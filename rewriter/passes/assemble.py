@@ -1,5 +1,6 @@
 """Turns a finished sweep into a model: names for what is new, shapes for every value, and nothing that is dead."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from ..graph.nodes import Node, Value, declared_dim, shown
 from ..graph.serialize import Writer, needed
 from ..graph.traversal import all_graphs, all_nodes, defined_in, label
 from ..opsets.versions import saved_ir_version
+from .legalize.static_shapes import has_sizes_from_data
 from .records import Assembled, Legalized
 
 _EXPORTERS_NAME = re.compile(r".*_dim_\d+|unk__\d+")
@@ -146,10 +148,15 @@ class _Assembly:
     def _output_dim(self, declared: int | str | None, inferred: int | str | None) -> int | str | None:
         if isinstance(declared, str) and (inferred is None or not _EXPORTERS_NAME.fullmatch(declared)):
             return declared
-        untouched = not self._legalized.rewrites and all(
-            value.count is not None for value in self._legalized.graph.inputs
-        )
-        return declared if inferred is None and (untouched or self._legalized.blocked) else inferred
+        return declared if inferred is None and self._keeps_declared_sizes else inferred
+
+    @functools.cached_property
+    def _keeps_declared_sizes(self) -> bool:
+        """With static inputs and no rewrite, a size that inference misses is still the one that the exporter saw."""
+        legalized = self._legalized
+        is_static = all(value.count is not None for value in legalized.graph.inputs)
+        is_fixed = is_static and not legalized.rewrites and not has_sizes_from_data(legalized.graph)
+        return is_fixed or bool(legalized.blocked)
 
     def _write_imports(self, proto: onnx.ModelProto, oldest_ir: bool) -> None:
         """Only the domains and functions that are still in use."""

@@ -33,6 +33,8 @@ _NOISE = re.compile(
 )
 # The runtime has no type of error for this, and only passes on the words of the C++ library.
 _NO_MEMORY = re.compile("bad_alloc|bad allocation|Failed to allocate memory|Cannot allocate memory|pthread_create")
+# This kernel finds out only when it runs that the processor has no code for its form.
+_NO_KERNEL = re.compile("MatMulNBits node.*(is not supported|is supported for|[Uu]nsupported|not implemented)")
 
 
 def _message(error: Exception) -> str:
@@ -111,9 +113,9 @@ def run_session(
                 raise OutOfMemory("the machine ran out of memory") from None
             if any(kind in it for it in types for kind in _WITHOUT_NUMPY):
                 raise CannotFeed(_message(error)) from None
-            raise (CannotLoad if isinstance(error, onnxruntime_pybind11_state.NotImplemented) else Rejected)(
-                _message(error)
-            ) from None
+            if isinstance(error, onnxruntime_pybind11_state.NotImplemented) or _NO_KERNEL.search(str(error)):
+                raise CannotLoad(_message(error)) from None
+            raise Rejected(_message(error)) from None
 
 
 def _run(session: Any, feeds: Mapping[str, Any], options: Any, as_bytes: bool) -> list[Any]:

@@ -251,7 +251,7 @@ def _resize(node: _Node) -> None:
     """ONNX multiplies a size by its scale in float64 and runtimes in float32, so 20 * 0.7 is 13 or 14."""
     _given_shape(3)(node)
     given = node.inputs[min(2, len(node.inputs) - 1)]
-    scales, shape, result = given and given.constant(_LONGEST), node.shape, node.outputs[0].shape
+    scales, shape, result = (given or Value()).constant(_LONGEST), node.shape, node.outputs[0].shape
     if scales is None or not scales.size or scales.dtype != np.float32 or shape is None or result is None:
         return
     dims = list(result)

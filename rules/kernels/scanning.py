@@ -7,7 +7,7 @@ import numpy as np
 from rewriter import Op, Size, Tensor
 
 Combine = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
-_MOST_STEPS = 32
+_MOST_STEPS = 31  # so that the last reach fits into int32
 _LONGEST_UNROLLED = 32  # steps of a recurrence, where a Loop may stand
 
 

@@ -116,7 +116,37 @@ def _filled_up(op: Op, x: Tensor, count: int) -> Tensor:
     return op.concat([x.reshape([-1]), op.full([count], 0, x.dtype)])[:count].reshape([count])
 
 
-@node("com.microsoft::MatMulNBits", limits="2, 4 or 8 bits; not prepacked for a GPU")
+def _matmul_reference(
+    a: Array,
+    b: Array,
+    scales: Array,
+    zero_points: Array | None,
+    g_idx: Array | None,
+    bias: Array | None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int,
+    **_: int,
+) -> Array:
+    """For the forms that ONNX Runtime has no kernel for on this processor."""
+
+    def numbers(packed: Array) -> Array:
+        digits = np.unpackbits(packed.reshape(N, -1), axis=1, bitorder="little").reshape(N, -1, bits)
+        return np.asarray(digits @ 2.0 ** np.arange(bits))
+
+    y = np.zeros((*a.shape[:-1], N))
+    if b.size:
+        block = np.arange(K) // block_size if g_idx is None else g_idx[:K]
+        zeros: Array | int = 2 ** (bits - 1)
+        if zero_points is not None:
+            zeros = (numbers(zero_points) if zero_points.dtype == np.uint8 else zero_points.reshape(N, -1))[:, block]
+        y = a @ ((numbers(b)[:, :K] - zeros) * scales.reshape(N, -1)[:, block]).T
+    return (y if bias is None else y + bias).astype(a.dtype)
+
+
+@node("com.microsoft::MatMulNBits", reference=_matmul_reference, limits="2, 4 or 8 bits; not prepacked for a GPU")
 def matmul(
     op: Op,
     a: Tensor,

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from rewriter import Op, Tensor, Unsupported, node
+from rewriter import Array, Op, Tensor, Unsupported, node
 
 from ..kernels.elementary import expm1, log1p
 from .layout import positions_along
@@ -47,7 +47,8 @@ def hard_sigmoid(op: Op, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) ->
     return op.Clip(x * alpha + beta, 0, 1)
 
 
-@node("HardSwish")
+# ONNX defines this and Gelu with float32 constants, so its evaluator is no reference in float64.
+@node("HardSwish", reference=lambda x: x * np.clip(x / 6 + 0.5, 0, 1))
 def hard_swish(op: Op, x: Tensor) -> Tensor:
     return x * op.HardSigmoid(x, alpha=1 / 6, beta=0.5)
 
@@ -75,7 +76,13 @@ def shrink(op: Op, x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tenso
     return op.Where(real < -lambd, real + bias, op.Where(real > lambd, real - bias, 0)).cast(x.dtype)
 
 
-@node("Gelu", widen=True)
+def _gelu_reference(x: Array, *, approximate: str) -> Array:
+    if approximate == "tanh":
+        return np.asarray(x * (np.tanh((x + x**3 * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5, x.dtype)
+    return np.asarray(x * (np.vectorize(math.erf, [float])(x / math.sqrt(2)) + 1) * 0.5, x.dtype)
+
+
+@node("Gelu", widen=True, reference=_gelu_reference)
 def gelu(op: Op, x: Tensor, *, approximate: str = "none") -> Tensor:
     if approximate == "tanh":
         return x * (op.Tanh((x + op.Pow(x, 3.0) * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from cases import ints, rand, randn
-from graphs import op_types
+from graphs import op_types, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
@@ -128,3 +128,21 @@ def test_repacking_holds_one_weight_at_a_time(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < layers * size * size / 2 / 2  # half of the packed weights
+
+
+def test_a_form_without_a_kernel_is_held_to_the_reference():
+    packed, scales, zeros = codes(3, 2, 16), rand(3, 2), rand(3, 2)
+    x = randn(2, 32)
+    model, feeds = one_node("com.microsoft::MatMulNBits", x, packed, scales, zeros, K=32, N=3, bits=8, block_size=16)
+    result = rewrite(model, inputs=feeds)
+    weights = (packed - zeros[..., None]) * scales[..., None]
+    np.testing.assert_allclose(run(result.model, feeds)[0], x @ weights.reshape(3, 32).T, rtol=1e-4, atol=1e-3)
+    assert not result.report.unchecked
+
+
+def test_an_adapter_that_a_call_leaves_empty():
+    x, packed = randn(2, 32), codes(3, 2, 8)
+    model, feeds = one_node("com.microsoft::MatMulNBits", x, packed, rand(3, 2), fed=2, K=32, N=3, block_size=16)
+    model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "rows"
+    result = rewrite(model, inputs=feeds).model
+    assert not run(result, feeds | {model.graph.input[1].name: packed[:0]})[0].any()

@@ -175,6 +175,8 @@ class Outcomes:
         return first_that_works(self.op, node, call, given, rules)
 
     def _accept(self, rewrite: Rewrite) -> None:
+        if _is_defined_in_float32(rewrite):
+            rewrite = replace(rewrite, narrowed=True)
         self.rewrites[rewrite.node] = rewrite
         for value, result in zip(rewrite.node.outputs, rewrite.results):
             self.values[value] = result._value if isinstance(result, Tensor) else result
@@ -226,3 +228,10 @@ class Outcomes:
             if (fewer := [it for it in needed if it is not value]) and suffices(fewer):
                 needed = fewer
         return needed
+
+
+def _is_defined_in_float32(rewrite: Rewrite) -> bool:
+    """A norm of float64 values takes its statistics in its `stash_type`, so the original is only as exact as that."""
+    has_stash_type = rewrite.call.operator in ("GroupNormalization", "LayerNormalization", "RMSNormalization")
+    is_double = any(it.dtype == "float64" for it in values_of(rewrite.results[:1]))
+    return has_stash_type and is_double and rewrite.call.attributes.get("stash_type", 1) == 1

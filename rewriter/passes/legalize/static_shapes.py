@@ -11,9 +11,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ...graph.draft import array_of
-from ...graph.nodes import RANDOM, Array, Node, Value
+from ...graph.nodes import RANDOM, Array, Graph, Node, Value
 from ...graph.parts import Part
-from ...graph.traits import MOVERS
+from ...graph.traits import MEASURES, MOVERS
 from ...runtimes.failures import CannotLoad, Rejected
 from ...runtimes.onnxruntime import Pieces
 
@@ -33,6 +33,24 @@ def is_static(value: Value) -> bool:
 def is_open(inputs: Sequence[Value | None], outputs: Sequence[Value]) -> bool:
     """Whether a size is lost at this node."""
     return not all(map(is_static, outputs)) and all(is_static(value) for value in inputs if value)
+
+
+def has_sizes_from_data(graph: Graph) -> bool:
+    """Whether the values of an input, such as a shape or a list of axes, decide a size."""
+    data = set(graph.inputs)
+    for node in graph.nodes:
+        read = [it for it in node.inputs if it in data]
+        if node.op_type in ("Resize", "Upsample"):
+            deciding = [it for it in node.inputs[1:] if it in data]
+        else:
+            deciding = [
+                it for it in read if node.op_type in SIZED_BY_FLOATS or (it and np.dtype(it.dtype).kind in "bi")
+            ]
+        if deciding and not node.source.domain and is_open(node.inputs, node.outputs):
+            return True
+        if read and node.op_type not in MEASURES:
+            data.update(node.outputs)
+    return False
 
 
 def is_worth_storing(inputs: Sequence[Value | None], result: Value) -> bool:
