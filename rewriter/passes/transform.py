@@ -35,7 +35,7 @@ def transform(source: Source, plan: Plan) -> Transformed:
     result = Transformed(with_confirmed_sizes(assemble(legalized, source.shell, plan.oldest_ir), plan))
     if result.is_blocked:
         return result
-    if plan.optimize:
+    if plan.optimize or plan.target.floats_up_to:
         result = optimize(result, plan)
     result = replace(result, fused=fuse(result, plan))
     if plan.axis_names is not None:

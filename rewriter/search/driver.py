@@ -21,20 +21,43 @@ from .locating import failing_part, gets_past, locator_for
 from .oracle import Oracle, work_of
 from .outcome import Outcome, Unmended
 from .start import Started
-from .steps import data_sizes, declarations, hard_values, opset, part, placement, restarts, rounding, signatures
+from .steps import (
+    data_sizes,
+    declarations,
+    hard_values,
+    narrowing,
+    opset,
+    part,
+    placement,
+    restarts,
+    rounding,
+    signatures,
+)
 
 # These avoid what the runtime is known to fail on, so they are always followed.
 SETTLING: Sequence[Step] = (opset.one_that_it_takes, data_sizes.where_they_fail_alone, signatures.that_fail_alone)
 # Each is tried on a candidate that fails, and kept if it gets further.
-MENDING: Sequence[Step] = (declarations.plainer, signatures.that_fail_when_dynamic, part.other_forms)
+MENDING: Sequence[Step] = (
+    narrowing.to_fewer_axes,
+    declarations.plainer,
+    signatures.that_fail_when_dynamic,
+    part.other_forms,
+)
 # Each is mended in turn, and kept only if it ends right.
 RESTARTING: Sequence[Step] = (
+    narrowing.to_its_types,
     restarts.without_vendor_nodes,
     data_sizes.the_other_way,
     restarts.cleaned_up,
     opset.older_ones,
 )
-POLISHING: Sequence[Step] = (rounding.exact_between_roundings, hard_values.right_on_them, placement.on_the_accelerator)
+POLISHING: Sequence[Step] = (
+    rounding.exact_between_roundings,
+    hard_values.right_on_them,
+    placement.on_the_accelerator,
+    narrowing.to_fewer_axes,
+    narrowing.to_its_types,
+)
 
 _FOR_POLISHING, _FOR_THE_MESSAGE = 0.5, 0.15  # shares of the budget that are there whatever went before
 
@@ -181,8 +204,8 @@ def _fails_later(new: Candidate, old: Candidate, context: Context) -> bool:
 
 
 def _is_more_polished(new: Candidate, old: Candidate) -> bool:
-    def rank(candidate: Candidate) -> tuple[int, int]:
-        return sum(it.is_for_values for it in candidate.repairs), -len(candidate.on_the_cpu)
+    def rank(candidate: Candidate) -> tuple[int, ...]:
+        return sum(it.is_for_values for it in candidate.repairs), *(-it for it in placement.cost(candidate))
 
     return isinstance(new.verdict, Right) and rank(new) > rank(old)
 

@@ -64,6 +64,9 @@ class Oracle:
     def spend(self, work: float) -> None:
         self._left -= work
 
+    def _spend_on(self, nodes: int, size: int) -> None:
+        self.spend(self.runtime.effort + nodes * self.runtime.effort_per_node + work_of(nodes, size))
+
     def reserve(self, share: float) -> None:
         """Leaves at least this share of the budget, for questions that must not go unasked."""
         self._left = max(self._left, share * self._budget)
@@ -130,7 +133,7 @@ class Oracle:
 
     def _call(self, probe: Probe) -> tuple[list[Outputs] | Refused, list[str]]:
         self._file.write_bytes(probe.content)
-        self.spend(self.runtime.effort + work_of(len(probe.model.graph.node), len(probe.content)))
+        self._spend_on(len(probe.model.graph.node), len(probe.content))
         is_fresh = not (self._has_probed and self._worker.in_session)
         results: list[Outputs] = []
         try:
@@ -163,11 +166,12 @@ class Oracle:
     def _compared_alone(
         self, probe: Probe, feed: dict[str, Any], got: Outputs, want: Outputs, judge: OutputJudge
     ) -> list[Comparison]:
+        largest = _LARGEST.get(self.runtime.precision, np.inf)
+        if probe.is_hard or largest < np.inf:  # a mask of -3e38 is no fault of the node that adds it
+            got = {name: where_it_counts(got[name], array, largest) for name, array in want.items()}
         if not probe.is_hard:
             spread = functools.partial(WholeModel(probe.content, {}).spread, feed, probe.ancestry.is_quantised)
             return self._compare(got, want, judge, functools.cache(spread))
-        largest = _LARGEST.get(self.runtime.precision, np.inf)
-        got = {name: where_it_counts(got[name], array, largest) for name, array in want.items()}
         return self._compare(got, want, judge, no_spread)
 
     # The whole model
@@ -197,7 +201,8 @@ class Oracle:
         self, file: Path, draft: Draft, yardstick: Yardstick, runs: Sequence[Run], turn: int
     ) -> Answer:
         size, converted = draft.nbytes, None
-        self.spend(2 * self.runtime.effort + work_of(len(draft.skeleton.graph.node), size))
+        self.spend(self.runtime.effort)  # for the new process
+        self._spend_on(len(draft.skeleton.graph.node), size)
         self._options.progress(f"running in {self.name}", 0, 1)
         seconds, self._has_probed = 2 * self._seconds_for(size), False
         names = [info.name for info in draft.skeleton.graph.output]

@@ -10,5 +10,6 @@ layout       views, transposes, slices, splits and joins
 arithmetic   neutral operands, casts and needless broadcasts
 weights      scales, shifts and pads that go into a Conv, a Gemm or a norm
 fusions      spelled-out activations and norms, as one node
+floats       for an accelerator, truth values and small integers in float arithmetic
 attention    self-attention, as ONNX Runtime's own node
 """

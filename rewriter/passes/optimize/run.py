@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from ...authoring.builder import Op
 from ...errors import Unsupported
 from ...graph.draft import shell_of
-from ...graph.nodes import RANDOM, Graph, Value
+from ...graph.nodes import RANDOM, Graph
 from ...graph.parts import results_of
 from ..assemble import assemble
 from ..legalize.leftovers import leftovers, live_nodes
@@ -14,6 +15,7 @@ from ..legalize.static_shapes import Evaluator
 from ..plan import Plan
 from ..records import Optimized, Transformed
 from .editor import Editor
+from .floats import FloatRound
 from .walk import Round
 
 _ROUNDS = 4  # a round sees what the one before left unread; few models gain from a third
@@ -24,24 +26,32 @@ def optimize(so_far: Transformed, plan: Plan) -> Transformed:
     before, legalized = so_far.first, so_far.first.legalized
     editor, graph = Editor(legalized), legalized.graph
     evaluator = Evaluator({**legalized.model.opset_imports, "": legalized.opset})
-    became: dict[Value, Value] = {}
-    for turn in range(_ROUNDS):
-        current = Round(editor, evaluator)
-        graph = current.of(graph)
-        now = current.became
-        became = {old: now[new] for old, new in became.items() if new in now} if turn else now
-        if not current.changes:
-            break
+    rounds: list[Round] = []
+    notes = _notes(legalized.model) if plan.optimize else []
+    while plan.optimize and len(rounds) < _ROUNDS and (not rounds or rounds[-1].changes):
+        rounds.append(Round(editor, evaluator))
+        graph = rounds[-1].of(graph)
+    if largest := plan.target.floats_up_to:
+        floats = FloatRound(editor, evaluator, Op(editor.emitter, plan.registry.rules_for), graph, largest)
+        graph = floats.of(graph)
+        rounds.append(floats)
+        notes += floats.notes
+        if not plan.optimize and not floats.changes:
+            return so_far
+    became = rounds[0].became
+    for later in rounds[1:]:
+        became = {old: later.became[new] for old, new in became.items() if new in later.became}
     try:
         _name_outputs(editor, graph, list(legalized.model.graph.outputs))
         _require_legal(editor, legalized.graph, graph)
     except Unsupported as reason:
-        notes = [*before.notes, f"--optimize was left out, because the target would refuse its result: {reason}"]
+        what = "--optimize" if plan.optimize else "float arithmetic"
+        notes = [*before.notes, f"{what} was left out, because the target would refuse its result: {reason}"]
         return replace(so_far, first=replace(before, notes=notes))
     after = assemble(replace(legalized, graph=graph, swept=graph), shell_of(before.draft.skeleton), plan.oldest_ir)
     del after.draft.skeleton.graph.output[:]
     after.draft.skeleton.graph.output.extend(before.draft.skeleton.graph.output)
-    after = replace(after, legalized=replace(after.legalized, rewrites={}, decided={}), notes=_notes(legalized.model))
+    after = replace(after, legalized=replace(after.legalized, rewrites={}, decided={}), notes=notes)
     return replace(so_far, optimized=Optimized(legalized, after, became))
 
 

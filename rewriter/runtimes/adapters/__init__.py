@@ -40,7 +40,8 @@ RUNTIMES = {
         narrows=True,
         precision="float16",
         opset=19,
-        effort=0.1,
+        effort=0.06,
+        effort_per_node=0.005,
         stand_in="in its simulator",
     ),
     "litert": Runtime(
@@ -52,7 +53,8 @@ RUNTIMES = {
         converted=litert.Model.converted,
         narrows=True,
         integer_bits=32,
-        effort=0.15,
+        effort=0.12,
+        effort_per_node=0.004,
         stand_in="on this machine's CPU",
     ),
     "qnn": Runtime(
@@ -67,7 +69,8 @@ RUNTIMES = {
         computes=False,
         precision="float16",
         integer_bits=32,
-        effort=0.1,
+        effort=0.08,
+        effort_per_node=0.003,
         stand_in="in its compiler only",
     ),
     "webgpu": Runtime(
@@ -79,7 +82,8 @@ RUNTIMES = {
         fell_back=providers.Session.fell_back,
         settings={"swiftshader": "/usr/lib/chromium/vk_swiftshader_icd.json"},
         integer_bits=32,
-        effort=0.1,
+        effort=0.06,
+        effort_per_node=0.006,
         stand_in="on a software GPU",
     ),
     "ncnn": Runtime(
@@ -91,7 +95,8 @@ RUNTIMES = {
         converted=ncnn.Net.converted,
         narrows=True,
         integer_bits=32,
-        effort=0.4,
+        opset=21,  # pnnx reads up to 26, but writes the later operators as layers that ncnn lacks
+        effort=0.35,
         stand_in="on this machine's CPU",
     ),
 }

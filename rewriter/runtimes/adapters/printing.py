@@ -20,6 +20,11 @@ class Printed:
             os.dup2(self._file.fileno(), stream)
         return self
 
+    def latest(self, size: int) -> str:
+        """The last bytes so far."""
+        end = os.fstat(self._file.fileno()).st_size
+        return os.pread(self._file.fileno(), size, max(end - size, 0)).decode(errors="replace")
+
     def __exit__(self, *failure: object) -> None:
         _flush()
         for stream, original in self._saved.items():

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ _LAYER_OFF_THE_NPU = r"\] \d+ +(\w+) +\w+ +[CG]PU +(.*)"
 _COMPUTE_NOTHING = ("InputOperator", "OutputOperator", "Reshape")
 _ERROR = r"E RKNN: \S+ (.*)"
 _HARMLESS = "Unkown op target"  # sic; it prints that for each layer that it gives to the CPU
+_FUSION = r"\w+: remove node = .*, add node = \[.+\]"
+_REPETITIONS, _LONGEST_CIRCLE = 30, 12
 
 
 class Model:
@@ -30,7 +33,7 @@ class Model:
             self._kit = RKNN(verbose=True)  # only then does it say where each layer runs
             _step(self._kit.config, target_platform=chip)
             _step(self._kit.load_onnx, path, list(self._shapes), sizes)
-            _step(self._kit.build, do_quantization=False)
+            _build(self._kit, log)
             _step(self._kit.init_runtime)
         self._layers = re.findall(_LAYER_OFF_THE_NPU, log.text)
         # The simulator runs the ONNX graph, so it succeeds even where the compiler did not.
@@ -76,6 +79,23 @@ class Model:
             else:
                 inputs.append(port(name, name, shape, dtype, AS_IN_ONNX))
         return {"files": ["converted.rknn"], "inputs": inputs, "outputs": self._outputs}
+
+
+def _build(kit: Any, log: Printed) -> None:
+    """Some fusions undo each other for ever. Its log shows that at once, and says at which nodes."""
+
+    def stop_if_in_a_circle(*_: object) -> None:
+        steps = re.findall(_FUSION, re.sub(r"#\d+", "", log.latest(2**18)))  # it numbers the nodes that it makes
+        last = steps[-_REPETITIONS * _LONGEST_CIRCLE :]
+        if circle := sorted(it for it in set(last) if last.count(it) >= _REPETITIONS):
+            raise RuntimeError(f"its optimiser goes in a circle: {'; '.join(circle)}")
+
+    signal.signal(signal.SIGVTALRM, stop_if_in_a_circle)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.3, 0.3)
+    try:
+        _step(kit.build, do_quantization=False)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def _step(function: Any, *arguments: Any, **keywords: Any) -> None:

@@ -1,4 +1,4 @@
-"""Keeps the whole model to the types that an accelerator has, where no node can change its type alone."""
+"""Keeps the whole model to the types and ranks that an accelerator has, where no node can change them alone."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,9 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from ...authoring.choices import Choices
+from ...authoring.restrictions import with_shapes
+from ...graph.signature import signature_of
 from ...graph.target import Target
 from ..candidate import Candidate, Context, Proposal, Repair
+from .placement import nodes_on_the_cpu
 
+_USUAL_RANK = 4
 _WHOLE_IN = {"float16": 2**11, "float32": 2**24}  # up to which each format holds every integer
 
 
@@ -28,6 +32,21 @@ def to_its_types(best: Candidate, context: Context) -> Iterator[Proposal]:
     kept = [it for it in best.repairs if it.signature is None and not it.nodes]
     for other, repair in targets:
         yield Proposal(replace(best.plan, target=other, choices=Choices()), [repair, *kept], starts_over=True)
+
+
+def to_fewer_axes(best: Candidate, context: Context) -> Iterator[Proposal]:
+    """For a node on many axes that fails or falls back. Its neighbours have to go around those axes too."""
+    if not context.oracle.runtime.stand_in:
+        return
+    avoided, plan = best.plan.choices.avoided, best.plan
+    left = [*nodes_on_the_cpu(best), *(it for it in best.attempt.cutter.nodes if signature_of(it) in avoided)]
+    rank = max((len(it.shape or ()) for node in left for it in (*node.inputs, *node.outputs) if it), default=0)
+    words = best.fault.words if best.fault else "it leaves nodes to the CPU"
+    for most in range(_USUAL_RANK, min(rank, plan.target.max_rank or rank)):
+        other = replace(plan, target=with_shapes(plan.target, False, most))
+        if not context.attempt(other).transformed.is_blocked:
+            yield Proposal(other, [Repair("the values of many axes", words, f"at most {most} axes")])
+            return
 
 
 def _computes_in(best: Candidate, *dtypes: type) -> bool:

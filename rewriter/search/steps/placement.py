@@ -23,7 +23,7 @@ def on_the_accelerator(best: Candidate, context: Context) -> Iterator[Proposal]:
     together = avoiding_all_that_fail(best, context, cpu_is_a_fault=True)
     if together and _moves_something(together, best, context):
         yield together
-    left: dict[Signature, None] = dict.fromkeys(map(signature_of, _nodes_on_the_cpu(best)))
+    left: dict[Signature, None] = dict.fromkeys(map(signature_of, nodes_on_the_cpu(best)))
     for signature in [it for it in left if it not in best.plan.choices.avoided][:_MOST_SINGLY]:
         proposal = avoiding(best.attempt, {signature: _WHY}, context.oracle.name)
         if _moves_something(proposal, best, context):
@@ -37,7 +37,7 @@ def cost(candidate: Candidate) -> tuple[int, int]:
 
 def partitions(candidate: Candidate) -> int:
     """How often the accelerator has to start: the most separate stretches that it has on any path."""
-    on_the_cpu, starts = set(_nodes_on_the_cpu(candidate)), dict[Value, int]()
+    on_the_cpu, starts = set(nodes_on_the_cpu(candidate)), dict[Value, int]()
     for node in candidate.attempt.cutter.nodes:
         before = [it for it in reads(node) if not it.is_constant]
         if node in on_the_cpu:
@@ -49,7 +49,7 @@ def partitions(candidate: Candidate) -> int:
     return max(starts.values(), default=0)
 
 
-def _nodes_on_the_cpu(candidate: Candidate) -> list[Node]:
+def nodes_on_the_cpu(candidate: Candidate) -> list[Node]:
     """A runtime puts its own words around a node's name, as in `name#2 (Div)`. One without a name is `(Div)`."""
     said = {*candidate.on_the_cpu, *(re.split(r"#\d| \(", it)[0] for it in candidate.on_the_cpu)}
     protos, cutter = candidate.attempt.transformed.draft.skeleton.graph.node, candidate.attempt.cutter
