@@ -8,6 +8,7 @@ from pathlib import Path
 from .errors import InputError
 from .files import saving
 from .files.loading import Source, with_model
+from .graph.draft import Draft
 from .options import Options
 from .passes.mend_types import mend_types
 from .passes.plan import NeedsDefaults, Plan
@@ -57,13 +58,16 @@ class Attempts:
                 plan = plan.with_defaults(need)
 
     def staged(self, attempt: Attempt) -> Sequence[Path]:
-        """The files, with the model last."""
+        return self.saved(attempt.transformed.draft)
+
+    def saved(self, draft: Draft) -> Sequence[Path]:
+        """The files, with the model last, in a folder of their own."""
         assert self._folder
         self._options.progress("saving", 0, 1)
         with saving.writing(self._destination or self._folder):
             (folder := self._folder / str(next(self._numbers))).mkdir()
         external = bool(self._source.data_files)
-        return saving.stage(attempt.transformed.draft, folder, self._destination, external, self._options.data_file)
+        return saving.stage(draft, folder, self._destination, external, self._options.data_file)
 
     def runnable(self, attempt: Attempt, file: Path) -> tuple[Attempt, Path]:
         """The attempt and its file or, if it keeps plugin nodes, a twin that ONNX Runtime can run."""

@@ -1,4 +1,4 @@
-"""The whole flow: load, prepare, change the interface, transform, ask the target's runtime, check, save."""
+"""The whole flow: load, prepare, change the interface, transform, ask the target's runtime, check, narrow, save."""
 
 import functools
 import os
@@ -28,7 +28,8 @@ from .passes.fixed_inputs import fix_inputs
 from .passes.plan import Plan
 from .passes.prepare import prepare
 from .passes.zipmap import drop_zipmaps
-from .record import Report, Summary
+from .precision.narrow import narrow, plan_for
+from .record import Precision, Report, Summary
 from .report import build
 from .search.candidate import Attempt
 from .search.driver import search
@@ -43,6 +44,12 @@ class _Result:
     checked: Checked
     outcome: Outcome | None
     runs: Sequence[Run] = ()  # that the runtime was asked with
+    precision: Precision | None = None
+
+    @property
+    def has_passed(self) -> bool:
+        is_unmended = self.outcome is not None and self.outcome.unmended is not None
+        return bool(self.files) and not (self.attempt.transformed.is_blocked or is_unmended or self.checked.difference)
 
 
 def run_pipeline(
@@ -62,11 +69,14 @@ def run_pipeline(
         result = _result_of(plan, attempts, started, samples, options, on_disk)
         while other := _without_the_cause(result, plan):
             plan, result = other, _result_of(other, attempts, started, samples, options, on_disk)
+        if options.precision and folder and result.has_passed:
+            result = _narrowed(result, attempts, started, options, folder)
         files, checked, transformed = result.files, result.checked, result.attempt.transformed
         if files and output is not None and destination:
             publishing.require_room(files, output, destination, source)
         report.note(*attempts.notes)
         build.add_attempt(report, result.attempt.plan, transformed, checked, result.outcome)
+        build.add_precision(report, result.precision, transformed)
         _save_minimal(result.outcome, options, report)
         if options.advises and on_disk and not options.no_check and (report.blockers or result.runs):
             succeeds = functools.partial(_succeeds, model)
@@ -116,6 +126,8 @@ def _start(
     fixed = fix_inputs(source.model, replace(options, static=options.static or target.static), samples)
     report.note(*fixed.notes)
     plan = Plan.first(source.model, registry, with_shapes(target, options.static, options.max_rank), options)
+    if options.precision:
+        plan = plan_for(options.precision, plan)
     return replace(source, pinned=fixed.pinned), fixed.samples, plan, started
 
 
@@ -143,6 +155,16 @@ def _result_of(
             runnable, file = attempts.runnable(attempt, files[-1])
     checked = check(attempt.source, runnable.transformed, file, samples, options, yardstick)
     return _Result(attempt, files, checked, outcome)
+
+
+def _narrowed(result: _Result, attempts: Attempts, started: Started, options: Options, folder: Path) -> _Result:
+    narrowed = narrow(result.attempt, result.checked.yardstick, started, options, attempts.saved, folder)
+    result = replace(result, checked=result.checked.along_with(narrowed.checked), precision=narrowed.record)
+    if narrowed.draft is None:
+        return result
+    attempt = replace(result.attempt, transformed=replace(result.attempt.transformed, redeclared=narrowed.draft))
+    outcome = replace(result.outcome, verdict=narrowed.answer) if result.outcome and started.runtime else result.outcome
+    return replace(result, attempt=attempt, files=narrowed.files, outcome=outcome)
 
 
 def _without_the_cause(result: _Result, plan: Plan) -> Plan | None:

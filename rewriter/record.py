@@ -97,6 +97,32 @@ class Converted:
 
 
 @dataclass
+class Kept:
+    """Nodes that stayed in float32 for one reason."""
+
+    why: str
+    nodes: list[str] = field(default_factory=list)
+    operators: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class Precision:
+    """What `--precision` did. An error is an output's L2 error over its L2 norm, at its worst over all inputs."""
+
+    dtype: str
+    max_error: float
+    weights: float  # the share of the float weights' elements that have that type
+    arithmetic: float  # the share of the operations
+    casts: int
+    kept: list[Kept]
+    input_sets: int
+    variations: int  # further inputs that were made from those
+    has_real_inputs: bool
+    errors: dict[str, float] = field(default_factory=dict)  # by output
+    error_of_all: float | None = None  # without the nodes that were kept for their error, if there are any
+
+
+@dataclass
 class Summary:
     path: str | None = None
     opset: int | None = None
@@ -125,6 +151,7 @@ class Report:
     converted: Converted | None = None
     retry: list[str] | None = None  # on a refusal, further arguments with which the run was tried and succeeds
     interface: list[str] = field(default_factory=list)  # how the inputs and outputs were changed
+    precision: Precision | None = None
 
     @property
     def comparisons(self) -> list[Comparison]:

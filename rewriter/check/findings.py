@@ -2,13 +2,14 @@
 
 import enum
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
 from ..passes.records import Rewrite
 from ..record import Allowed, Comparison, Unchecked
 from .allowances import Ledger
+from .yardstick import Yardstick
 
 _PASS_OUTPUTS = "pass --inputs and --expected with the framework's own results"
 
@@ -78,3 +79,14 @@ class Checked:
     allowed: Sequence[Allowed] = ()
     difference: Different | None = None
     at_one_size: bool = False  # though the model has dynamic axes, and others were tried
+    yardstick: Yardstick | None = None  # that the saved file was held to
+
+    def along_with(self, later: "Checked") -> "Checked":
+        """With what the check of a later form of the same file has found."""
+        return replace(
+            self,
+            outputs=[*self.outputs, *later.outputs],
+            unchecked=[*self.unchecked, *later.unchecked],
+            notes=[*self.notes, *later.notes],
+            difference=later.difference,
+        )

@@ -11,7 +11,7 @@ from ..record import Comparison
 from . import allowances
 from .allowances import Allowance
 from .ancestry import Ancestry
-from .tolerance import Tolerance, compare, is_inexact, peak_of, widened
+from .tolerance import Tolerance, compare, is_inexact, peak_of, relative_error, widened
 
 Spread = Callable[[], Mapping[str, float]]  # costs several runs, so it is asked for only after a difference
 
@@ -26,6 +26,7 @@ class OutputJudge:
     ancestry: Mapping[str, Ancestry]  # by an output's name
     policy: Callable[[Options, str], Tolerance] = allowances.at_an_output
     in_half: bool = False  # whether all was computed in float16, whatever the file says
+    max_error: float | None = None  # of `--precision`; it takes the place of the tolerances and of every allowance
 
     @property
     def is_quantised(self) -> bool:
@@ -46,7 +47,18 @@ class OutputJudge:
                     break
         return found
 
+    def of_error(self, name: str, error: float, against: str) -> Comparison:
+        """For an L2 error over the output's L2 norm."""
+        assert self.max_error
+        found = Comparison(f"output {name}", against, min(error, 1e308), self.max_error)
+        if error > self.max_error:
+            found.problem = f"its error is {error:.2g} of its norm, where --max-error is {self.max_error:g}"
+        return found
+
     def _output(self, name: str, got: Any, want: Any, against: str, spread: Spread, outliers: float) -> Comparison:
+        if self.max_error:
+            return self.of_error(name, relative_error(got, want), against)
+
         def compared(ours: Any, theirs: Any, how: Tolerance, slack: float = 0) -> Comparison:
             return compare(Comparison(f"output {name}", against), [ours], [theirs], how, [slack], outliers)
 

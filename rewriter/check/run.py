@@ -67,6 +67,7 @@ class _Check:
         self._legalized, self._draft, self._options = transformed.first.legalized, transformed.draft, options
         self.trials = Trials(source, transformed, options)
         self._comparisons: list[Comparison] = []
+        self._yardstick: Yardstick | None = None
 
     def record(self, difference: Different | None) -> Checked:
         trials, findings = self.trials, [stage.findings for stage in self.trials.stages]
@@ -84,6 +85,7 @@ class _Check:
             allowed=[*(it for found in findings for it in found.used), *trials.used],
             difference=difference,
             at_one_size=trials.at_one_size,
+            yardstick=self._yardstick,
         )
 
     def _maker_of(self, found: Comparison) -> str:
@@ -94,7 +96,7 @@ class _Check:
         trials = self.trials
         is_untouched = not trials.changed and len(trials.stages) == 1
         self._options.progress("running the result", 0, 1)
-        yardstick = trials.yardstick(file)
+        yardstick = self._yardstick = trials.yardstick(file)
         saved = FileCheck(file, self._draft, yardstick, trials.used, self._comparisons, trials.notes)
         try:
             saved.run([run for run in yardstick.runs if not run.is_for_the_runtime], trials.by_chance)

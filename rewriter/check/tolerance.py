@@ -219,3 +219,27 @@ def compare(
             )
             break
     return found
+
+
+def relative_error(got: Any, want: Any) -> float:
+    """The L2 error over the L2 norm. Another shape, or a NaN or an infinity that is new, makes it infinite.
+
+    For integers it is at least the share of the elements that differ, since a label is not nearly right.
+    """
+    if isinstance(want, dict):
+        got, want = np.array(list(got.values())), np.array(list(want.values()))
+    if isinstance(want, list):
+        return max(map(relative_error, got, want), default=0) if len(got) == len(want) else np.inf
+    if want is None or np.shape(got) != np.shape(want):
+        return 0.0 if got is want else np.inf
+    if not want.size:
+        return 0.0
+    share = 0.0 if is_inexact(want) else float(np.mean(got != want))
+    if want.dtype.kind in "OSUb":
+        return share
+    got, want = widened(got), widened(want)
+    counts = np.isfinite(want)
+    if not np.isfinite(got[counts]).all() or not np.array_equal(got[~counts], want[~counts], equal_nan=True):
+        return np.inf
+    error, norm = float(np.linalg.norm(got[counts] - want[counts])), float(np.linalg.norm(want[counts]))
+    return max(share, error / norm if norm else np.inf) if error else share

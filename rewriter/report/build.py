@@ -15,14 +15,16 @@ from ..authoring.registry import BUILT_IN
 from ..check.findings import Checked, Different
 from ..errors import CheckError, UnsupportedError
 from ..graph.nodes import Node, describe
+from ..graph.retyping import graphs_in
 from ..graph.serialize import needed
 from ..graph.traversal import label, subgraphs
 from ..passes.plan import Plan
 from ..passes.records import Blocked, Legalized, Rewrite, Transformed
 from ..reasons import NoRule
-from ..record import Blocker, Drawn, Report, Rewritten
+from ..record import Blocker, Drawn, Precision, Report, Rewritten
 from ..runtimes.kernels import is_runtimes_own
 from ..search.outcome import Outcome
+from .precision import summary
 from .runtime import add_outcome, where_it_ran, why_not_run
 from .starter import described, starter_rule
 from .text import blocker_lines, printable
@@ -62,6 +64,12 @@ def add_attempt(
         _add_difference(report, plan, difference, records.get(difference.rewrite.node) if difference.rewrite else None)
     elif outcome:
         add_outcome(report, outcome, transformed.first.legalized, {it.node: it for it in records.values()})
+
+
+def add_precision(report: Report, precision: Precision | None, transformed: Transformed) -> None:
+    report.precision = precision
+    if precision:
+        report.after.nodes = sum(len(graph.node) for graph in graphs_in(transformed.draft.skeleton.graph))
 
 
 def add_retry(report: Report, retry: list[str] | None) -> None:
@@ -135,7 +143,8 @@ def conclude(
     if others:
         done += f", {' and '.join(dict.fromkeys(others))} changed"
     ran = where_it_ran(asked, _computes_wide_integers(transformed)) if asked and asked.runtime else ""
-    report.message = f"{done}, {_VERDICTS[report.verdict]}{one_size}{ran}{saved}{why_not_run(asked)}"
+    narrowed = f"; {summary(report.precision)}" if report.precision else ""
+    report.message = f"{done}, {_VERDICTS[report.verdict]}{one_size}{ran}{narrowed}{saved}{why_not_run(asked)}"
 
 
 def _computes_wide_integers(transformed: Transformed) -> bool:

@@ -5,7 +5,8 @@ import importlib.resources
 import math
 from collections.abc import Iterator, Sequence
 
-from ..record import Blocker, Comparison, Report, Rewritten
+from ..record import Blocker, Comparison, Precision, Report, Rewritten
+from .precision import facts, operators_of
 from .text import change_of, grouped, kinds, printable, replacement_of, worst
 
 _ROWS = 20  # of one table; the JSON report has all
@@ -41,6 +42,8 @@ def _body(report: Report) -> Iterator[str]:
         yield _table(("What", "Why", "Way out"), rows, len(report.unchecked))
     if report.interface:
         yield f"<h2>Interface</h2><ul>{''.join(f'<li>{_text(change)}' for change in report.interface)}</ul>"
+    if report.precision:
+        yield from _precision(report.precision)
     if report.repairs:
         yield f"<h2>Repairs for {_text(report.runtime)}</h2>"
         rows = [
@@ -64,6 +67,13 @@ def _body(report: Report) -> Iterator[str]:
     for title, lines in (("Inputs", report.input_sets), ("Notes", report.notes)):
         if lines:
             yield f"<h2>{title}</h2><ul>{''.join(f'<li>{_text(line)}' for line in lines[:200])}</ul>"
+
+
+def _precision(precision: Precision) -> Iterator[str]:
+    yield f"<h2>Precision</h2><ul>{''.join(f'<li>{_text(fact)}' for fact in facts(precision))}</ul>"
+    if precision.kept:
+        rows = [[_text(it.why, 400), _text(operators_of(it)), _text(", ".join(it.nodes), 200)] for it in precision.kept]
+        yield _table(("In float32, where", "Operators", "Nodes"), rows, len(rows))
 
 
 def _table(titles: Sequence[str], rows: Sequence[Sequence[str]], total: int) -> str:

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from ..record import Blocker, Comparison, Report, Rewritten, Summary
+from ..record import Blocker, Comparison, Precision, Report, Rewritten, Summary
+from .precision import facts, operators_of
 
 _LISTED, _BLOCKED_LISTED = 5, 3
 Item = TypeVar("Item")
@@ -78,6 +79,8 @@ def _lines(report: Report, verbose: bool) -> Iterator[str]:
         count = f", {len(repair.nodes)} node{'s' * (len(repair.nodes) > 1)}" if repair.nodes else ""
         yield f"repaired for {report.runtime}: {repair.subject}{count}, by {repair.replacement}"
         yield f"  it said: {repair.fault if verbose else textwrap.shorten(repair.fault, 160, placeholder=' ...')}"
+    if report.precision:
+        yield from _precision_lines(report.precision, verbose)
     for rewrite in report.rewrites if verbose else ():
         yield f"{rewrite.node}: {rewrite.operator} was taken by the rule {rewrite.rule}"
         yield from (f"  declined by {reason}" for reason in rewrite.declined)
@@ -104,6 +107,16 @@ def _lines(report: Report, verbose: bool) -> Iterator[str]:
         yield f"not checked: {_listed([it.subject for it in doubts], verbose)}"
         yield f"  because {doubts[0].reason}" + (f"; {doubts[0].way_out}" if doubts[0].way_out else "")
     yield from blocker_lines(report.blockers, verbose)
+
+
+def _precision_lines(precision: Precision, verbose: bool) -> Iterator[str]:
+    first, *others = facts(precision)
+    yield f"precision: {first}"
+    for kept in precision.kept:
+        yield f"  float32 where {kept.why}: {', '.join(kept.nodes) if verbose else operators_of(kept)}"
+    errors = sorted(precision.errors.items(), key=lambda it: -it[1])
+    yield f"  errors: {_listed([f'{error:.2g} at {name}' for name, error in errors], verbose)}"
+    yield from (f"  {fact}" for fact in others)
 
 
 def blocker_lines(blockers: Sequence[Blocker], verbose: bool = False) -> Iterator[str]:
