@@ -12,6 +12,7 @@ import numpy as np
 from .. import limits
 from ..errors import Unsupported
 from ..graph.nodes import Dim, Graph, Value
+from ..graph.parts import reads
 from ..reasons import Illegal, NeedsOpset, NeedsStaticSize
 from .emitter import Emitter
 from .tensor import Builder, Size, Tensor
@@ -85,7 +86,10 @@ class Repetition:
         turns, index = self.op.arange(self.count), self._index()
         graph = Graph([*(Value(x.dtype, x.shape) for x in self.state), index])
         with self.emitter.inside(graph):
-            results = self._results(index, graph.inputs[:-1])
+            results = list(self._results(index, graph.inputs[:-1]))
+            if self.state and not any(index in reads(node) for node in graph.nodes):  # a runtime would drop the turns
+                has_begun = Tensor(self.op, index) > -1
+                results[0] = self.op.Where(has_begun, results[0], Tensor(self.op, graph.inputs[0]))
             graph.outputs = self._as_outputs([x._value for x in results])
         outputs = self._outputs(graph, results, self.op._shape_of([self.count])[0])
         self.emitter.add(

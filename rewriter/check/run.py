@@ -23,7 +23,7 @@ from .outputs import OutputJudge
 from .tolerance import compare
 from .trials import Trials
 from .whole_model import WholeModel
-from .yardstick import Yardstick
+from .yardstick import Run, Yardstick
 
 
 def measure(
@@ -68,6 +68,7 @@ class _Check:
         self.trials = Trials(source, transformed, options)
         self._comparisons: list[Comparison] = []
         self._yardstick: Yardstick | None = None
+        self._runs: Sequence[Run] = ()  # that the saved file met
 
     def record(self, difference: Different | None) -> Checked:
         trials, findings = self.trials, [stage.findings for stage in self.trials.stages]
@@ -79,7 +80,7 @@ class _Check:
         return Checked(
             agreed={node: it for found in findings for node, it in found.agreed.items()},
             outputs=self._comparisons,
-            input_sets=[run.sample.name for run in trials.runs if run.outputs],
+            input_sets=[run.sample.name for run in self._runs or trials.runs if run.outputs],
             unchecked=trials.unchecked,
             notes=[*trials.notes, *(note for found in findings for note in found.notes)],
             allowed=[*(it for found in findings for it in found.used), *trials.used],
@@ -98,8 +99,9 @@ class _Check:
         self._options.progress("running the result", 0, 1)
         yardstick = self._yardstick = trials.yardstick(file)
         saved = FileCheck(file, self._draft, yardstick, trials.used, self._comparisons, trials.notes)
+        self._runs = [run for run in yardstick.runs if not run.is_for_the_runtime]
         try:
-            saved.run([run for run in yardstick.runs if not run.is_for_the_runtime], trials.by_chance)
+            saved.run(self._runs, trials.by_chance)
         except OutputDiffers as difference:
             raise self._blamed(difference, yardstick) from None
         except CannotLoad as error:

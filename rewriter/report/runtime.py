@@ -9,6 +9,7 @@ from ..record import Blocker, Repair, Report, Rewritten
 from ..search.answers import FellBack, Right, Unknown, Wrong
 from ..search.outcome import Outcome, Unmended
 from .changes import change_made
+from .quoting import quoted
 from .text import grouped
 
 _RANGES = {"float16": "floats in float16, up to 65,504", 32: "integers in 32 bits"}
@@ -60,7 +61,7 @@ def _add_unmended(report: Report, runtime: str, unmended: Unmended) -> None:
         way_out += ". With --report, a minimal model for a bug report is saved too"
     if not isinstance(fault, Wrong):
         what = "it" if node is None or node.op_type == operator else f"the {node.op_type} in its replacement"
-        report.blockers.append(Blocker(name, operator, f"{runtime} cannot run {what}: {fault.words}", way_out))
+        report.blockers.append(Blocker(name, operator, f"{runtime} cannot run {what}: {quoted(fault.words)}", way_out))
         return
     difference = fault.comparison
     report.outputs.append(replace(difference, subject=name))

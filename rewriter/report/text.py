@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from ..record import Blocker, Comparison, Precision, Report, Rewritten, Summary
 from .precision import facts, operators_of
+from .quoting import quoted
 
 _LISTED, _BLOCKED_LISTED = 5, 3
 Item = TypeVar("Item")
@@ -78,7 +79,7 @@ def _lines(report: Report, verbose: bool) -> Iterator[str]:
     for repair in report.repairs:
         count = f", {len(repair.nodes)} node{'s' * (len(repair.nodes) > 1)}" if repair.nodes else ""
         yield f"repaired for {report.runtime}: {repair.subject}{count}, by {repair.replacement}"
-        yield f"  it said: {repair.fault if verbose else textwrap.shorten(repair.fault, 160, placeholder=' ...')}"
+        yield f"  it said: {repair.fault if verbose else quoted(repair.fault, 200)}"
     if report.precision:
         yield from _precision_lines(report.precision, verbose)
     for rewrite in report.rewrites if verbose else ():

@@ -107,6 +107,21 @@ def _forward(op_type: str, op: Op, x: Tensor, *inputs: Tensor | None, **attribut
     return _by_direction(_as_node, op_type, op, x, *inputs, **attributes)
 
 
+def _complete(op_type: str, op: Op, x: Tensor, *inputs: Tensor | None, **attributes: Any) -> tuple[Tensor, ...]:
+    """With its bias, its first states and all its outputs, which some converters take for granted."""
+    count = 2 + (op_type == "LSTM")
+    w, r, bias, lengths, *states, peepholes = (inputs + (None,) * 7)[:7]
+    states = states[: count - 1]
+    if w is None or r is None or attributes.get("layout") or (op.outputs == count and None not in (bias, *states)):
+        raise Unsupported
+    directions, size = r.size(0), r.size(2)
+    if bias is None:
+        bias = op.full([directions, 2 * _GATES[op_type] * size], 0, x.dtype)
+    states = [op.full([directions, x.size(1), size], 0, x.dtype) if it is None else it for it in states]
+    last = [] if peepholes is None else [peepholes]
+    return tuple(op.several(count, op_type, x, w, r, bias, lengths, *states, *last, **attributes))
+
+
 def _cell(op: Op, it: Layer, size: int) -> tuple[Tensor, Callable[..., list[Tensor]]]:
     """What the input adds to the gates at all times, and a function from one time's share and the state to the next."""
     w, r, limit = it.w[0].transpose(), it.r[0].transpose(), it.options.get("clip")
@@ -171,5 +186,6 @@ def _by_cells(op: Op, it: Layer) -> list[Tensor]:
 
 
 for _op_type in _GATES:
+    node(_op_type, name=f"{_op_type}.complete", plainer=True)(partial(_complete, _op_type))
     node(_op_type, name=f"{_op_type}.forward", plainer=True)(partial(_forward, _op_type))
     node(_op_type, widen=True, limits="a dynamic length needs Loop")(partial(_by_direction, _by_cells, _op_type))

@@ -7,7 +7,7 @@ from ...graph.nodes import Node
 from ...graph.parts import reads
 from ...graph.signature import signature_of
 from ...graph.traversal import label
-from ..candidate import Candidate, Context, Proposal, Repair, avoiding
+from ..candidate import Attempt, Candidate, Context, Proposal, Repair, avoiding
 from ..locating import FailingPart, failing_part
 
 _IN_THE_PART, _BEFORE_IT = 8, 4  # signatures whose other forms are tried
@@ -33,9 +33,12 @@ def _avoiding_each(
     avoided = best.plan.choices.avoided
     signatures = [it for it in dict.fromkeys(map(signature_of, nodes)) if not (it in avoided and avoided[it].is_firm)]
     for signature in signatures[:most]:
-        proposal = avoiding(best.attempt, {signature: part.fault.words}, context.oracle.name, is_firm=True)
-        if _changes_something(proposal, best, context):
+        proposal: Proposal | None = avoiding(best.attempt, {signature: part.fault.words}, context.oracle.name, True)
+        while proposal and not (attempt := context.attempt(proposal.plan)).transformed.is_blocked:
+            if attempt.has_the_nodes_of(best.attempt):
+                break
             yield proposal
+            proposal = _without_its_kin(proposal, attempt, signature.op_type)
 
 
 def _other_rules(nodes: Sequence[Node], part: FailingPart, best: Candidate, context: Context) -> Iterator[Proposal]:
@@ -56,6 +59,14 @@ def _other_rules(nodes: Sequence[Node], part: FailingPart, best: Candidate, cont
             yield Proposal(plan, [Repair(operator, part.fault.words, nodes=same)])
 
 
-def _changes_something(proposal: Proposal, best: Candidate, context: Context) -> bool:
-    attempt = context.attempt(proposal.plan)
-    return not attempt.transformed.is_blocked and not attempt.has_the_nodes_of(best.attempt)
+def _without_its_kin(proposal: Proposal, attempt: Attempt, op_type: str) -> Proposal | None:
+    """Where the operator only got a plainer form that is known to fail as well, the next form spells it out."""
+    choices = proposal.plan.choices
+    kin = {
+        signature: replace(avoidance, is_firm=True)
+        for signature, avoidance in choices.avoided.items()
+        if signature.op_type == op_type and not avoidance.is_firm
+    }
+    if kin.keys().isdisjoint(attempt.sources):
+        return None
+    return replace(proposal, plan=replace(proposal.plan, choices=choices.avoiding(kin)))
