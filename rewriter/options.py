@@ -34,6 +34,8 @@ class Keywords(TypedDict, total=False):
     rules: Sequence[Any]
     skip: Sequence[str]
     optimize: bool
+    tune: bool
+    tune_seconds: float | None
     no_zipmap: bool
     partial: bool
     data_file: str | None
@@ -56,7 +58,7 @@ class Keywords(TypedDict, total=False):
 
 _KINDS: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("opset", "seed", "max_rank"), (Integral, "a whole number")),
-    **dict.fromkeys(("rtol", "atol", "max_error"), (Real, "a number")),
+    **dict.fromkeys(("rtol", "atol", "max_error", "tune_seconds"), (Real, "a number")),
     "inputs": (
         str | os.PathLike | Mapping | list | tuple,
         "a path, a dict of arrays by input name, or a list of those",
@@ -104,6 +106,8 @@ class Options:
     rules: Sequence[Any] = ()
     skip: Sequence[str] = ()
     optimize: bool = False
+    tune: bool = False
+    tune_seconds: float | None = None
     no_zipmap: bool = False
     partial: bool = False
     data_file: str | None = None
@@ -132,6 +136,7 @@ class Options:
         for name in ("forbid", "fuse", "rules", "skip", *_TENSOR_NAMES):
             if not isinstance(value := getattr(self, name), list | tuple | set):
                 setattr(self, name, [value])
+        self.optimize = self.optimize or self.tune
 
     def validate(self) -> None:
         for name, kinds in _KINDS.items():
@@ -141,6 +146,7 @@ class Options:
             raise InputError(f"shape takes {_KINDS['shape'][1]}")
         self._validate_interface()
         self._validate_precision()
+        self._validate_tuning()
         if self.max_rank is not None and self.max_rank < 1:
             raise InputError(f"--max-rank must be 1 or more; it is {self.max_rank}")
         if self.data_file is not None and not _is_a_data_name(self.data_file):
@@ -185,3 +191,11 @@ class Options:
             raise InputError(f"--max-error must be above zero, and finite; it is {self.max_error}")
         if self.precision and self.no_check:
             raise InputError("--precision chooses by running the model, so it cannot go with --no-check")
+
+    def _validate_tuning(self) -> None:
+        if self.tune_seconds is not None and not self.tune:
+            raise InputError("--tune-seconds is the budget of --tune, so it needs that flag too")
+        if self.tune_seconds is not None and not 0 < self.tune_seconds < math.inf:
+            raise InputError(f"--tune-seconds must be above zero, and finite; it is {self.tune_seconds}")
+        if self.tune and self.no_check:
+            raise InputError("--tune chooses by running the model, so it cannot go with --no-check")

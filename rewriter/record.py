@@ -123,6 +123,40 @@ class Precision:
 
 
 @dataclass
+class Latency:
+    """The time of one run of the result in a runtime, beside another file's in the same rounds."""
+
+    runtime: str
+    inputs: str  # the set of inputs that was timed
+    milliseconds: float
+    beside: str | None = None  # the original there, or else the result in ONNX Runtime
+    beside_milliseconds: float | None = None
+    faster_with: list[str] | None = None  # further arguments with which the run was tried, and is right and faster
+    faster_milliseconds: float | None = None
+
+
+@dataclass
+class Chosen:
+    """An equal form that `--tune` took."""
+
+    form: str
+    nodes: list[str]  # none if it is about the whole model
+    gain: float  # how many times faster it makes the whole model
+
+
+@dataclass
+class Tuning:
+    """What `--tune` did. `gain` is over the file that `--optimize` alone gives."""
+
+    runtime: str
+    gain: float = 1.0
+    chosen: list[Chosen] = field(default_factory=list)
+    tried: int = 0  # forms that were timed
+    untried: int = 0  # forms that the budget left no time for
+    seconds: float = 0.0
+
+
+@dataclass
 class Summary:
     path: str | None = None
     opset: int | None = None
@@ -152,6 +186,8 @@ class Report:
     retry: list[str] | None = None  # on a refusal, further arguments with which the run was tried and succeeds
     interface: list[str] = field(default_factory=list)  # how the inputs and outputs were changed
     precision: Precision | None = None
+    latency: Latency | None = None
+    tuning: Tuning | None = None
 
     @property
     def comparisons(self) -> list[Comparison]:

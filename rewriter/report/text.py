@@ -8,6 +8,7 @@ from typing import TypeVar
 from ..record import Blocker, Comparison, Precision, Report, Rewritten, Summary
 from .precision import facts, operators_of
 from .quoting import quoted
+from .speed import choice_text, latency_facts, tuning_summary
 
 _LISTED, _BLOCKED_LISTED = 5, 3
 Item = TypeVar("Item")
@@ -82,6 +83,11 @@ def _lines(report: Report, verbose: bool) -> Iterator[str]:
         yield f"  it said: {repair.fault if verbose else quoted(repair.fault, 200)}"
     if report.precision:
         yield from _precision_lines(report.precision, verbose)
+    if report.tuning:
+        yield tuning_summary(report.tuning)
+        yield from (f"  {choice_text(chosen)}" for chosen in report.tuning.chosen)
+    if report.latency:
+        yield from latency_facts(report.latency)
     for rewrite in report.rewrites if verbose else ():
         yield f"{rewrite.node}: {rewrite.operator} was taken by the rule {rewrite.rule}"
         yield from (f"  declined by {reason}" for reason in rewrite.declined)
