@@ -35,6 +35,7 @@ def measure(
     state = _Check(source, transformed, replace(options, hard_inputs=False))
     try:
         state.trials.choose(samples, runtime)
+        state.trials.follow_the_references()
     except Different as found:
         return state.record(found)
     return state.trials.yardstick(file)

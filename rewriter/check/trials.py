@@ -31,7 +31,7 @@ from .lockstep import Lockstep
 from .missing_values import with_missing_values
 from .opening import Opening, feedable
 from .oracles import ONNX_RUNTIME
-from .outputs import OutputJudge
+from .outputs import OutputJudge, no_spread
 from .regions import Regions
 from .tolerance import compare
 from .whole_model import WholeModel
@@ -97,10 +97,9 @@ class Trials:
 
     def yardstick(self, file: Path) -> Yardstick:
         """`file` holds the result. The original's own outputs replace the walk's, where it can be trusted."""
-        oracles = {it.against for it in self.walk.findings.agreed.values()}
         if self.walk.original.has_shortcuts:
             self.used.add(Allowance.KERNEL_SHORTCUTS, "the outputs")
-        elif oracles <= {ONNX_RUNTIME}:  # or else a reference overruled the runtime's kernel, or there is none
+        if self._is_the_original_trusted():
             self.runs = [it if it.original or not it.outputs else self._original.measured(it) for it in self.runs]
         self._original.close()
         stand_in = WholeModel(file, self._draft.weights)
@@ -116,6 +115,26 @@ class Trials:
             shown = {found.run.opening.output_for(name): self._ancestry[name] for name in found.run.opening.shown}
             judge = replace(judge, ancestry={**judge.ancestry, **shown})
         return Yardstick(runs, judge, stand_in, random, self._chosen)
+
+    def follow_the_references(self) -> None:
+        """The walk goes on with each replacement's results, so a runtime's error would come on top of theirs.
+
+        Where a walk with the references alone ends far from that, rounding decides, and it is no better a yardstick.
+        """
+        rewrites = self._legalized.rewrites
+        if not rewrites or self._is_the_original_trusted():
+            return
+        for position, run in enumerate(self.runs):
+            with suppress(CannotLoad, Rejected):
+                if run.outputs:
+                    outputs = dict(zip(self.names, self.walk.run(run.sample.inputs, False, rewrites, run.opening.fed)))
+                    if not any(it.problem for it in self._judge(run.outputs, outputs, "", no_spread)):
+                        self.runs[position] = replace(run, outputs=outputs)
+
+    def _is_the_original_trusted(self) -> bool:
+        """Not if a reference overruled one of ONNX Runtime's kernels, or there is none."""
+        oracles = {it.against for it in self.walk.findings.agreed.values()}
+        return oracles <= {ONNX_RUNTIME} and not self.walk.original.has_shortcuts
 
     def unproven(self) -> dict[ir.Node, Doubt]:
         agreed = {node for stage in self.stages for node in stage.findings.agreed}

@@ -110,7 +110,10 @@ class Writer:
             proto.name = self._fresh(f"{label(source)}/{node.op_type}")
         for name, value in (source.attributes if node.kept else node.attributes).items():
             if isinstance(graph := node.attributes.get(name), Graph):
-                self._subgraph(proto.attribute.add(name=name, type=onnx.AttributeProto.GRAPH).g, graph)
+                body = proto.attribute.add(name=name, type=onnx.AttributeProto.GRAPH).g
+                self._subgraph(body, graph)
+                if node.op_type == "Scan":
+                    _declare_ranks(body, graph)
                 continue
             attribute = value if node.schema is None else attribute_for(node.schema, name, value)
             ir.serde.serialize_attribute_into(proto.attribute.add(), attribute)
@@ -132,6 +135,14 @@ class Writer:
                 self.copy(graph, value, name := self._fresh(f"{name}/copy"))
             own.discard(value)
             self.declare(graph.output.add(), value, name)
+
+
+def _declare_ranks(body: onnx.GraphProto, graph: Graph) -> None:
+    """ONNX Runtime runs no Scan whose body has an output without a shape."""
+    for info, value in zip(body.output, graph.outputs):
+        if value.dtype is not None and value.shape is not None and not info.type.tensor_type.HasField("shape"):
+            sizes = [dim if isinstance(dim, int) else None for dim in value.shape]
+            info.type.CopyFrom(onnx.helper.make_tensor_type_proto(info.type.tensor_type.elem_type, sizes))
 
 
 def _describe(

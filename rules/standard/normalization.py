@@ -109,7 +109,11 @@ def batch_normalization(
 def mean_variance_normalization(op: Op, x: Tensor, *, axes: list[int] | None = None, epsilon: float = 1e-9) -> Tensor:
     dims = [0, 2, 3] if axes is None else axes or None
     centred = _centred(x, dims, epsilon**2)[1]
-    return centred / (op.Sqrt((centred**2).mean(dims, keepdim=True)) + epsilon)
+    deviation = op.Sqrt((centred**2).mean(dims, keepdim=True))
+    if epsilon > _TINY:
+        return centred / (deviation + epsilon)
+    # ONNX Runtime leaves out the default epsilon. As a floor, it changes only what would be NaN there.
+    return centred / op.Max(deviation, epsilon)
 
 
 @node("LpNormalization", widen=True)

@@ -9,45 +9,13 @@ import onnx
 import pytest
 from cases import ints, randn
 from graphs import command, op_types, parse, run, save
+from masks import faulty
 
 import rewriter
 from rewriter import Runtime, Target
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_runtime.py"
-MESSAGES = onnx.onnx_ml_pb2.__file__  # importing all of onnx would cost each new worker seconds
 NET = "g (float[n, 6] x) => (float[n, 6] y) { t = Tanh(x)  [odd] s = Softplus(t)  y = Neg(s) }"
-
-
-def faulty(log=None, newest=99, refuses=(), crashes=(), hangs=(), spoils=(), static=False, named=False, pair=()):
-    def run(path, feed, outputs):
-        import os
-        import runpy
-        import time
-
-        import onnxruntime
-
-        model = runpy.run_path(MESSAGES)["ModelProto"].FromString(Path(path).read_bytes())
-        nodes, present = model.graph.node, {node.op_type for node in model.graph.node}
-        dims = [dim for it in model.graph.input for dim in it.type.tensor_type.shape.dim if not dim.dim_value]
-        if log:
-            with open(log, "a") as file:
-                file.write("call\n")
-        if model.opset_import[0].version > newest:
-            raise RuntimeError("the opset is too new")
-        if present & set(refuses) or (static and dims) or (named and not all(it.dim_param for it in dims)):
-            raise RuntimeError("not on my watch")
-        if pair and any((a.op_type, b.op_type) == pair and a.output[0] in b.input for a in nodes for b in nodes):
-            raise RuntimeError("a fusion went wrong")
-        if present & set(crashes):
-            os.abort()
-        if present & set(hangs):
-            time.sleep(60)
-        for node in nodes:
-            if node.op_type in spoils:
-                node.op_type = spoils[node.op_type]
-        return onnxruntime.InferenceSession(model.SerializeToString()).run(outputs, feed)
-
-    return Target("masked", runtime=Runtime("Masked", run, "onnxruntime"))
 
 
 def test_a_file_that_runs_only_after_others_is_mended():
@@ -74,7 +42,7 @@ def test_a_file_that_runs_only_after_others_is_mended():
         ({"crashes": ["Softplus"]}, "it crashed"),
         ({"hangs": ["Softplus"]}, "no answer"),
         ({"spoils": {"Softplus": "Relu"}}, "values differ"),
-        ({"pair": ("Tanh", "Softplus")}, "a fusion went wrong"),
+        ({"pairs": [("Tanh", "Softplus")]}, "a fusion went wrong"),
     ],
     ids=["refusal", "crash", "hang", "wrong values", "only together"],
 )
@@ -126,7 +94,7 @@ def test_axes_get_names_for_a_runtime_that_needs_them():
 
 
 def test_names_of_axes_stay_where_another_repair_needs_them_too():
-    result = rewriter.rewrite(parse(NET.replace("[n,", "[?,")), target=faulty(named=True, pair=("Tanh", "Softplus")))
+    result = rewriter.rewrite(parse(NET.replace("[n,", "[?,")), target=faulty(named=True, pairs=[("Tanh", "Softplus")]))
     assert [it.subject for it in result.report.repairs] == ["Softplus", "the declared shapes"]
     assert result.model.graph.input[0].type.tensor_type.shape.dim[0].dim_param
 
@@ -151,8 +119,22 @@ def test_what_cannot_be_mended_is_named_and_saved(tmp_path):
 
 
 def test_static_shapes_are_advised_where_only_they_help():
-    with pytest.raises(rewriter.UnsupportedError, match="pass --static"):
-        rewriter.rewrite(parse("g (float[n, 6] x) => (y) { y = Add(x, x) }"), target=faulty(static=True))
+    model, target = parse("g (float[n, 6] x) => (y) { y = Add(x, x) }"), faulty(static=True)
+    with pytest.raises(rewriter.UnsupportedError) as refusal:
+        rewriter.rewrite(model, target=target)
+    assert refusal.value.report.retry[:2] == ["--static", "--shape"]
+    with pytest.raises(rewriter.UnsupportedError) as refusal:
+        rewriter.rewrite(model, target=faulty(static=True, refuses=["Add", "Sum", "Sub", "Mul", "Concat", "Gemm"]))
+    assert refusal.value.report.retry is None
+
+
+def test_two_separate_faults_in_a_long_chain_are_both_mended():
+    operators = ["Neg", "Sin"] * 1500
+    operators[700:702], operators[2300:2302] = ["Tanh", "Softplus"], ["Cos", "Softsign"]
+    body = " ".join(f"v{i + 1} = {name}(v{i})" for i, name in enumerate(operators))
+    target = faulty(pairs=[("Tanh", "Softplus"), ("Cos", "Softsign")])
+    report = rewriter.rewrite(parse(f"g (float[2, 6] v0) => (v3000) {{ {body} }}"), target=target).report
+    assert [it.subject for it in report.repairs] == ["Softplus", "Softsign"]
 
 
 def test_the_example_runtime_in_a_named_interpreter(tmp_path, capsys):
