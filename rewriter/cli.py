@@ -8,7 +8,7 @@ import os
 import shlex
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -19,41 +19,41 @@ from .report.progress import progress_on
 from .supervisor import INTERRUPTED, interruptible, supervised
 
 _UNCHECKED = 4
+_INTRODUCTION = """\
+Makes an ONNX file run in your runtime, and checks that its outputs there are
+the original's. What cannot be done right is refused, with the reason.
+
+With no flags, PyTorch's ATen nodes and vendor nodes become standard ONNX.
+Without out.onnx, it only lists what it would do and what blocks."""
 _EXITS = """exit codes:
-  0  written, valid and shown equivalent (or --no-check)
-  1  the check found a difference; nothing written
-  2  bad usage, or no usable model; nothing written
-  3  nodes remain that no rule takes; nothing written, unless --partial
-  4  written and valid, but a part could not be checked"""
+  0  written, and its outputs agreed with the original's (or --no-check)
+  1  the outputs differ; nothing written
+  2  bad usage, or no usable model or runtime; nothing written
+  3  some nodes have no form that works; nothing written, unless --partial
+  4  written and valid, but a part could not be compared"""
+_PAIRS = ("shape", "pin", "target_option", "batch_axis", "io_type")  # whose keywords take a dict
 
 
-def _shape(given: str) -> tuple[str, list[int]]:
-    name, _, sizes = given.rpartition("=")
-    items = sizes.split(",") if sizes else []
-    if not name or not all(item.strip().isdecimal() for item in items):
-        raise argparse.ArgumentTypeError(f"write NAME=2,3,64,64, not {given!r}")
-    return name, [int(item) for item in items]
+def _pair(example: str, read: Callable[[str], Any] = str) -> Callable[[str], tuple[str, Any]]:
+    """A reader of NAME=VALUE. The name of a tensor may itself hold a `=`."""
+
+    def split(given: str) -> tuple[str, Any]:
+        name, _, value = given.rpartition("=")
+        if name:
+            with suppress(ValueError):
+                return name, read(value)
+        raise argparse.ArgumentTypeError(f"write {example}, not {given!r}")
+
+    return split
 
 
-def _pin(given: str) -> tuple[str, str]:
-    name, _, value = given.rpartition("=")
-    if not name:
-        raise argparse.ArgumentTypeError(f"write NAME=16000, not {given!r}")
-    return name, value
-
-
-def _axis(given: str) -> tuple[str, int]:
-    name, _, axis = given.rpartition("=")
-    if not name or not axis.removeprefix("-").isdecimal():
-        raise argparse.ArgumentTypeError(f"write NAME=1, not {given!r}")
-    return name, int(axis)
-
-
-def _typed(given: str) -> tuple[str, str]:
-    name, _, kind = given.rpartition("=")
-    if not name:
-        raise argparse.ArgumentTypeError(f"write NAME=int32, not {given!r}")
-    return name, kind
+def _sizes(given: str) -> list[int]:
+    if not given:
+        return []  # a scalar
+    sizes = [int(it) for it in given.split(",")]
+    if min(sizes) < 0:
+        raise ValueError(given)
+    return sizes
 
 
 def _setting(given: str) -> tuple[str, str]:
@@ -67,67 +67,95 @@ def _names(given: str) -> list[str]:
     return given.replace(",", " ").split()
 
 
+def _job(parser: argparse.ArgumentParser, title: str, example: str) -> Callable[..., None]:
+    """Starts a group of flags, and returns what adds one. A flag without a placeholder is a switch."""
+    group = parser.add_argument_group(title, f"python -m rewriter in.onnx out.onnx {example}")
+
+    def add(usage: str, meaning: str, **how: Any) -> None:
+        flag, _, placeholder = usage.partition(" ")
+        if placeholder:
+            group.add_argument(flag, metavar=placeholder, help=meaning, **how)
+        else:
+            group.add_argument(flag, action="store_true", help=meaning)
+
+    return add
+
+
 def _parser() -> argparse.ArgumentParser:
+    """The table of flags in docs/usage.md is generated from this."""
     parser = argparse.ArgumentParser(
         prog="python -m rewriter",
-        usage="%(prog)s [options] in.onnx [out.onnx]",
-        description="Rewrites ATen, vendor and unsupported nodes into standard ONNX, and checks the result.",
+        usage="%(prog)s in.onnx [out.onnx] [options]",
+        description=_INTRODUCTION,
         epilog=_EXITS,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         argument_default=argparse.SUPPRESS,
         allow_abbrev=False,
     )
-    parser.add_argument("model", nargs="?", default=None, metavar="in.onnx")
-    parser.add_argument(
-        "output", nargs="?", default=None, metavar="out.onnx", help="without it, only list what would be done"
-    )
-    add = parser.add_argument_group("rewriting").add_argument
-    add("--target", metavar="NAME", help="the runtime to deploy to; --list-rules names them. By default, onnx")
-    add(
-        "--runtime-python", metavar="PATH", help="the interpreter that has that runtime, in the version that you deploy"
-    )
-    add("--target-option", metavar="KEY=VALUE", type=_setting, action="append", help="a setting of that runtime")
-    add("--no-fallback", action="store_true", help="refuse if an accelerator leaves a node to the CPU")
-    add("--converted", metavar="PATH", help="keep the runtime's own converted file, the very one that was judged")
-    add("--only", metavar="FILE", help="the operators that may stay; all others are rewritten")
-    add("--forbid", metavar="OP", type=_names, action="extend", help="an operator, an Op.attribute or a type to avoid")
-    add("--static", action="store_true", help="give every value a static shape, for the sizes of --shape or --inputs")
-    add("--pin", metavar="NAME=VALUE", type=_pin, action="append", help="turn an input into a constant")
-    add("--max-rank", metavar="N", type=int, help="no value may have more axes")
-    add("--opset", metavar="N", type=int, help="raise or lower the model to this opset")
-    add("--keep-opset", action="store_true", help="refuse rather than change the opset")
-    add("--optimize", action="store_true", help="also fold constants and fuse nodes in the whole graph")
-    add("--fuse", metavar="RULE", type=_names, action="extend", help="fuse this even where it changes an edge case")
-    add("--precision", choices=["float16", "bfloat16"], help="store and compute in this type, as far as is right")
-    add("--max-error", metavar="X", type=float, help="for that: each output's L2 error over its norm; 0.01 by default")
-    add("--no-zipmap", action="store_true", help="give a classifier's probabilities as a tensor, not as dicts")
-    add("--rules", metavar="FILE_OR_MODULE", action="append", help="your own rules, patterns and targets")
-    add("--skip", metavar="RULE", type=_names, action="extend", help="turn a rule off")
-    add("--partial", action="store_true", help="write what could be done, even if nodes remain")
-    add("--data-file", metavar="NAME", help="save the weights beside the output, under this name")
-    add = parser.add_argument_group("inputs and outputs").add_argument
-    add("--start-at", metavar="TENSOR", action="append", help="make this an input, and drop what computed it")
-    add("--end-at", metavar="TENSOR", action="append", help="make this an output, in place of the model's own")
-    add("--list-tensors", action="store_true", help="print the names and types of the model's tensors")
-    add("--dynamic-batch", action="store_true", help="free the inputs' first axis, which is fixed at 1")
-    add("--batch-axis", metavar="NAME=1", type=_axis, action="append", help="free this axis of that input instead")
-    add("--io-type", metavar="NAME=TYPE", type=_typed, action="append", help="give an input or output that type")
-    add("--channels-first", metavar="NAME", action="append", help="turn an input or output from NHWC into NCHW")
-    add("--channels-last", metavar="NAME", action="append", help="turn an input or output from NCHW into NHWC")
-    add = parser.add_argument_group("checking").add_argument
-    add("--inputs", metavar="PATH", help="an .npz by input name, or a folder of test_data_set_N")
-    add("--expected", metavar="FILE", help="an .npz of the framework's outputs for --inputs")
-    add("--shape", metavar="NAME=2,3,64,64", type=_shape, action="append", help="the shape of a generated input")
-    add("--reference", choices=["numpy", "torch"], help="what ATen nodes are compared with")
-    add("--rtol", type=float, help="relative tolerance; the default follows the type")
-    add("--atol", type=float, help="absolute tolerance; the default follows the type and the size of the values")
-    add("--seed", type=int, help="for generated inputs")
-    add("--no-check", action="store_true", help="validate and save without running anything")
-    add = parser.add_argument_group("reporting").add_argument
-    add("--report", metavar="FILE", help="write everything to a .json or .html file")
-    add("--verbose", action="store_true", help="say why each candidate rule declined")
-    add("--list-rules", action="store_true", help="print what is covered")
-    add("--version", action="store_true", help="print the versions of rewriter, onnx and ONNX Runtime")
+    for name in ("model", "output"):
+        parser.add_argument(name, nargs="?", default=None, help=argparse.SUPPRESS)
+    repeated, listed = {"action": "append"}, {"action": "extend", "type": _names}
+
+    add = _job(parser, "to run it in your runtime", "--target opencv")
+    add("--target NAME", "onnxruntime, openvino, opencv, tract, mnn, tensorrt, tensorrt-rtx, or an accelerator")
+    add("--runtime-python PATH", "the interpreter that has that runtime, in the version that you deploy")
+
+    add = _job(parser, "to run it on an accelerator: rknn, litert, qnn, webgpu or ncnn", "--target rknn --no-fallback")
+    add("--target-option KEY=VALUE", "a setting of that runtime, such as chip=rk3576", type=_setting, **repeated)
+    add("--no-fallback", "refuse if the accelerator leaves a node to the CPU")
+    add("--converted PATH", "keep the very .rknn, .tflite, .mnn or ncnn files that were judged")
+
+    add = _job(parser, "to meet a converter's limits", "--opset 12 --forbid Erf --static")
+    add("--opset N", "raise or lower the model to exactly this opset", type=int)
+    add("--keep-opset", "refuse rather than change the opset")
+    add("--only FILE", "a list of the operators that may stay")
+    add("--forbid OP", "avoid an operator, one Op.attribute, a domain, or a type such as int64", **listed)
+    add("--static", "fix every size, to those of --shape or of the first --inputs")
+    add("--max-rank N", "no value may have more axes", type=int)
+
+    add = _job(parser, "to change its inputs and outputs", "--dynamic-batch --channels-last image")
+    add("--start-at TENSOR", "make this an input, and drop what computed it", **repeated)
+    add("--end-at TENSOR", "make this an output, in place of the model's own", **repeated)
+    add("--list-tensors", "print the name, type and shape of each tensor")
+    add("--dynamic-batch", "free the inputs' first axis, which is fixed at 1")
+    add("--batch-axis NAME=1", "free this axis of that input instead", type=_pair("NAME=1", int), **repeated)
+    add("--io-type NAME=TYPE", "give an input or output that element type", type=_pair("NAME=int32"), **repeated)
+    add("--channels-first NAME", "turn an input or output from NHWC into NCHW", **repeated)
+    add("--channels-last NAME", "turn an input or output from NCHW into NHWC", **repeated)
+    add("--pin NAME=VALUE", "turn an input into a constant", type=_pair("NAME=16000"), **repeated)
+    add("--no-zipmap", "give a classifier's probabilities as a tensor, not as dicts")
+
+    add = _job(parser, "to make it float16", "--precision float16 --inputs samples.npz")
+    add("--precision TYPE", "store and compute in float16 or bfloat16, as far as --max-error allows")
+    add("--max-error X", "each output's L2 error over its L2 norm; 0.01 by default", type=float)
+
+    add = _job(parser, "to make it faster", "--target openvino --tune")
+    add("--optimize", "fold constants and fuse nodes in the whole graph")
+    add("--tune", "--optimize, then choose among equal forms by timing them in the target's runtime")
+    add("--tune-seconds N", "the time that --tune may take; 240 by default", type=float)
+    add("--fuse RULE", "apply a fusion, such as normalize, even where it changes an edge case", **listed)
+
+    add = _job(parser, "to add rules of your own", "--rules my_rules.py")
+    add("--rules FILE_OR_MODULE", "your own rules, patterns, forms and targets", **repeated)
+    add("--skip RULE", "turn a rule off, by its name or its operator", **listed)
+    add("--list-rules", "print every rule and target")
+
+    add = _job(parser, "to check it on your own data", "--inputs samples.npz --expected outputs.npz")
+    add("--inputs PATH", "an .npz by input name, or a folder of test_data_set_N")
+    add("--expected FILE", "an .npz of the framework's own outputs for --inputs, by name or in order")
+    add("--shape NAME=2,3,64,64", "the shape of a generated input", type=_pair("NAME=2,3,64,64", _sizes), **repeated)
+    add("--reference NAME", "what ATen nodes are compared with: numpy (the default) or torch")
+    add("--rtol X", "the relative tolerance; the default follows the type", type=float)
+    add("--atol X", "the absolute tolerance; the default follows the type and the size of the values", type=float)
+    add("--seed N", "for generated inputs; 0 by default", type=int)
+    add("--no-check", "validate and save without running anything")
+
+    add = _job(parser, "to choose what is written", "--report report.html")
+    add("--report FILE", "write the whole report as .html or .json, on a refusal too")
+    add("--data-file NAME", "save the weights beside the output, under this name")
+    add("--partial", "write what could be done even if nodes are blocked: unchecked, with exit 3")
+    add("--verbose", "list every node, why each rule declined, and the runtime's whole message")
+    add("--version", "print the versions of rewriter, onnx and ONNX Runtime")
     return parser
 
 
@@ -169,7 +197,7 @@ def _run(flags: dict[str, Any], arguments: Sequence[str]) -> int:
     from .report.catalogue import listing
 
     model, output, list_rules = flags.pop("model"), flags.pop("output"), flags.pop("list_rules", False)
-    for name in flags.keys() & {"shape", "pin", "target_option", "batch_axis", "io_type"}:  # these were given as pairs
+    for name in flags.keys() & _PAIRS:
         flags[name] = dict(flags[name])
     list_tensors = flags.pop("list_tensors", False)
     options = Options(**flags)
@@ -186,7 +214,8 @@ def _run(flags: dict[str, Any], arguments: Sequence[str]) -> int:
             _complain(*"".join(traceback.format_exception(error.__cause__)).splitlines())
         _complain(f"error: {error.report.message or error}")
         if retry := error.report.retry:
-            _complain("this command works:", f"  python -m rewriter {shlex.join([*arguments, *retry])}")
+            sizes = " (put in the sizes that you need)" if "--shape" in retry else ""
+            _complain(f"this command works{sizes}:", f"  python -m rewriter {shlex.join([*arguments, *retry])}")
         return error.exit_code
     if not _say(f"{text.render(report, options.verbose)}\n{text.printable(report.message)}") and output is None:
         return InputError.exit_code  # the text was all that was asked for

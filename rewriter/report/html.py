@@ -1,22 +1,20 @@
-"""The report as one page that needs no network and runs no script. Every text passes through `_text`."""
+"""The report as one page that needs no network and runs no script. What the user must act on comes first."""
 
-import html
 import importlib.resources
 import math
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterator
 
-from ..record import Blocker, Comparison, Precision, Report, Rewritten
+from ..record import Blocker, Comparison, Converted, Latency, Precision, Report, Rewritten, Tuning
+from . import drawing
+from .markup import ROWS, bar, bullets, escaped, names, table
 from .precision import facts, operators_of
-from .text import change_of, grouped, kinds, printable, replacement_of, worst
+from .quoting import quoted
+from .speed import time_text, tuning_summary
+from .text import change_of, grouped, kinds, replacement_of, worst
 
-_ROWS = 20  # of one table; the JSON report has all
-_BOX_WIDTH, _BOX_HEIGHT, _STEP_X, _STEP_Y, _LETTERS = 176, 38, 190, 58, 27
+_OPEN_KINDS = 3  # of rewrite; the others are folded
 _TONES = {"equivalent": "good", "different": "bad", "blocked": "bad", "bad input": "bad"}
-
-
-def _text(value: object, most: int = 2000) -> str:
-    text = str(value)
-    return html.escape(printable(text if len(text) <= most else text[: most - 1] + "…"))
 
 
 def render(report: Report) -> str:
@@ -24,148 +22,160 @@ def render(report: Report) -> str:
     head = (
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
-        f"<title>rewriter: {_text(report.verdict)}</title><style>{style}</style><main>"
+        f"<title>rewriter: {escaped(report.verdict)}</title><style>{style}</style><main>"
     )
-    return "\n".join((head, *_body(report), "</main></html>\n"))
+    sections = list(_sections(report))
+    links = "".join(f"<a href=#s{number}>{title}</a>" for number, (title, _) in enumerate(sections))
+    body = [f"<h2 id=s{number}>{title}</h2>{content}" for number, (title, content) in enumerate(sections)]
+    return "\n".join((head, _header(report), f"<nav>{links}</nav>", *body, "</main></html>\n"))
 
 
-def _body(report: Report) -> Iterator[str]:
-    facts = (report.before.path, f"target {report.target}", report.runtime, change_of(report.before, report.after))
-    yield f'<header class="{_TONES.get(report.verdict, "open")}"><h1>{_text(report.verdict.capitalize())}</h1>'
-    yield f"<p>{_text(report.message)}</p><p class=faint>{' · '.join(map(_text, filter(None, facts)))}</p></header>"
+def _header(report: Report) -> str:
+    details = (report.before.path, f"target {report.target}", report.runtime, change_of(report.before, report.after))
+    retry = ""
+    if report.retry:
+        retry = f"<p>It was tried again, and works, with <code>{escaped(shlex.join(report.retry))}</code></p>"
+    return (
+        f'<header class="{_TONES.get(report.verdict, "open")}"><h1>{escaped(report.verdict.capitalize())}</h1>'
+        f"<p>{escaped(report.message)}</p>{retry}"
+        f"<p class=faint>{' · '.join(escaped(it) for it in details if it)}</p></header>"
+    )
+
+
+def _sections(report: Report) -> Iterator[tuple[str, str]]:
+    """Each title, with its markup."""
     if report.blockers:
-        yield "<h2>Blockers</h2>"
-        yield from map(_blockers, grouped(report.blockers, lambda it: (it.operator, it.reason)))
+        yield "Blockers", "".join(map(_blockers, grouped(report.blockers, lambda it: (it.operator, it.reason))))
     if report.unchecked:
-        yield "<h2>Not checked</h2>"
-        rows = [[_text(it.subject), _text(it.reason), _text(it.way_out)] for it in report.unchecked[:_ROWS]]
-        yield _table(("What", "Why", "Way out"), rows, len(report.unchecked))
+        rows = [[escaped(it.subject), escaped(it.reason), escaped(it.way_out)] for it in report.unchecked]
+        yield "Not checked", table(("What", "Why", "Way out"), rows)
     if report.interface:
-        yield f"<h2>Interface</h2><ul>{''.join(f'<li>{_text(change)}' for change in report.interface)}</ul>"
-    if report.precision:
-        yield from _precision(report.precision)
+        yield "Interface", bullets(report.interface)
     if report.repairs:
-        yield f"<h2>Repairs for {_text(report.runtime)}</h2>"
-        rows = [
-            [_text(it.subject), _text(len(it.nodes) or ""), _text(it.fault, 400), _text(it.replacement)]
-            for it in report.repairs[:_ROWS]
-        ]
-        yield _table(("What", "Nodes", "What the runtime did", "Replaced by"), rows, len(report.repairs))
-    if report.rewrites:
-        yield f"<h2>Rewrites <span class=faint>{len(report.rewrites):,}</span></h2>"
-        groups = sorted(kinds(report), key=lambda group: not any(it.check and it.check.problem for it in group))
-        yield from (_kind(group, is_open=place < 8) for place, group in enumerate(groups))
+        yield "Repairs", _repairs(report)
+    if report.fell_back:
+        lead = f"<p>{escaped(report.runtime)} leaves these nodes to the CPU. <code>--no-fallback</code> refuses that."
+        yield "Placement", lead + bullets(report.fell_back, ROWS)
+    if report.converted:
+        yield "Converted files", _converted(report.converted)
+    if report.precision:
+        yield "Precision", _precision(report.precision)
+    if report.latency:
+        yield "Latency", _latency(report.latency)
+    if report.tuning:
+        yield "Tuning", _tuning(report.tuning)
     if report.outputs:
-        yield "<h2>Outputs</h2>"
-        checks = sorted(report.outputs, key=lambda it: (not it.problem, -it.share))[:_ROWS]
-        rows = [[_text(it.subject), _text(it.against), _gauge(it)] for it in checks]
-        yield _table(("What", "Compared with", "Error of tolerance"), rows, len(report.outputs))
+        checks = sorted(report.outputs, key=_hardest_first)
+        rows = [[escaped(it.subject), escaped(it.against), _error(it)] for it in checks]
+        yield "Outputs", table(("What", "Compared with", "Error of tolerance"), rows)
     if report.allowances:
-        yield "<h2>Allowances used</h2>"
-        rows = [[_text(it.name), _text(it.meaning), _text(", ".join(it.subjects), 200)] for it in report.allowances]
-        yield _table(("Name", "What it lets pass", "Where"), rows, len(rows))
-    for title, lines in (("Inputs", report.input_sets), ("Notes", report.notes)):
-        if lines:
-            yield f"<h2>{title}</h2><ul>{''.join(f'<li>{_text(line)}' for line in lines[:200])}</ul>"
-
-
-def _precision(precision: Precision) -> Iterator[str]:
-    yield f"<h2>Precision</h2><ul>{''.join(f'<li>{_text(fact)}' for fact in facts(precision))}</ul>"
-    if precision.kept:
-        rows = [[_text(it.why, 400), _text(operators_of(it)), _text(", ".join(it.nodes), 200)] for it in precision.kept]
-        yield _table(("In float32, where", "Operators", "Nodes"), rows, len(rows))
-
-
-def _table(titles: Sequence[str], rows: Sequence[Sequence[str]], total: int) -> str:
-    cells = "".join("<tr>" + "".join(f"<td>{cell}" for cell in row) for row in rows)
-    more = (
-        f"<p class=faint>and {total - len(rows):,} more, which the JSON report lists</p>" if total > len(rows) else ""
-    )
-    return f"<table><tr>{''.join(f'<th>{title}' for title in titles)}{cells}</table>{more}"
-
-
-def _gauge(check: Comparison | None) -> str:
-    """The bar spans four decades, and ends at the tolerance."""
-    if check is None:
-        return "<span class=faint>not checked</span>"
-    if check.problem:
-        return f"<span class=wrong>{_text(check.problem)}</span>"
-    width = max(0.0, min(1.0, 1 + math.log10(check.share) / 4)) if check.share else 0
-    figures = f"{check.error:.1e} of {check.tolerance:.1e}" if check.error else "exact"
-    return f'<span class=figures><span class=gauge><span style="width:{width:.0%}"></span></span>{figures}</span>'
+        rows = [[escaped(it.name), escaped(it.meaning), names(it.subjects)] for it in report.allowances]
+        yield "Allowances used", table(("Name", "What it lets pass", "Where"), rows)
+    if report.rewrites:
+        groups = sorted(kinds(report), key=lambda group: not any(it.check and it.check.problem for it in group))
+        yield "Rewrites", "".join(_kind(group, place < _OPEN_KINDS) for place, group in enumerate(groups))
+    if report.input_sets:
+        yield "Inputs", bullets(report.input_sets)
+    if report.notes:
+        yield "Notes", bullets(report.notes)
 
 
 def _blockers(group: list[Blocker]) -> str:
     first = group[0]
-    way_out = f"<p>Way out: {_text(first.way_out)}</p>" if first.way_out else ""
-    starter = "\n".join(map(_text, first.starter_rule.splitlines()))
-    table = _table(("Node", "From"), [[_text(it.node), _text(it.where)] for it in group[:_ROWS]], len(group))
-    return (
-        f"<details open><summary><b>{_text(first.operator)}</b> &times; {len(group):,}</summary>"
-        f"<p class=wrong>{_text(first.reason)}</p>{way_out}{f'<pre>{starter}</pre>' * bool(starter)}{table}</details>"
-    )
+    parts = [f"<p class=wrong>{escaped(first.reason)}</p>"]
+    if first.way_out:
+        parts.append(f"<p>Way out: {escaped(first.way_out)}</p>")
+    if first.starter_rule:
+        parts.append("<pre>" + "\n".join(map(escaped, first.starter_rule.splitlines())) + "</pre>")
+    parts.append(table(("Node", "From"), [[escaped(it.node), escaped(it.where)] for it in group[:ROWS]], len(group)))
+    summary = f"<b>{escaped(first.operator)}</b> &times; {len(group):,}"
+    return f"<details open><summary>{summary}</summary>{''.join(parts)}</details>"
+
+
+def _repairs(report: Report) -> str:
+    rows = []
+    for repair in report.repairs:
+        what = f"<b>{escaped(repair.subject)}</b>"
+        if repair.nodes:
+            what += f" &times; {len(repair.nodes):,}<br><span class=faint>{escaped(repair.nodes[0], 60)}</span>"
+        rows.append([what, escaped(quoted(repair.fault, 300)), escaped(repair.replacement)])
+    return table(("What", f"What {escaped(report.runtime)} did", "Replaced by"), rows)
+
+
+def _converted(converted: Converted) -> str:
+    rows = [
+        [kind, *(escaped(port[key]) for key in ("onnx_name", "name", "type", "shape", "layout"))]
+        for kind, ports in (("input", converted.inputs), ("output", converted.outputs))
+        for port in ports
+    ]
+    return bullets(converted.files) + table(("", "In ONNX", "There", "Type", "Shape", "Layout"), rows)
+
+
+def _precision(precision: Precision) -> str:
+    parts = [bullets(list(facts(precision)))]
+    limit = precision.max_error
+    errors = sorted(precision.errors.items(), key=lambda it: -it[1])
+    rows = [[escaped(name), bar(error / limit, f"{error:.2g} of {limit:g}")] for name, error in errors]
+    if rows:
+        parts.append(table(("Output", "L2 error over L2 norm"), rows))
+    rows = [[escaped(it.why, 400), escaped(operators_of(it)), names(it.nodes)] for it in precision.kept]
+    if rows:
+        parts.append(table(("In float32, where", "Operators", "Nodes"), rows))
+    return "".join(parts)
+
+
+def _latency(latency: Latency) -> str:
+    times = {f"the result in {latency.runtime}": latency.milliseconds}
+    if latency.beside and latency.beside_milliseconds:
+        times[latency.beside] = latency.beside_milliseconds
+    if latency.faster_with and latency.faster_milliseconds:
+        times[f"with {shlex.join(latency.faster_with)}, which was tried and works"] = latency.faster_milliseconds
+    longest = max(times.values()) or 1
+    rows = [[escaped(what), bar(time / longest, time_text(time))] for what, time in times.items()]
+    return table(("File", "One run"), rows) + f"<p class=faint>on {escaped(latency.inputs)}</p>"
+
+
+def _tuning(tuning: Tuning) -> str:
+    summary = f"<p>{escaped(tuning_summary(tuning))}</p>"
+    if not tuning.chosen:
+        return summary
+    rows = [[escaped(it.form), f"{it.gain:.2f}&times;", names(it.nodes) or "the whole model"] for it in tuning.chosen]
+    return summary + table(("Form", "Gain", "Where"), rows)
 
 
 def _kind(group: list[Rewritten], is_open: bool) -> str:
+    """The rewrites of one operator by one rule."""
     first = group[0]
-    hardest = sorted(group, key=lambda it: (not (it.check and it.check.problem), -it.check.share if it.check else -2))
-    rows = [
-        [_text(it.node), _text(it.where), _text(it.check.against if it.check else ""), _gauge(it.check)]
-        for it in hardest[:_ROWS]
-    ]
+    rows = []
+    for rewrite in sorted(group, key=lambda it: _hardest_first(it.check))[:ROWS]:
+        against = rewrite.check.against if rewrite.check else ""
+        rows.append([escaped(rewrite.node), escaped(rewrite.where), escaped(against), _error(rewrite.check)])
+    summary = (
+        f"<b>{escaped(first.operator)}</b> &times; {len(group):,} "
+        f"<span class=faint>became {escaped(replacement_of(group))}</span>{_error(worst(it.check for it in group))}"
+    )
     return (
-        f"<details{' open' * is_open}><summary><b>{_text(first.operator)}</b> &times; {len(group):,} "
-        f"<span class=faint>became {_text(replacement_of(group))}</span>{_gauge(worst(it.check for it in group))}"
-        f"</summary><div class=drawings>{_before(first)}<span class=arrow>→</span>{_after(first)}</div>"
-        f"{_table(('Node', 'From', 'Compared with', 'Error of tolerance'), rows, len(group))}</details>"
+        f"<details{' open' if is_open else ''}><summary>{summary}</summary>"
+        f"<div class=drawings>{drawing.before(first)}<span class=arrow>→</span>{drawing.after(first)}</div>"
+        f"{table(('Node', 'From', 'Compared with', 'Error of tolerance'), rows, len(group))}</details>"
     )
 
 
-_Box = tuple[str, str, str, list[int]]  # its style, its two lines, and the boxes that feed it
+def _hardest_first(check: Comparison | None) -> tuple[int, float]:
+    """Differences, then what was not checked, then the rest by the share of its tolerance that it used."""
+    if check is None:
+        return 1, 0.0
+    if check.problem:
+        return 0, -check.share
+    return 2, -check.share
 
 
-def _argument(rewrite: Rewritten, position: int) -> _Box:
-    return "value", f"input {position}", rewrite.inputs[position], []
-
-
-def _before(rewrite: Rewritten) -> str:
-    boxes = [_argument(rewrite, i) for i in range(min(len(rewrite.inputs), 2))]
-    return _drawing([*boxes, ("old", rewrite.operator, ", ".join(rewrite.outputs), list(range(len(boxes))))])
-
-
-def _after(rewrite: Rewritten) -> str:
-    used = sorted({-1 - source for drawn in rewrite.drawing for source in drawn.inputs if source < 0})
-    boxes = [_argument(rewrite, position) for position in used]
-    for drawn in rewrite.drawing:
-        sources = [source + len(used) if source >= 0 else used.index(-1 - source) for source in drawn.inputs]
-        boxes.append(("new", drawn.op_type, drawn.result, sources))
-    if (rest := sum(rewrite.replacement.values()) - len(rewrite.drawing)) > 0:
-        boxes.append(("value", f"and {rest:,} more nodes", ", ".join(rewrite.outputs), [len(boxes) - 1]))
-    return _drawing(boxes or [("value", "no node", ", ".join(rewrite.outputs), [])])
-
-
-def _drawing(boxes: Sequence[_Box]) -> str:
-    """Each box lies one row below the lowest that feeds it."""
-    rows: list[int] = []
-    for *_, sources in boxes:
-        rows.append(1 + max((rows[source] for source in sources), default=-1))
-    columns = max(map(rows.count, rows))
-    corners = [
-        ((rows[:i].count(row) + (columns - rows.count(row)) / 2) * _STEP_X + 1, row * _STEP_Y + 1)
-        for i, row in enumerate(rows)
-    ]
-    edges, shapes, middle = [], [], _BOX_WIDTH / 2
-    for (style, title, detail, sources), (x, y) in zip(boxes, corners):
-        for from_x, from_y in (corners[source] for source in sources):
-            bend = 0 if y - from_y == _STEP_Y else middle * 1.3  # goes round the rows between
-            start, end = from_x + middle, x + middle
-            controls = f"{start + bend} {from_y + _STEP_Y} {end + bend} {y - 20}"
-            edges.append(f'<path d="M{start} {from_y + _BOX_HEIGHT}C{controls} {end} {y}"/>')
-        shapes.append(
-            f'<g class={style} transform="translate({x} {y})"><title>{_text(title)}: {_text(detail)}</title>'
-            f"<rect width={_BOX_WIDTH} height={_BOX_HEIGHT} rx=6 />"
-            f"<text x={middle} y=16>{_text(title, _LETTERS)}</text>"
-            f"<text x={middle} y=30 class=shape>{_text(detail, _LETTERS + 3)}</text></g>"
-        )
-    width, height = (columns - 1) * _STEP_X + _BOX_WIDTH + 2, max(rows) * _STEP_Y + _BOX_HEIGHT + 2
-    return f'<svg width={width} viewBox="0 0 {width} {height}" role=img>{"".join(edges)}{"".join(shapes)}</svg>'
+def _error(check: Comparison | None) -> str:
+    if check is None:
+        return "<span class=faint>not checked</span>"
+    if check.problem:
+        return f"<span class=wrong>{escaped(check.problem)}</span>"
+    if not check.error:
+        return bar(0, "exact")
+    # The bar spans four decades, and ends at the tolerance.
+    return bar(1 + math.log10(max(check.share, 1e-4)) / 4, f"{check.error:.1e} of {check.tolerance:.1e}")
