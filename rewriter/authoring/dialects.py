@@ -14,6 +14,7 @@ import onnx_ir as ir
 from ..errors import Unsupported
 from ..graph.attributes import attributes_of
 from ..opsets.respell import in_rule_spelling
+from . import blocked_layout
 
 SIZED_BY_DATA = "rewriter::SizedByData"  # a function that `passes/data_sizes.py` makes
 ATEN_DOMAIN = "org.pytorch.aten"
@@ -138,6 +139,8 @@ def read_call(node: ir.Node, known: Container[str], model: ir.Model) -> Call:
         return Call(SIZED_BY_DATA, arguments, {"body": _as_data(model.functions[node.op_identifier()])})
     if "::" not in operator:
         return Call(operator, arguments, in_rule_spelling(operator, attributes, model.opset_imports[""]))
+    if node.domain == blocked_layout.DOMAIN:
+        return Call(operator, arguments, {**attributes, "block": blocked_layout.block_of(model)})
     if not operator.startswith("aten::"):
         return Call(operator, arguments, attributes)
     if operator.startswith("aten::__") and not operator.endswith("_") and out_of_place(f"{operator}__") in known:

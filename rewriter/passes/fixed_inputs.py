@@ -49,13 +49,17 @@ def fix_inputs(model: ir.Model, options: Options, samples: list[Sample]) -> Fixe
 
 
 def _unlist_weights(model: ir.Model, samples: Sequence[Sample]) -> list[str]:
-    """PyTorch can list every weight as an input, which keeps runtimes from folding and repacking them."""
-    weights = list(model.graph.initializers.values())
-    is_given = any(it.name in sample.inputs for it in weights for sample in samples)
-    if model.producer_name != "pytorch" or is_given or not weights or not all(it.is_graph_input() for it in weights):
+    """PyTorch can list every weight as an input, which keeps runtimes from folding and repacking them.
+
+    It names a weight by its path, such as `fc.bias`. A plain name may be an optional input that someone added.
+    """
+    stored = list(model.graph.initializers.values())
+    is_given = any(it.name in sample.inputs for it in stored for sample in samples)
+    if model.producer_name != "pytorch" or is_given or not all(it.is_graph_input() for it in stored):
         return []
+    weights = [it for it in stored if not str(it.name).isidentifier()]
     freeze(model, weights)
-    return [f"the exporter listed all {len(weights)} weights as inputs; --optimize made them constants"]
+    return [f"the exporter listed {len(weights)} weights as inputs; --optimize made them constants"] if weights else []
 
 
 def _is_array(value: object) -> bool:

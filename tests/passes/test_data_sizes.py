@@ -1,0 +1,42 @@
+"""Sizes that depend on data, and loops, for a runtime that has neither."""
+
+import numpy as np
+import pytest
+from cases import rand, randn
+from graphs import op_types, parse, run
+from masks import faulty
+
+import rewriter
+
+SELECTORS = ["Compress", "NonMaxSuppression", "NonZero"]
+CONSTANTS = """<float bar = {0.5}, int64[1] most = {20}, float[1] iou = {0.4}, int64[1] first = {0}, int64 two = {2},
+    int64[1] five = {5}, int64[1] last = {1}>"""
+MODELS = {
+    "a mask": """above = Greater(scores, bar)  places = NonZero(above)  rows = Transpose(places)
+        kept = GatherND(boxes, rows)  y = Tanh(kept)""",
+    "a sum over what is kept": """above = Greater(scores, bar)  kept = Compress<axis = 0>(boxes, above)
+        grown = Exp(kept)  less = Neg(grown)  y = ReduceSum(less, first)""",
+    "a detector": """above = Greater(scores, bar)  b = Compress<axis = 0>(boxes, above)  s = Compress(scores, above)
+        b3 = Unsqueeze(b, first)  s2 = Unsqueeze(s, first)  s3 = Unsqueeze(s2, first)
+        triples = NonMaxSuppression(b3, s3, most, iou)  rows = Gather<axis = 1>(triples, two)
+        best = Slice(rows, first, five)  y = Gather(b, best)""",
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("count", [24, "n"])
+def test_the_padded_form_agrees_whatever_is_selected(name, count):
+    model = parse(f"g (float[{count}, 4] boxes, float[{count}] scores) => (y) {CONSTANTS} {{ {MODELS[name]} }}")
+    result = rewriter.rewrite(model, target=faulty(refuses=SELECTORS))
+    assert set(SELECTORS).isdisjoint(op_types(result.model))
+    for low, high in [(0, 1), (0, 0.4), (0.6, 1), (0, 0.53)]:  # some, none, all, few
+        feed = {"boxes": rand(24, 4), "scores": rand(24, low=low, high=high)}
+        np.testing.assert_allclose(run(result.model, feed)[0], run(model, feed)[0], 1e-5, strict=True)
+
+
+def test_a_runtime_without_loop_gets_a_scan_and_not_a_copy_for_each_step():
+    model = parse("""g (float[200, 2, 1] x) => (y) <float[1, 3, 1] w = {0.5, -1, 1}, float[1, 3, 1] r = {1, 0, -0.5}> {
+        y = GRU<hidden_size = 1>(x, w, r) }""")
+    result, feed = rewriter.rewrite(model, target=faulty(refuses=["GRU", "Loop"])).model, {"x": randn(200, 2, 1)}
+    assert "Scan" in op_types(result) and len(op_types(result)) < 100
+    np.testing.assert_allclose(run(result, feed)[0], run(model, feed)[0], atol=1e-5)
