@@ -3,11 +3,13 @@
 An operator is allowed only where the text clearly says so. Where it may say either, the error names the line.
 """
 
+import itertools
 import json
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +23,7 @@ _VERDICT = re.compile(rf"(?<![\w.:/])(?:(?P<no>{_NO})|{_YES})(?![\w:/]\w)(?!\w)"
 _MAX_INPUTS = re.compile(r"\W*max[ _-]?inputs\b[\s=:,;|\"']*(.*?)[\s,;|\"']*", re.IGNORECASE)
 _CELL_BORDER = re.compile(r"[,;|\t]")
 _WORD = re.compile(r"(?:[\w.]*::)?\w(?:[\w.]*\w)?")
+_DECORATION = " \t,;:=|\"'`*[]()\xa0"
 _WAY_OUT = "keep only the allowed operators, or one column of yes and no"
 
 
@@ -124,18 +127,37 @@ def _verdicts(rows: Sequence[_Row]) -> list[tuple[_Row, bool]] | None:
         return [(row, True in row.verdicts) for row in rows]
     if any(len(row.names) > 1 for row in rows):
         return None
+    if bits := _column_of_bits(rows):
+        return list(zip(rows, bits))
     marks = [_mark(row) for row in rows]
     counts = Counter(marks)
-    if counts["0"] and counts.keys() <= {"0", "1"}:
-        return [(row, mark == "1") for row, mark in zip(rows, marks)]
     # Two marks in turn, such as a cross and a blank, are a yes and a no, but which is which?
     has_two_marks = len(counts) == 2 and max(count for mark, count in counts.items() if mark) > 1
     for row, mark in zip(rows, marks):
-        if mark in ("0", "-", "x") or (has_two_marks and mark and not mark[0].isdigit()):
+        if mark in ("-", "x") or (has_two_marks and mark and not mark[0].isdigit()):
             raise row.error(f"has the mark {mark[:20]!r}, which may mean yes or no; {_WAY_OUT}")
     return None
 
 
+def _column_of_bits(rows: Sequence[_Row]) -> list[bool] | None:
+    """A column of 1 and 0, wherever it stands. Any other 0 may be a no too, unless its column numbers the rows."""
+    numbers = [list(_numbers_in(row)) for row in rows]
+    row_numbers = tuple(range(len(rows))) if len(rows) > 2 else None
+    with_zeros = [column for column in itertools.zip_longest(*numbers) if 0 in column and column != row_numbers]
+    if not with_zeros:
+        return None
+    if len(with_zeros) > 1 or not set(with_zeros[0]) <= {0, 1}:
+        raise rows[with_zeros[0].index(0)].error(f"has the mark '0', which may mean yes or no; {_WAY_OUT}")
+    return [number == 1 for number in with_zeros[0]]
+
+
+def _numbers_in(row: _Row) -> Iterator[float]:
+    for cell in _CELL_BORDER.split(row.text.lower().replace(row.names[0].lower(), ";")):
+        with suppress(ValueError):
+            yield float(cell.strip(_DECORATION))
+
+
 def _mark(row: _Row) -> str:
-    """What follows the operator in its row."""
-    return row.text.lower().partition(row.names[0].lower())[2].strip(" \t,;:=|\"'`*[]()\xa0")
+    """What follows the operator in its row, or a cross before it."""
+    before, _, after = (it.strip(_DECORATION) for it in row.text.lower().partition(row.names[0].lower()))
+    return "x" if before == "x" else after

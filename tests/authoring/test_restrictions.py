@@ -22,6 +22,9 @@ MODEL = "g (float[n, 3] x) => (float[n, 3] y) { y = Softsign(x) }"
         "Abs: supported\nSoftsign: not supported\nAdd: supported\nDiv: supported",
         "Abs,TRUE\nAdd,TRUE\nDiv,TRUE\nSoftsign,FALSE",
         "Abs\t1\nAdd\t1\nDiv\t1\nSoftsign\t0",
+        "1.0,Abs,13\n1.0,Add,14\n0.0,Softsign,22\n1.0,Div,14",
+        "0,Abs,1\n1,Softsign,0\n2,Add,1\n3,Div,1",
+        "0,Abs\n1,Add\n2,Div",
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -40,6 +43,8 @@ def test_a_word_that_is_no_operator_is_pointed_out():
     ("Abs;yes\nSoftsign;partly", "line 2 .* neither yes nor no"),
     ("Abs;yes;yes\nSoftsign;yes;no", "line 2 .* both yes and no"),
     ("Abs;x\nSoftsign;", "line 1 .* may mean yes or no"),
+    ("x;Abs\n;Softsign", "line 1 .* may mean yes or no"),
+    ("Abs;1;0\nSoftsign;0;1", "line 2 .* may mean yes or no"),
     ("Abs;ja\nAdd;ja\nSoftsign;nein", "line 1 .* may mean yes or no"),
     ("Abs Add Div\nNot supported:\nSoftsign", "line 2 .* not allowed"),
     ("Abs\nmax_inputs = 1", "line 2 .* 2 or more"),
