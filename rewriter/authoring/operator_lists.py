@@ -64,7 +64,8 @@ def read_operator_list(only: Location | Sequence[str], operators: Iterable[str])
     verdicts = _verdicts([row for row in rows if row.names])
     if verdicts is None:
         names = [name for row in rows for name in row.names]
-        return OperatorList(names, list(dict.fromkeys(word for row in rows for word in row.others)), max_inputs)
+        unknown = [word for row in rows for word in row.others if not word.isdigit()]
+        return OperatorList(names, list(dict.fromkeys(unknown)), max_inputs)
     refused = {name for row, is_allowed in verdicts if not is_allowed for name in row.names}
     misspelt = [row.others[0] for row in rows[1:] if row.verdicts == {True} and row.others and not row.names]
     return OperatorList(

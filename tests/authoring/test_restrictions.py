@@ -92,7 +92,7 @@ def test_bad_usage(row, tmp_path, capsys, monkeypatch):
 def test_a_refusal_names_what_is_missing():
     with pytest.raises(rewriter.UnsupportedError, match=r"its other forms need Div \(it is not on the list"):
         rewriter.rewrite(parse(MODEL), only=["Abs", "Add"])
-    with pytest.raises(rewriter.UnsupportedError, match="no rule gives it another form"):
+    with pytest.raises(rewriter.UnsupportedError, match="it works on text, and has no other form"):
         rewriter.rewrite(parse("g (string[2] x) => (y) { y = StringConcat(x, x) }", 20), forbid=["StringConcat"])
 
 
