@@ -27,6 +27,14 @@ def faulty(log=None, newest=99, refuses=(), crashes=(), hangs=(), spoils=(), sta
             raise RuntimeError("the opset is too new")
         if present & set(refuses) or (static and dims) or (named and not all(it.dim_param for it in dims)):
             raise RuntimeError("not on my watch")
+        lengths = {
+            (dim.dim_param, size)
+            for it in model.graph.input
+            for dim, size in zip(it.type.tensor_type.shape.dim, feed[it.name].shape)
+            if dim.dim_param
+        }
+        if named and len(lengths) > len(dict(lengths)):
+            raise RuntimeError("axes of one name differ")
         makers = {name: node.op_type for node in nodes for name in node.output}
         if any((makers.get(name), node.op_type) in pairs for node in nodes for name in node.input):
             raise RuntimeError("a fusion went wrong")

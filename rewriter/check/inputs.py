@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -29,6 +30,7 @@ _SEARCHED_ELEMENTS = 2**23
 _SMALL_IMAGE = 64  # below this side, a classifier's last layers have no pixels left, which only some runtimes bear
 _SCALINGS, _DEEPEST = ("Add", "Div", "Mul", "Sub"), 4  # that may stand between an input and its first layer
 _WITHOUT_A_BOUND = 8
+_FAMILIES = 4  # of the inputs that share the name of an axis, this many are tried apart
 _ITEMS = (3, 2, 1)  # of a sequence, for each kind of input
 _WORDS = ("the", "Cat", "sat on", "a mat", "déjà vu", "7", "")
 _NUMERALS = ("0", "1", "2", "7", "42")  # for a model that casts its strings
@@ -55,6 +57,11 @@ def _declared(given: ir.Value, value: Value) -> Value:
         shape = tuple(dim if isinstance(dim, int) or dim else unnamed for dim, unnamed in dims)
         return Value(given.dtype.numpy(), None if given.shape is None else shape)
     return Value(value.dtype, value.shape and tuple(shown(dim) or dim for dim in value.shape))
+
+
+def _one_longer(array: Array, axis: int) -> Array:
+    widths = [(0, int(it == axis)) for it in range(array.ndim)]
+    return np.pad(array, widths, "edge") if array.size else np.pad(array, widths)
 
 
 class CannotGenerate(Exception):
@@ -119,6 +126,24 @@ class Generator:
         """Inputs whose other dynamic axes all have this size."""
         sizes = self._sizes(batch, [size])
         return next(self._kinds(self._shapes_for(sizes), sizes))
+
+    def with_axes_apart(self, feeds: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        """`feeds`, each time with one more element on an axis that has the name of another input's.
+
+        Exporters reuse names, as for an encoder's output and the cache of it, and some runtimes take that as a promise.
+        """
+        places: dict[Dim, dict[str, list[tuple[str, int]]]] = {}
+        for value, new in self._inputs.items():
+            family = re.sub(r"\d+|key|value", "", str(value.name)) if self._decoder else str(value.name)
+            for axis, dim in enumerate(new.shape or ()):
+                if axis and isinstance(dim, str) and dim not in self._pinned and not is_sequence(value.type):
+                    places.setdefault(dim, {}).setdefault(family, []).append((str(value.name), axis))
+        for families in places.values():
+            for family in list(families.values())[1:_FAMILIES]:
+                longer = dict(feeds)
+                for name, axis in family:
+                    longer[name] = _one_longer(longer[name], axis)
+                yield longer
 
     def _shapes_for(self, sizes: dict[Dim, int]) -> dict[ir.Value, tuple[int, ...]]:
         return {value: self._shape(value, new, sizes) for value, new in self._inputs.items()}

@@ -209,7 +209,7 @@ class Trials:
                 self._tried(Run(Sample(f"{first.sample.name} with NaN", inputs), False, has_missing_values=True))
 
     def _add_sizes(self, runtime: Runtime) -> None:
-        """Two generated sizes, of which one is no small image. A runtime may also name sizes of its own."""
+        """Two generated sizes, of which one is no small image. Then the runtime's own sizes, and axes set apart."""
 
         def has_enough() -> bool:
             generated = [run for run in self.runs if not run.is_given and not run.has_missing_values]
@@ -219,6 +219,9 @@ class Trials:
             self._generate(has_enough, for_the_runtime=True)
         for side in runtime.image_sides if any(run.has_a_small_image for run in self.runs) else ():
             self._tried(Run(Sample.generated(self._generator.at(2, side)), False, is_for_the_runtime=True))
+        for first in [run for run in self.runs if not run.is_given][:1]:
+            for feeds in self._generator.with_axes_apart(first.sample.inputs):
+                self._tried(Run(Sample.generated(feeds), False, is_for_the_runtime=True))
 
     # One set
 

@@ -226,14 +226,18 @@ class Oracle:
             except CannotLoad as error:
                 return Unknown(str(error))
             try:
+                if not self._worker.in_session:  # some runtimes refuse a small image by aborting
+                    self._worker.begin_session()
+                    self._worker.load(file, seconds)
                 if opened:
                     self._worker.load(opened, seconds)
                     form = run.opening.form
                 outputs = list(dict.fromkeys((*names, *map(run.opening.output_for, run.opening.shown))))
                 got = self._run(run.feeds, outputs if run.opening.shown else names, seconds)
             except CannotLoad as error:
-                if not (tally.may_refuse(run) and self._worker.in_session):
+                if isinstance(error, TooSlow) or not tally.may_refuse(run):
                     return self._refused(error, file, number)
+                form = form if self._worker.in_session else None
                 continue
             if wrong := tally.add(run, got, number):
                 return wrong

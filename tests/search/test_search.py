@@ -93,6 +93,13 @@ def test_axes_get_names_for_a_runtime_that_needs_them():
     assert model.graph.input[0].type.tensor_type.shape.dim[0].dim_param
 
 
+@pytest.mark.parametrize(("body", "names"), [("y = Concat<axis = 1>(a, b)", 2), ("y = Add(a, b)", 1)])
+def test_axes_of_one_name_are_named_apart_unless_the_graph_needs_them_equal(body, names):
+    model = parse(f"g (float[1, length] a, float[1, length] b) => (y) {{ {body} }}")
+    inputs = rewriter.rewrite(model, target=faulty(named=True)).model.graph.input
+    assert len({it.type.tensor_type.shape.dim[1].dim_param for it in inputs}) == names
+
+
 def test_names_of_axes_stay_where_another_repair_needs_them_too():
     result = rewriter.rewrite(parse(NET.replace("[n,", "[?,")), target=faulty(named=True, pairs=[("Tanh", "Softplus")]))
     assert [it.subject for it in result.report.repairs] == ["Softplus", "the declared shapes"]
