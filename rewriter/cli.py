@@ -109,7 +109,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--opset N", "raise or lower the model to exactly this opset", type=int)
     add("--keep-opset", "refuse rather than change the opset")
     add("--only FILE", "a list of the operators that may stay")
-    add("--forbid OP", "avoid an operator, one Op.attribute, a domain, or a type such as int64", **listed)
+    add("--forbid OP", "avoid an operator, one Op.attribute, a type such as int64, or ai.onnx.ml", **listed)
     add("--static", "fix every size, to those of --shape or of the first --inputs")
     add("--max-rank N", "no value may have more axes", type=int)
 

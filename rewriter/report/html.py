@@ -97,7 +97,7 @@ def _repairs(report: Report) -> str:
     for repair in report.repairs:
         what = f"<b>{escaped(repair.subject)}</b>"
         if repair.nodes:
-            what += f" &times; {len(repair.nodes):,}<br><span class=faint>{escaped(repair.nodes[0], 60)}</span>"
+            what += f" &times;&nbsp;{len(repair.nodes):,}<br><span class=faint>{escaped(repair.nodes[0], 32)}</span>"
         rows.append([what, escaped(quoted(repair.fault, 300)), escaped(repair.replacement)])
     return table(("What", f"What {escaped(report.runtime)} did", "Replaced by"), rows)
 
