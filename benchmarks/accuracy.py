@@ -1,4 +1,4 @@
-"""Prints the tables of docs/numerics.md: the error and the latency of rewritten operators, beside PyTorch's.
+"""Prints the error and the latency of rewritten operators, beside PyTorch's.
 
 python benchmarks/accuracy.py [matrices] [fourier] [special]
 """

@@ -1,4 +1,12 @@
-"""Scores rewriter, beside torch's default exporter, on samples of torch's OpInfo database. See docs/coverage.md."""
+"""Scores rewriter, beside torch's default exporter, on samples of torch's OpInfo database.
+
+1. The seed picks float32 samples of each entry, and for each an opset: 11, 13 or 17. Random samples are left out.
+2. The TorchScript exporter writes a model of the sample. A file without an ATen node is left out, so the figures cover
+   only what that exporter cannot translate.
+3. rewriter gets the file and the sample's inputs, never its outputs. The default exporter gets the Python module.
+4. Each result runs in ONNX Runtime, against eager PyTorch. Floats must agree within an rtol of 1e-3, and an atol of
+   1e-4 times the median magnitude or 1e-4. Singular vectors and eigenvectors are judged by what they rebuild.
+"""
 
 import argparse
 import collections

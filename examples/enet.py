@@ -64,7 +64,7 @@ class ENet(nn.Module):
 
 def export_with_fallback(model, path):
     axes = {0: "batch", 2: "height", 3: "width"}
-    # A size check in max_unpool2d cannot be traced; docs/exporting.md has the other ways round it.
+    # A size check in max_unpool2d cannot be traced.
     with mock.patch("torch._check_value", lambda *args, **kwargs: None):
         torch.onnx.export(
             model.eval(),

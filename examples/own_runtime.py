@@ -6,10 +6,14 @@ python -m rewriter in.onnx out.onnx --rules examples/own_runtime.py --target eva
 from rewriter import Runtime, Target
 
 
-def run(path, feed, outputs):
+def load(path):
     from onnx.reference import ReferenceEvaluator
 
-    return ReferenceEvaluator(path).run(outputs, feed)
+    return ReferenceEvaluator(path)
 
 
-EVALUATOR = Target("evaluator", runtime=Runtime("ONNX's evaluator", run, module="onnx"))
+def run(model, feed, outputs):
+    return model.run(outputs, feed)
+
+
+EVALUATOR = Target("evaluator", runtime=Runtime("ONNX's evaluator", run, module="onnx", load=load))

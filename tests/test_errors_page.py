@@ -17,6 +17,7 @@ PAGE = (Path(__file__).parents[1] / "docs" / "errors.md").read_text("utf-8")
     [
         ("is not a registered function/op", "float", "aten.relu(x)", (13, 8)),
         ("No Op registered for", "float", "Gelu(x)", (13, 8)),
+        ("No Op registered for", "float", "Erfc(x)", (13, 8)),
         ("Could not find an implementation for", "int16", "Relu(x)", (14, 8)),
         ("bound to different types", "float", "Add(x, k)", (13, 8)),
         ("of input parameter", "int64", "Floor(x)", (13, 8)),

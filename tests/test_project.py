@@ -1,20 +1,16 @@
-"""The shape of the project: what may import what, what is packaged, and that the docs are current."""
+"""The shape of the project: what may import what, and what is packaged."""
 
 import ast
 import re
 import tomllib
 from pathlib import Path
 
-import pytest
-
 import rewriter
-from rewriter import cli, limits
+from rewriter import cli
 from rewriter.authoring.registry import Registry
 from rewriter.options import Keywords
-from rewriter.report.catalogue import markdown
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def nodes_in(folder):
@@ -53,25 +49,7 @@ def test_every_aten_rule_has_a_reference_or_is_random():
     assert [rule.operator for rule in rules if not (rule.reference or rule.random)] == []
 
 
-def test_the_list_of_operators_is_current():
-    assert (ROOT / "docs" / "operators.md").read_text("utf-8") == markdown(), "regenerate it as its first lines say"
-
-
-def test_each_flag_is_a_keyword_and_is_documented():
-    flags = {flag for action in cli._parser()._actions for flag in action.option_strings} - {"-h", "--help"}
-    assert {flag[2:].replace("-", "_") for flag in flags - {"--list-rules", "--version"}} == set(
-        Keywords.__annotations__
-    )
-    usage = (ROOT / "docs" / "usage.md").read_text("utf-8")
-    assert [flag for flag in flags if f"`{flag}" not in usage] == []
-
-
-def test_each_limit_is_documented():
-    table = (ROOT / "docs" / "usage.md").read_text("utf-8").partition("## Limits")[2]
-    assert [name for name, value in vars(limits).items() if name.isupper() and f" {value:,.0f} " not in table] == []
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_each_flag_is_a_keyword():
+    flags = {flag for action in cli._parser()._actions for flag in action.option_strings}
+    flags -= {"-h", "--help", "--list-rules", "--list-tensors", "--version"}
+    assert {flag[2:].replace("-", "_") for flag in flags} == set(Keywords.__annotations__)

@@ -56,7 +56,7 @@ class Limit:
 
 @dataclass(frozen=True)
 class Runtime:
-    """A runtime that can be asked. Its functions get a process of their own; docs/runtimes.md has the details."""
+    """A runtime that can be asked. Its functions get a process of their own; docs/adapters.md has the details."""
 
     name: str
     run: Callable[[Any, dict[str, Any], list[str]], Sequence[Any]]  # the file or its handle, inputs, outputs' names

@@ -1,4 +1,4 @@
-"""The discrete Fourier transform along one axis, and the framing of signals. docs/numerics.md explains the choices."""
+"""The discrete Fourier transform along one axis, and the framing of signals. docs/foreign-nodes.md has the methods."""
 
 import math
 from dataclasses import dataclass
