@@ -1,4 +1,4 @@
-"""Flags that would turn a refusal into a success, but change the model's interface and so are the user's to pass.
+"""Flags that would turn a refusal into a success, but change the model's interface or the tolerance, so are the user's.
 
 None is advised unless the whole run was tried with it, and ended right.
 """
@@ -10,12 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from .check.allowances import OUTPUT_SPREAD
 from .check.inputs import CannotGenerate, Generator
 from .check.yardstick import Run
 from .files.samples import Sample
 from .options import Options
 from .passes.records import Legalized
 from .reasons import NoRule
+from .search.answers import Wrong
+from .search.outcome import Outcome
 
 _USUAL_SIZES = (1, 224)  # the batch, and the other axes
 
@@ -26,12 +29,17 @@ def retry(
     runs: Sequence[Run],
     options: Options,
     succeeds: Callable[[Options], bool],
+    outcome: Outcome | None = None,
 ) -> list[str] | None:
     """The further arguments with which the run `succeeds`. `runs` are those that the original is known to take."""
     if any(isinstance(it.reason, NoRule) for it in legalized.blocked.values()):
         return None
     quiet = replace(options, report=None, partial=False, advises=False)
-    for flags, changed in _changes(legalized, samples, runs, quiet):
+    changes = _changes(legalized, samples, runs, quiet)
+    if outcome and isinstance(outcome.verdict, Wrong) and outcome.verdict.noise:
+        atol = f"{OUTPUT_SPREAD * outcome.verdict.noise:.1g}"
+        changes = iter([(["--atol", atol], replace(quiet, atol=float(atol)))])
+    for flags, changed in changes:
         options.progress(f"trying again with {flags[0]}", 0, 1)
         if succeeds(changed):
             return flags

@@ -139,10 +139,10 @@ class Generator:
                 if axis and isinstance(dim, str) and dim not in self._pinned and not is_sequence(value.type):
                     places.setdefault(dim, {}).setdefault(family, []).append((str(value.name), axis))
         for families in places.values():
-            for family in list(families.values())[1:_FAMILIES]:
+            for members in list(families.values())[1:_FAMILIES]:
                 longer = dict(feeds)
-                for name, axis in family:
-                    longer[name] = _one_longer(longer[name], axis)
+                for name, position in members:
+                    longer[name] = _one_longer(longer[name], position)
                 yield longer
 
     def _shapes_for(self, sizes: dict[Dim, int]) -> dict[ir.Value, tuple[int, ...]]:

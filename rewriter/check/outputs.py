@@ -47,6 +47,18 @@ class OutputJudge:
                     break
         return found
 
+    def noise_beyond_excuse(self, found: Comparison, want: Mapping[str, Any], spread: Spread) -> float:
+        """How far one rounding moves a float output, if that alone is more than any allowance lets pass. Or else 0."""
+        name = found.subject.removeprefix("output ")
+        moved = spread().get(name, 0)
+        if not is_inexact(want[name]) or self.tolerance(name).is_users_own or moved == np.inf:
+            return 0.0
+        return moved if moved > self._most_spread(name, want[name]) else 0.0
+
+    def _most_spread(self, name: str, want: Any) -> float:
+        share = allowances.MOST_SPREAD_IF_QUANTISED if self.ancestry[name].is_quantised else allowances.MOST_SPREAD
+        return share * max(peak_of(want), allowances.NEGLIGIBLE)
+
     def of_error(self, name: str, error: float, against: str) -> Comparison:
         """For an L2 error over the output's L2 norm."""
         assert self.max_error
@@ -70,8 +82,7 @@ class OutputJudge:
             peak = max(peak_of(want), allowances.NEGLIGIBLE)
             if self.in_half and not (half := compared(got, want, tolerance, allowances.HALF_PRECISION * peak)).problem:
                 return Allowance.HALF_PRECISION.on(half)
-            most = allowances.MOST_SPREAD_IF_QUANTISED if is_quantised else allowances.MOST_SPREAD
-            slack = min(allowances.OUTPUT_SPREAD * spread().get(name, 0), most * peak)
+            slack = min(allowances.OUTPUT_SPREAD * spread().get(name, 0), self._most_spread(name, want))
             if slack and peak == allowances.NEGLIGIBLE:  # a sigmoid's smallest results are whole roundings of 1 apart
                 tolerance = allowances.with_a_floor(tolerance)
             second = Allowance.OUTPUT_SPREAD.on(compared(got, want, tolerance, slack))

@@ -34,6 +34,7 @@ class Wrong:
     words: str
     comparison: Comparison
     feed: int = 0
+    noise: float = 0.0  # how far one rounding moves the original's own output, if that explains the difference
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,7 @@ class _Driver:
         is_better: Callable[[Candidate, Candidate], bool],
     ) -> Candidate:
         """The one loop. After each gain the steps start again from the first."""
-        while best.files and not self._oracle.is_spent:
+        while best.files and not self._oracle.is_spent and not best.is_lost_in_noise:
             for proposal in (it for step in steps for it in step(best, self._context)):
                 candidate = finished(self._tried(proposal, best))
                 if is_better(candidate, best):
@@ -178,6 +178,8 @@ class _Driver:
         return replace(outcome, unmended=self._unmended(best, best.verdict), notes=notes)
 
     def _unmended(self, best: Candidate, fault: Refused | Wrong) -> Unmended:
+        if best.is_lost_in_noise:
+            return Unmended(fault)
         if words := opset.conflict(best, self._context):
             return Unmended(Refused(f"{words}. {fault.words}"))
         if failing_part(best, self._context) is None:
@@ -200,7 +202,11 @@ def _fails_later(new: Candidate, old: Candidate, context: Context) -> bool:
     if new.fault is None:
         return True
     ours, theirs = ((it.feed, isinstance(it, Wrong)) for it in (new.fault, old.fault))
-    return ours > theirs or (ours == theirs and gets_past(new, old, context))
+    if ours != theirs:
+        return ours > theirs
+    if old.plan.axis_names is None and new.plan.axis_names is not None and new.fault.words != old.fault.words:
+        return True  # a part has plain declarations anyway, so none shows that these were at fault
+    return gets_past(new, old, context)
 
 
 def _is_more_polished(new: Candidate, old: Candidate) -> bool:

@@ -187,3 +187,13 @@ def test_only_hard_values_that_can_reach_a_node_count(before, stays):
     model = parse(f"g (float[2, 6] x) => (y) {{ t = {before}(x)  y = Softplus(t) }}")
     result = rewriter.rewrite(model, target=altering(overflowing), inputs={"x": randn(2, 6)})
     assert ("Softplus" in op_types(result.model)) == stays
+
+
+def test_an_output_that_is_rounding_noise_is_refused_at_once_with_a_tolerance_that_works():
+    def other_noise(outputs, operators, feed):
+        return [-it for it in outputs]
+
+    model = parse("g (float[2, 6] x) => (y) <float far = {1e8}> { phase = Mul(x, far)  y = Sin(phase) }")
+    with pytest.raises(rewriter.CheckError, match="The original itself moves by") as refusal:
+        rewriter.rewrite(model, target=altering(other_noise))
+    assert refusal.value.report.retry[0] == "--atol"
