@@ -17,6 +17,7 @@ from ..opsets.respell import in_rule_spelling
 from . import blocked_layout
 
 SIZED_BY_DATA = "rewriter::SizedByData"  # a function that `passes/data_sizes.py` makes
+NAN_TESTS_OF_PYTORCH = ("aten::isnan", "aten::nan")  # how their names start
 ATEN_DOMAIN = "org.pytorch.aten"
 COMPLEX_FROM_REAL, REAL_FROM_COMPLEX = "view_as_complex", "view_as_real"
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..authoring.dialects import Call
+from ..authoring.dialects import NAN_TESTS_OF_PYTORCH, Call
 from ..graph.traits import MOVERS, NAN_TESTS
 from ..passes.records import Legalized
 from .tolerance import is_inexact
@@ -14,7 +14,6 @@ from .tolerance import is_inexact
 _SHARE = 0.3
 # A missing value passes through these and stays in its place.
 _PASS_IT_ON = MOVERS | {"Add", "ArrayFeatureExtractor", "Cast", "Div", "FeatureVectorizer", "Mul", "Scaler", "Sub"}
-_IN_PYTORCH = ("aten::isnan", "aten::nan")
 
 
 def with_missing_values(legalized: Legalized, inputs: Mapping[str, Any], seed: int) -> dict[str, Any] | None:
@@ -45,4 +44,4 @@ def _is_tested(start: ir.Value, legalized: Legalized) -> bool:
 def _tests_for_nan(node: ir.Node, call: Call | None) -> bool:
     if node.op_type == "Equal":
         return node.inputs[0] is node.inputs[1]
-    return node.op_type in NAN_TESTS or (call is not None and call.operator.startswith(_IN_PYTORCH))
+    return node.op_type in NAN_TESTS or (call is not None and call.operator.startswith(NAN_TESTS_OF_PYTORCH))

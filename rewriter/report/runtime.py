@@ -49,7 +49,7 @@ def _add_repairs(report: Report, outcome: Outcome, legalized: Legalized, records
         for name in nodes:
             remedy = change_made(rewrites.get(name), records.get(name), legalized)
             report.repairs.append(Repair(repair.subject, repair.words, remedy, [name]))
-    same = grouped(report.repairs, lambda it: (it.subject, it.replacement))
+    same = grouped(report.repairs, lambda it: (it.subject, it.fault))
     report.repairs = [replace(group[0], nodes=[node for it in group for node in it.nodes]) for group in same]
 
 
