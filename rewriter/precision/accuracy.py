@@ -7,7 +7,6 @@ whole shows that it is enough. The choice is made on some inputs, and has to hol
 The budget counts estimated work, never time, so a slow machine makes the same choice.
 """
 
-import heapq
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +14,8 @@ from dataclasses import dataclass, replace
 from ..bisection import first_failing
 from ..check.tolerance import relative_error
 from ..check.whole_model import Outputs
-from .index import PRODUCTS, Index, Step
+from ..options import Progress
+from .index import PRODUCTS, Index, Step, key_of
 from .mixing import Choice, mixed, without_islands
 from .simulation import Feeds, Simulator
 
@@ -24,12 +24,21 @@ _CHOOSING, _CONFIRMING = 0.6, 0.8
 _NEGLIGIBLE = 1 / 6  # of the goal: a stretch with less error is not halved
 _FEWEST_RUNS, _MOST_RUNS, _WORK = 12, 160, 20  # for the stretches; work is in about the seconds of one core
 _STORAGE_RUNS = 8
+_FIRST_COUNTS = (2, 4, 8)  # of stretches that go back to float32
 
 
 @dataclass(frozen=True, eq=False)
 class Case:
     feeds: Feeds
     wanted: Outputs
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """Nodes that follow each other, by their keys, and the error when only they are narrowed."""
+
+    keys: Sequence[str]
+    error: float
 
 
 def errors_of(got: Outputs | None, wanted: Outputs) -> dict[str, float]:
@@ -54,9 +63,7 @@ def work_of_a_run(index: Index, sizes: Mapping[str, float]) -> float:
 
 
 class Search:
-    def __init__(
-        self, index: Index, simulator: Simulator, sizes: Mapping[str, float], progress: Callable[[int, int], None]
-    ) -> None:
+    def __init__(self, index: Index, simulator: Simulator, sizes: Mapping[str, float], progress: Progress) -> None:
         self._index, self._simulator, self._sizes, self._progress = index, simulator, sizes, progress
         self._errors: dict[tuple[Choice, Case], dict[str, float]] = {}
 
@@ -80,45 +87,48 @@ class Search:
         """A part of `full` that is within `max_error` on all cases, or else nothing."""
         if self.holds(full, cases, _CONFIRMING * max_error):
             return full
-        by_error = sorted(zip(map(_worst, self.errors(full, cases)), range(len(cases))), reverse=True)
-        hardest = [cases[position] for _, position in by_error]
+        errors = dict(zip(cases, map(_worst, self.errors(full, cases))))
+        hardest = sorted(cases, key=lambda case: -errors[case])
         choosing, confirming = hardest[:2], hardest[2:]
 
         def is_enough(choice: Choice) -> bool:
             is_chosen = self.holds(choice, choosing, _CHOOSING * max_error)
             return is_chosen and self.holds(choice, confirming, _CONFIRMING * max_error)
 
-        stretches = self._ranked(
-            [key for key in self._index.steps if key in full.nodes], choosing[0], _CHOOSING * max_error
-        )
+        keys = [key for key in self._index.steps if key in full.nodes]
+        stretches = self._ranked(keys, choosing, _CHOOSING * max_error)
 
         def without(count: int) -> Choice:
-            return Choice(without_islands(self._index, (key for stretch in stretches[count:] for key in stretch)))
+            return Choice(without_islands(self._index, (key for it in stretches[count:] for key in it.keys)))
 
-        # The bisection ends at a count that it saw to be enough, or at all of them.
-        count = first_failing(len(stretches), lambda count: is_enough(without(count)))
+        # The bisection ends at a count that it saw to be enough, or at all of them. Errors are noisy, so it starts low.
+        count = first_failing(len(stretches), lambda count: is_enough(without(count)), _FIRST_COUNTS)
         return self._with_stored_weights(without(count), storable, is_enough)
 
-    def _ranked(self, keys: list[str], case: Case, goal: float) -> list[list[str]]:
+    def _ranked(self, keys: list[str], cases: Sequence[Case], goal: float) -> list[_Stretch]:
         """Stretches, from the one that gains most for its cost in float32."""
         runs = min(max(int(_WORK / work_of_a_run(self._index, self._sizes)), _FEWEST_RUNS), _MOST_RUNS)
-        costs = self._costs(keys)
-        pending, ended = [(-math.inf, 0, len(keys))], []
-        for run in range(0, runs, 2):
-            while pending and (pending[0][2] - pending[0][1] < 2 or -pending[0][0] < goal * _NEGLIGIBLE):
-                ended.append(heapq.heappop(pending))
-            if not pending:
+        if runs < 2 * _FEWEST_RUNS:
+            cases = cases[:1]
+        stretches = [_Stretch(keys, math.inf)]
+        for _ in range(0, runs, 2):
+            divisible = [it for it in stretches if len(it.keys) > 1 and it.error >= goal * _NEGLIGIBLE]
+            if not divisible:
                 break
-            self._progress(run, runs)
-            _, start, end = heapq.heappop(pending)
-            for part in ((start, (start + end) // 2), ((start + end) // 2, end)):
-                (errors,) = self.errors(Choice(frozenset(keys[slice(*part)])), [case])
-                heapq.heappush(pending, (-min(_worst(errors), 1), *part))
-        ranked = sorted((*pending, *ended), key=lambda it: -(it[0] ** 2) / sum(costs[it[1] : it[2]]))
-        return [keys[start:end] for _, start, end in ranked]
+            self._progress("choosing what stays in float32", 0, 1)
+            worst = max(divisible, key=lambda it: it.error)
+            middle = len(worst.keys) // 2
+            stretches.remove(worst)
+            stretches += self._measured(worst.keys[:middle], cases), self._measured(worst.keys[middle:], cases)
+        costs = self._costs(keys)
+        return sorted(stretches, key=lambda it: -(it.error**2) / sum(costs[key] for key in it.keys))
 
-    def _costs(self, keys: list[str]) -> list[float]:
-        """Each node's share of the weights, of the arithmetic, of the products and of the nodes."""
+    def _measured(self, keys: Sequence[str], cases: Sequence[Case]) -> _Stretch:
+        error = max(map(_worst, self.errors(Choice(frozenset(keys)), cases)))
+        return _Stretch(keys, min(error, 1))
+
+    def _costs(self, keys: list[str]) -> dict[str, float]:
+        """The sum of each node's shares: of the weights, of the arithmetic, of the products and of the nodes."""
         index, steps = self._index, [self._index.steps[key] for key in keys]
         measures: list[list[float]] = [
             [sum(index.weights[name].size for name in index.weights_of(step)) for step in steps],
@@ -126,16 +136,20 @@ class Search:
             [step.node.op_type in PRODUCTS for step in steps],
             [1] * len(steps),
         ]
-        totals = [sum(measure) or 1 for measure in measures]
-        return [sum(amount / total for amount, total in zip(own, totals)) for own in zip(*measures)]
+        costs = dict.fromkeys(keys, 0.0)
+        for amounts in measures:
+            total = sum(amounts) or 1
+            for key, amount in zip(keys, amounts):
+                costs[key] += amount / total
+        return costs
 
     def _with_stored_weights(
         self, choice: Choice, storable: Sequence[str], is_enough: Callable[[Choice], bool]
     ) -> Choice:
         """The weights of the nodes in float32 are tried in groups, from the largest."""
         index = self._index
-        read = {name for key, step in index.steps.items() if key not in choice.nodes for name in step.inputs.values()}
-        names = sorted((name for name in storable if name in read), key=lambda name: -index.weights[name].size)
+        names = [name for name in storable if any(key_of(it) not in choice.nodes for it in index.readers[name])]
+        names.sort(key=lambda name: -index.weights[name].size)
         groups = [names] if names else []
         for _ in range(_STORAGE_RUNS):
             if not groups:
@@ -145,7 +159,8 @@ class Search:
             if is_enough(more := replace(choice, stored=choice.stored | set(group))):
                 choice = more
             elif len(group) > 1:
-                groups += group[: len(group) // 3 + (len(group) == 2)], group[len(group) // 3 + (len(group) == 2) :]
+                largest = max(len(group) // 3, 1)
+                groups += group[:largest], group[largest:]
         return choice
 
 

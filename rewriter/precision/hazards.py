@@ -39,9 +39,12 @@ class Hazards:
         self.kept: dict[str, str] = {}
         for key, step in index.steps.items():
             reasons = [self.wide[name] for name in (*step.outputs, *step.inputs.values()) if name in self.wide]
-            reasons += [COUNTS] * (not counts.isdisjoint(step.outputs))
-            if why := step.why_not or next(iter(reasons), ""):
-                self.kept[key] = why
+            if step.why_not:
+                self.kept[key] = step.why_not
+            elif reasons:
+                self.kept[key] = reasons[0]
+            elif not counts.isdisjoint(step.outputs):
+                self.kept[key] = COUNTS
 
     def _range(self, name: str) -> Range:
         return self._ranges[self._values[name]] if name in self._values else Range()
@@ -51,22 +54,25 @@ class Hazards:
         for name, tensor in index.weights.items():
             magnitudes = np.abs(mapped(tensor))
             peak = float(magnitudes.max(initial=0, where=np.isfinite(magnitudes)))
-            if peak > self._largest or 0 < peak < self._least:
-                yield name, OVERFLOW if peak > 1 else VANISH
+            if peak > self._largest:
+                yield name, OVERFLOW
+            elif 0 < peak < self._least:
+                yield name, VANISH
         if self._largest > 1e38:  # bfloat16 has the range of float32
             return
         for name in (name for name, dtype in index.types.items() if dtype == FLOAT and name not in index.weights):
             peak, known = self._peaks.get(name, 0), self._range(name)
-            if known.peak > self._largest and (
-                peak * MARGIN > self._largest or (name in sizes and known.peak < np.inf)
-            ):
+            is_near_the_end = peak * MARGIN > self._largest
+            grows_with_sizes = name in sizes and known.peak < np.inf
+            if known.peak > self._largest and (is_near_the_end or grows_with_sizes):
                 yield name, OVERFLOW
             elif 0 < peak < self._least * MARGIN or 0 < known.least < self._least:  # such as a variance and its epsilon
                 yield name, VANISH
         for node in index.nodes:
             result = node.output[0]
-            if node.op_type == "Exp" and self._peaks.get(result, 0) ** 2 > self._largest < self._range(result).peak:
-                yield result, OVERFLOW  # an operand twice as large would
+            is_unbounded_exp = node.op_type == "Exp" and self._range(result).peak > self._largest
+            if is_unbounded_exp and self._peaks.get(result, 0) ** 2 > self._largest:
+                yield result, OVERFLOW  # it would, for an operand twice as large
             for total in self._sums_of_squares(node):
                 yield from ((result, SQUARES), (total, SQUARES))
 

@@ -9,13 +9,13 @@ import onnx
 import onnx_ir as ir
 from onnxruntime.capi import onnxruntime_pybind11_state
 
-from ..graph.attributes import attributes_of, constant_of
 from ..graph.draft import Draft
 from ..graph.nodes import RANDOM
-from ..graph.retyping import copied, element_types, graphs_in, inner_graphs, without_idle_casts
+from ..graph.retyping import element_types, graphs_in, inner_graphs
 from ..graph.traits import MEASURES
 from ..opsets.versions import schema_at, type_variables
 from ..runtimes.kernels import allowed_types, kernels_for, type_string
+from .plain import plain
 
 FLOAT = ir.DataType.FLOAT
 LARGE = 1024  # elements, from which a constant counts as a weight that is worth a Cast to store in 16 bits
@@ -45,7 +45,7 @@ class Step:
 
 class Index:
     def __init__(self, draft: Draft, half: ir.DataType, needs_cpu_kernel: bool) -> None:
-        self.draft, self.half, self._needs_cpu_kernel = _plain(draft), half, needs_cpu_kernel
+        self.draft, self.half, self._needs_cpu_kernel = plain(draft), half, needs_cpu_kernel
         graph = self.draft.skeleton.graph
         self.types = element_types(self.draft)
         self._opsets = {entry.domain: entry.version for entry in draft.skeleton.opset_import}
@@ -65,8 +65,10 @@ class Index:
     def _visit(self, graph: onnx.GraphProto, why_not: str) -> None:
         for node in graph.node:
             for inner in inner_graphs(node):
-                is_observed = node.op_type in ("If", "Loop")
-                self._visit(inner, why_not or ("" if is_observed else f"it lies in a {node.op_type}"))
+                if node.op_type in ("If", "Loop"):  # only there can ranges be observed
+                    self._visit(inner, why_not)
+                else:
+                    self._visit(inner, why_not or f"it lies in a {node.op_type}")
             self.nodes.append(node)
             for name in filter(None, node.input):
                 self.readers[name].append(node)
@@ -99,7 +101,9 @@ class Index:
             return no_form
         kernels = kernels_for(node.domain, node.op_type, schema.since_version)
         has_kernel = any(all(wanted in kernel.get(it, [wanted]) for it in bound | made) for kernel in kernels)
-        return f"ONNX Runtime has no CPU kernel for it in {name}" if self._needs_cpu_kernel and not has_kernel else ""
+        if self._needs_cpu_kernel and not has_kernel:
+            return f"ONNX Runtime has no CPU kernel for it in {name}"
+        return ""
 
 
 def key_of(node: onnx.NodeProto) -> str:
@@ -123,22 +127,3 @@ def _runtimes_schemas() -> dict[tuple[str, str], onnx.defs.OpSchema]:
     return {(it.domain, it.name): it for it in schemas if it.domain or not onnx.defs.has(it.name)} | {
         (it.domain, it.name): it for it in schemas if (it.name, it.since_version) == ("LayerNormalization", 1)
     }
-
-
-def _plain(draft: Draft) -> Draft:
-    """With each float32 Constant as a weight, and without casts that do nothing."""
-    plain = without_idle_casts(copied(draft))
-    for graph in list(graphs_in(plain.skeleton.graph)):
-        results = {info.name for info in graph.output}
-        for position, node in reversed(list(enumerate(graph.node))):
-            if (node.domain, node.op_type) != ("", "Constant") or node.output[0] in results:
-                continue
-            tensor = constant_of(
-                attributes_of(ir.serde.deserialize_node(onnx.NodeProto.FromString(node.SerializeToString())))
-            )
-            if tensor is not None and tensor.dtype == FLOAT:
-                plain.weights[node.output[0]] = tensor
-                del graph.node[position]
-        for position in reversed([i for i, info in enumerate(graph.value_info) if info.name in plain.weights]):
-            del graph.value_info[position]
-    return plain

@@ -84,8 +84,9 @@ def narrow(
     if yardstick is None or not runs:
         raise InputError("--precision chooses by running the model, which ran on no input; pass --inputs or --shape")
     judge = replace(yardstick.judge, max_error=options.max_error or MAX_ERROR)
+    yardstick = replace(yardstick, runs=runs, judge=judge)
     try:
-        return _Narrowing(attempt, replace(yardstick, runs=runs, judge=judge), options).result(started, stage, folder)
+        return _Narrowing(attempt, yardstick, options).result(started, stage, folder)
     except CannotLoad as error:
         raise InputError(f"--precision chooses by running the result, and ONNX Runtime cannot: {error}") from None
 
@@ -115,22 +116,19 @@ class _Narrowing:
         storable = [name for name, it in index.weights.items() if it.size >= LARGE and name not in hazards.wide]
         full = Choice(without_islands(index, index.steps.keys() - kept.keys()), frozenset(storable))
         kept |= {key: _ISLAND for key in index.steps if key not in full.nodes and key not in kept}
-
-        def progress(done: int, total: int) -> None:
-            self._options.progress("choosing what stays in float32", done, total)
-
-        search = Search(index, self._simulator, observed.sizes, progress)
+        search = Search(index, self._simulator, observed.sizes, self._options.progress)
         choice = search.choose(full, storable, cases, self._max_error)
         kept |= dict.fromkeys(full.nodes - choice.nodes, _ERROR)
         tried, refused = self._accepted(choice, started, stage, folder)
-        errors = _worst_by_output(search.errors(tried.choice if tried else Choice(), cases))
-        checked = self._judged(tried, errors, observed) if tried else Checked()
         record = self._record(tried, kept | refused, observed, cases)
-        record.errors = {name: _finite(error) for name, error in errors.items()}
         if choice != full:
             record.error_of_all = _finite(max(_worst_by_output(search.errors(full, cases)).values(), default=0))
         if tried is None:
-            return Narrowed(record, checked)
+            record.errors = dict.fromkeys(cases[0].wanted, 0.0)
+            return Narrowed(record, Checked())
+        errors = _worst_by_output(search.errors(tried.choice, cases))
+        checked = self._judged(tried, errors, observed)
+        record.errors = {name: _finite(error) for name, error in errors.items()}
         return Narrowed(record, checked, tried.draft, tried.files, tried.answer)
 
     # Inputs and ranges
@@ -144,18 +142,19 @@ class _Narrowing:
         cases = [Case(feeds, wanted) for feeds, wanted in zip(inputs, observed.outputs) if wanted is not None]
         if not cases:
             raise CannotLoad("it rejects every input")
-        return cases, self._with_finite_masks(cases) or observed
+        return cases, self._take_finite_masks(cases) or observed
 
-    def _with_finite_masks(self, cases: Sequence[Case]) -> Observed | None:
-        """Takes that form if the scores are far above the new constant, and no output changes."""
+    def _take_finite_masks(self, cases: Sequence[Case]) -> Observed | None:
+        """Goes on with that form if the scores are far above the new constant, and no output changes."""
         if self._name != "float16" or (found := with_finite_masks(self._index)) is None:
             return None
+        draft, scores = found
         inputs = [*(case.feeds for case in cases), left_padded(cases[0].feeds)]
         wanted = [*(case.wanted for case in cases), *observe(self._index, self._simulator, inputs[-1:]).outputs]
-        index, simulator = self._indexed(found[0]), Simulator(self._half)
+        index, simulator = self._indexed(draft), Simulator(self._half)
         observed = observe(index, simulator, inputs)
         errors = _worst_by_output([errors_of(got, it) for got, it in zip(observed.outputs, wanted) if it])
-        has_room = all(0 < observed.peaks.get(name, 0) < -HIDDEN * (1 + 1 / MARGIN) for name in found[1])
+        has_room = all(0 < observed.peaks.get(name, 0) < -HIDDEN * (1 + 1 / MARGIN) for name in scores)
         if not has_room or max(errors.values(), default=0) > _UNCHANGED:
             return None
         self._index, self._simulator = index, simulator
@@ -195,9 +194,10 @@ class _Narrowing:
             return Checked(difference=Different(wrong))
         steps = (self._index.steps[key] for key in self._index.steps if key in tried.choice.nodes)
         unreached = [step.label for step in steps if step.outputs and step.outputs[0] not in observed.peaks]
-        subject = f"{len(unreached)} nodes in {self._name}, from {''.join(unreached[:1])} on"
-        doubt = Unchecked(subject, "no input that was tried reaches them", Remedy.REACHING_INPUTS.value)
-        unchecked = [doubt] * bool(unreached)
+        unchecked = []
+        if unreached:
+            subject = f"{len(unreached)} nodes in {self._name}, from {unreached[0]} on"
+            unchecked.append(Unchecked(subject, "no input that was tried reaches them", Remedy.REACHING_INPUTS.value))
         if isinstance(tried.answer, Unknown):
             unchecked.append(Unchecked(f"the {self._name} outputs in the target's runtime", tried.answer.why))
         return Checked(outputs=found, unchecked=unchecked, notes=self._notes)

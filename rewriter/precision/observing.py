@@ -32,10 +32,11 @@ def observe(index: Index, simulator: Simulator, inputs: Sequence[Feeds]) -> Obse
         if found is not None:
             reading = found.pop(meter.result)
             readings = np.fmax(readings, reading) if readings.size else reading
-    pairs = {name: pair for name, pair in zip(meter.names, readings[1:].reshape(-1, 2).tolist()) if pair[1]}
-    return Observed(
-        outputs, {name: it[0] for name, it in pairs.items()}, {name: it[1] - 1 for name, it in pairs.items()}
-    )
+    peaks, sizes = {}, {}
+    for name, (peak, size_plus_one) in zip(meter.names, readings[1:].reshape(-1, 2).tolist()):
+        if size_plus_one:  # a branch that did not run gives zeros
+            peaks[name], sizes[name] = peak, size_plus_one - 1
+    return Observed(outputs, peaks, sizes)
 
 
 class _Meter:

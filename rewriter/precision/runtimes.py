@@ -48,11 +48,13 @@ class Runtimes:
             if not tried.fault:
                 return tried, kept
             shutil.rmtree(tried.files[-1].parent)
-            rest = self._without_the_cause(choice) if turn < _MOST_OPERATORS else None
-            kept |= dict.fromkeys(choice.nodes - (rest.nodes if rest else frozenset()), tried.fault)
             if not choice.nodes:
                 break
-            choice = rest or self._only(choice, ())
+            rest = self._only(choice, ())
+            if turn < _MOST_OPERATORS:
+                rest = self._without_the_cause(choice) or rest
+            kept |= dict.fromkeys(choice.nodes - rest.nodes, tried.fault)
+            choice = rest
         return None, kept
 
     def _only(self, choice: Choice, operators: Sequence[str]) -> Choice:

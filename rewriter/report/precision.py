@@ -10,7 +10,7 @@ _OPERATORS = 4
 
 def summary(precision: Precision) -> str:
     """For the last line of a run."""
-    shares = f"{precision.weights:.0%} of the weights and {precision.arithmetic:.0%} of the arithmetic"
+    shares = f"{_percent(precision.weights)} of the weights and {_percent(precision.arithmetic)} of the arithmetic"
     if max(precision.weights, precision.arithmetic) < _NEXT_TO_NOTHING:
         return f"next to nothing is in {precision.dtype} ({shares})"
     inputs = "" if precision.has_real_inputs else " on generated inputs only"
@@ -34,6 +34,14 @@ def facts(precision: Precision) -> Iterator[str]:
 
 def operators_of(kept: Kept) -> str:
     counts = sorted(kept.operators.items(), key=lambda it: -it[1])
-    return ", ".join(f"{count} {name}" for name, count in counts[:_OPERATORS]) + " and more" * (
-        len(counts) > _OPERATORS
-    )
+    listed = ", ".join(f"{count} {name}" for name, count in counts[:_OPERATORS])
+    if len(counts) > _OPERATORS:
+        return f"{listed} and more"
+    return listed
+
+
+def _percent(share: float) -> str:
+    """Only all is 100%."""
+    if 0.99 < share < 1:
+        return "over 99%"
+    return f"{share:.0%}"

@@ -172,6 +172,16 @@ def test_a_loop_is_narrowed_and_its_ranges_are_seen():
     assert true_error(result, model, {"x": normal(8, 32, scale=3)}) < 0.01
 
 
+def test_a_weight_that_a_loop_carries_is_not_cast_in_each_turn():
+    nodes = """unused, y = Loop(turns, go, w, x) <body = body (int64 i, bool on, float[32, 32] m, float[n, 32] s)
+        => (bool more, float[32, 32] same, float[n, 32] t) {
+        more = Identity(on) same = Identity(m) t = MatMul(s, m) }>"""
+    model = model_of(nodes, turns=np.int64(3), go=np.True_)
+    result = narrowed(model, {"x": normal(8, 32)})
+    assert (result.report.precision.weights, result.report.precision.casts) == (1, 2)
+    assert relative_error(run(result.model, feeds := {"x": normal(8, 32)})[0], run(model, feeds)[0]) < 0.01
+
+
 def test_a_branch_that_no_input_takes_is_not_checked():
     nodes = """y = If(go) <then_branch = a () => (float[n, 32] p) { p = MatMul(x, w) },
         else_branch = b () => (float[n, 32] q) { q = MatMul(x, v) }>"""
