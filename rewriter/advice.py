@@ -3,7 +3,7 @@
 None is advised unless the whole run was tried with it, and ended right.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,6 +14,7 @@ from .check.allowances import OUTPUT_SPREAD
 from .check.inputs import CannotGenerate, Generator
 from .check.yardstick import Run
 from .files.samples import Sample
+from .graph.nodes import shown
 from .options import Options
 from .passes.records import Legalized
 from .reasons import NoRule
@@ -21,6 +22,7 @@ from .search.answers import Wrong
 from .search.outcome import Outcome
 
 _USUAL_SIZES = (1, 224)  # the batch, and the other axes
+_DETECTIONS = 100  # as many as COCO scores
 
 
 def retry(
@@ -59,14 +61,42 @@ def _changes(
         if new.count is None and not value.is_initializer() and value.name not in options.shape
     ]
     if legalized.target.static:
+        if padded := _padded_outputs(legalized):
+            yield [*flags, *_as_flags(padded)], replace(options, shape={**options.shape, **padded})
         return
     shapes = {}
     if dynamic and not samples:  # or else --static takes the sizes of the first
         inputs = _usual_inputs(legalized, runs, options)
-        shapes = {name: np.shape(inputs[name]) for name in dynamic if isinstance(inputs.get(name), np.ndarray)}
-    sizes = [word for name, shape in shapes.items() for word in ("--shape", f"{name}={','.join(map(str, shape))}")]
+        arrays = {name: inputs[name] for name in dynamic if isinstance(inputs.get(name), np.ndarray)}
+        shapes = _with_one_row({name: array.shape for name, array in arrays.items()}, legalized)
     if dynamic or options.shape or any(node.subgraphs for node in legalized.graph.nodes):
-        yield [*flags, "--static", *sizes], replace(options, static=True, shape={**options.shape, **shapes})
+        yield [*flags, "--static", *_as_flags(shapes)], replace(options, static=True, shape={**options.shape, **shapes})
+
+
+def _as_flags(shapes: Mapping[str, Sequence[int]]) -> list[str]:
+    return [word for name, shape in shapes.items() for word in ("--shape", f"{name}={','.join(map(str, shape))}")]
+
+
+def _with_one_row(shapes: Mapping[str, Sequence[int]], legalized: Legalized) -> dict[str, Sequence[int]]:
+    """The check tries a batch above 1, but most users deploy one row. The batch is the first input's first axis."""
+    inputs = zip(legalized.model.graph.inputs, legalized.graph.inputs)
+    dims = {
+        str(value.name): [shown(it) or it for it in new.shape or ()] for value, new in inputs if value.name in shapes
+    }
+    batch = next((it[0] for it in dims.values() if len(it) > 1 and isinstance(it[0], str)), None)
+    if batch is None or not all(batch in it for it in dims.values()):  # another input may have it by another name
+        return dict(shapes)
+    return {name: [1 if dim == batch else size for dim, size in zip(dims[name], shapes[name])] for name in shapes}
+
+
+def _padded_outputs(legalized: Legalized) -> dict[str, list[int]]:
+    """The inputs are static by now, so a size that is not depends on data."""
+    found = {}
+    for output in legalized.model.graph.outputs:
+        shape = getattr(legalized.values.get(output), "shape", None) or ()
+        if sum(not isinstance(dim, int) for dim in shape) == 1:
+            found[str(output.name)] = [dim if isinstance(dim, int) else _DETECTIONS for dim in shape]
+    return found
 
 
 def _usual_inputs(legalized: Legalized, runs: Sequence[Run], options: Options) -> dict[str, Any]:

@@ -78,12 +78,6 @@ class Generator:
         self._pinned: dict[Dim, int] = {}
         self.rounds_to_half = False
         self._decoder = Decoder.among({str(it.name): new.shape or () for it, new in self._inputs.items()})
-        for name in sorted(
-            shapes.keys() - {value.name for value in self._inputs} - legalized.model.graph.initializers.keys()
-        ):
-            raise InputError(
-                f"--shape: the model has no input {name}; it has {', '.join(str(it.name) for it in self._inputs)}"
-            )
         for value, shape in self._shapes.items():
             declared = self._inputs[value].shape
             fits = declared is None or len(declared) == len(shape)

@@ -32,6 +32,7 @@ from ..search.candidate import Attempt
 from . import batch, cutting, element_types, layouts
 from .conversion import Conversion
 from .editing import Editor, by_name, fits
+from .padding import pad_output
 from .verify import Runner, check_conversion, check_cut
 
 _HALVES = {"float16": ir.DataType.FLOAT16, "bfloat16": ir.DataType.BFLOAT16}
@@ -49,6 +50,8 @@ def change_interface(
     samples = change.samples() if not options.no_check or options.static or options.pin else []
     if will_run:
         change.check(samples)
+    if options.static or target.static:
+        samples = change.pad_outputs(samples)
     return change.source, samples
 
 
@@ -167,6 +170,17 @@ class _Change:
             element_types.retype(editor, name, new)
         self._adopt(editor)
         return types
+
+    def pad_outputs(self, samples: list[Sample]) -> list[Sample]:
+        outputs = by_name([it for it in self.source.model.graph.outputs if not it.is_graph_input()])
+        for name in (it for it in outputs if it in self._options.shape):
+            editor = self.editor(self.source)
+            padding = pad_output(editor, name, self._options.shape[name])
+            self._adopt(editor)
+            self._report.interface.append(str(padding))
+            for expected in (sample.expected for sample in samples if name in sample.expected):
+                expected[name] = padding.of(expected[name])
+        return samples
 
     # The user's samples
 

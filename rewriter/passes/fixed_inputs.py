@@ -28,7 +28,8 @@ class Fixed:
 
 def fix_inputs(model: ir.Model, options: Options, samples: list[Sample]) -> Fixed:
     inputs = {str(value.name): value for value in model.graph.inputs}
-    for flag, names in (("--pin", options.pin), ("--shape", options.shape if options.static else {})):
+    padded = {value.name for value in model.graph.outputs} if options.static else set()
+    for flag, names in (("--pin", options.pin), ("--shape", [it for it in options.shape if it not in padded])):
         for name in (name for name in names if name not in inputs):
             raise InputError(f"{flag}: the model has no input {name}; it has {', '.join(inputs)}")
     shapes = {name: np.shape(it) for sample in samples[:1] for name, it in sample.inputs.items() if _is_array(it)}

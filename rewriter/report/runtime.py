@@ -69,9 +69,10 @@ def _add_unmended(report: Report, runtime: str, unmended: Unmended) -> None:
     report.verdict = "different"
     if fault.noise:
         report.message = (
-            f"{subject} differs from {difference.against}: {fault.words}. The original itself moves by {fault.noise:.2g} "
-            "when its weights and inputs move by one rounding, so no other runtime can be shown to agree with it. "
-            "Way out: accept such a difference with --atol, or stop before the nodes that magnify it with --end-at"
+            f"{subject} differs from {difference.against}: {fault.words}. The original itself moves by "
+            f"{fault.noise:.2g} when its weights and inputs move by one rounding, so no other runtime can be shown "
+            "to agree with it. Way out: accept such a difference with --atol, or stop before the nodes that magnify it "
+            "with --end-at"
         )
         return
     report.message = f"{subject} differs from {difference.against}: {fault.words}. Way out: {way_out}"

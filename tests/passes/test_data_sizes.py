@@ -34,6 +34,22 @@ def test_the_padded_form_agrees_whatever_is_selected(name, count):
         np.testing.assert_allclose(run(result.model, feed)[0], run(model, feed)[0], 1e-5, strict=True)
 
 
+def test_static_advises_a_padded_output_and_says_how_it_is_padded():
+    model = parse(f"g (float[24, 4] boxes, float[24] scores) => (y) {CONSTANTS} {{ {MODELS['a mask']} }}")
+    with pytest.raises(rewriter.UnsupportedError) as refusal:
+        rewriter.rewrite(model, static=True)
+    assert refusal.value.report.retry == ["--shape", "y=100,4"]
+    result = rewriter.rewrite(model, static=True, shape={"y": [10, 4]})
+    assert "the first y_count are true" in result.report.interface[0]
+    for high in (0.4, 0.6, 2):  # none, some, too many
+        feed = {"boxes": rand(24, 4), "scores": rand(24, high=high)}
+        (y, count), want = run(result.model, feed), run(model, feed)[0][:10]
+        assert (y.shape, count[0], y[len(want) :].any()) == ((10, 4), len(want), False)
+        np.testing.assert_array_equal(y[: len(want)], want)
+    with pytest.raises(rewriter.InputError, match="N,4"):
+        rewriter.rewrite(model, static=True, shape={"y": [10, 5]})
+
+
 def test_a_runtime_without_loop_gets_a_scan_and_not_a_copy_for_each_step():
     model = parse("""g (float[200, 2, 1] x) => (y) <float[1, 3, 1] w = {0.5, -1, 1}, float[1, 3, 1] r = {1, 0, -0.5}> {
         y = GRU<hidden_size = 1>(x, w, r) }""")

@@ -101,7 +101,7 @@ class Survey:
         for node in nesting:
             for graph in node.subgraphs:
                 self._ask_about(needed(graph.nodes, set(graph.outputs)), {**known, **_first_inputs(node, graph, known)})
-        self._progress(f"asking {self._oracle.name} about {len(parts)} kinds of node", 0, 1)
+        self._progress(f"asking {self._oracle.name} about each kind of node", 0, 1)
         # The sizes go first, since every probe that needs one would fail with it.
         self._ask({node: part for node, part in parts.items() if node.outputs[0] in cutter.sizes}, known)
         self._ask({node: part for node, part in parts.items() if node.outputs[0] not in cutter.sizes}, known)
