@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .authoring.promotion import INT_TO_FLOAT, SAME_TYPE, result_type
     from .authoring.rule import aten, node
     from .authoring.surgeon import graphsurgeon
-    from .authoring.tensor import Array, DType, Size, Tensor
+    from .authoring.tensor import Array, DType, Producer, Size, Tensor
     from .errors import CheckError, InputError, RewriterError, UncheckedWarning, Unsupported, UnsupportedError
     from .exporting import export
     from .graph.target import Limit, Runtime, Target, Use
@@ -27,6 +27,7 @@ __all__ = [
     "InputError",
     "Limit",
     "Op",
+    "Producer",
     "Report",
     "Result",
     "RewriterError",
@@ -55,7 +56,7 @@ _HOMES = {
     "authoring.promotion": "INT_TO_FLOAT SAME_TYPE result_type",
     "authoring.rule": "aten node",
     "authoring.surgeon": "graphsurgeon",
-    "authoring.tensor": "Array DType Size Tensor",
+    "authoring.tensor": "Array DType Producer Size Tensor",
     "graph.target": "Limit Runtime Target Use",
     "errors": "CheckError InputError RewriterError UncheckedWarning Unsupported UnsupportedError",
     "exporting": "export",

@@ -1,7 +1,8 @@
-"""The whole flow: load, prepare, change the interface, transform, ask the target's runtime, check, narrow, save."""
+"""The whole flow: load, prepare, change the interface, transform, ask the runtime, check, tune, narrow, save."""
 
 import functools
 import os
+import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from .authoring.registry import Registry
 from .authoring.restrictions import restricted, with_shapes
 from .check.findings import Checked
 from .check.run import check, measure
-from .check.yardstick import Run
+from .check.yardstick import Run, Yardstick
 from .errors import RewriterError, UnsupportedError
 from .files import publishing, saving
 from .files.converted import publish_converted, require_a_place
@@ -35,6 +36,9 @@ from .search.candidate import Attempt
 from .search.driver import search
 from .search.outcome import Outcome
 from .search.start import Started, start
+from .tuning.job import Job
+from .tuning.latency import measure_latency
+from .tuning.run import tune
 
 
 @dataclass(frozen=True)
@@ -45,11 +49,16 @@ class _Result:
     outcome: Outcome | None
     runs: Sequence[Run] = ()  # that the runtime was asked with
     precision: Precision | None = None
+    yardstick: Yardstick | None = None  # that the runtime was held to
 
     @property
     def has_passed(self) -> bool:
         is_unmended = self.outcome is not None and self.outcome.unmended is not None
         return bool(self.files) and not (self.attempt.transformed.is_blocked or is_unmended or self.checked.difference)
+
+    @property
+    def doubts(self) -> int:
+        return len(self.checked.unchecked) + len(self.outcome.unchecked if self.outcome else ())
 
 
 def run_pipeline(
@@ -66,9 +75,13 @@ def run_pipeline(
     with saving.staging(destination) if on_disk else nullcontext() as folder:
         source, samples, plan, started = _start(model, destination, options, report, on_disk and not options.no_check)
         attempts = Attempts(source, folder, destination, options)
+        began = time.monotonic()
         result = _result_of(plan, attempts, started, samples, options, on_disk)
         while other := _without_the_cause(result, plan):
             plan, result = other, _result_of(other, attempts, started, samples, options, on_disk)
+        if options.tune and folder and result.has_passed:
+            job = Job(result.attempt, result.files, started, options, time.monotonic() - began)
+            result = _tuned(result, job, attempts, samples, report)
         if options.precision and folder and result.has_passed:
             result = _narrowed(result, attempts, started, options, folder)
         files, checked, transformed = result.files, result.checked, result.attempt.transformed
@@ -78,6 +91,8 @@ def run_pipeline(
         build.add_attempt(report, result.attempt.plan, transformed, checked, result.outcome)
         build.add_precision(report, result.precision, transformed)
         _save_minimal(result.outcome, options, report)
+        if result.has_passed:
+            _add_latency(report, result, Job(result.attempt, files, started, options, time.monotonic() - began), model)
         if options.advises and on_disk and not options.no_check and (report.blockers or result.runs):
             succeeds = functools.partial(_succeeds, model)
             build.add_retry(report, advice.retry(transformed.first.legalized, samples, result.runs, options, succeeds))
@@ -154,7 +169,37 @@ def _result_of(
             attempt, files = best.attempt, best.files
             runnable, file = attempts.runnable(attempt, files[-1])
     checked = check(attempt.source, runnable.transformed, file, samples, options, yardstick)
-    return _Result(attempt, files, checked, outcome)
+    return _Result(attempt, files, checked, outcome, yardstick=yardstick)
+
+
+def _tuned(result: _Result, job: Job, attempts: Attempts, samples: list[Sample], report: Report) -> _Result:
+    """A faster result, or else this one."""
+    later = result
+
+    def verify(plan: Plan) -> tuple[Attempt, Sequence[Path]] | None:
+        nonlocal later
+        later = _result_of(plan, attempts, job.started, samples, job.options, True)
+        return (later.attempt, later.files) if later.has_passed and later.doubts <= result.doubts else None
+
+    if not tune(job, result.yardstick, attempts, samples, verify, report):
+        return result
+    if result.outcome and later.outcome:  # its plan held the first repairs from the start, so its search made none
+        return replace(later, outcome=replace(later.outcome, repairs=[*result.outcome.repairs, *later.outcome.repairs]))
+    return later
+
+
+def _add_latency(report: Report, result: _Result, job: Job, model: Any) -> None:
+    yardstick = result.yardstick or result.checked.yardstick
+    original = result.attempt.source.path if _is_comparable(report, result, job.options) else None
+    if yardstick:
+        report.latency = measure_latency(job, yardstick.runs, original, functools.partial(_report_of, model))
+
+
+def _is_comparable(report: Report, result: _Result, options: Options) -> bool:
+    """Whether the original takes the same inputs, is not known to fail in the runtime, and is not the same model."""
+    fails = any(not it.is_for_values for it in result.outcome.repairs) if result.outcome else False
+    is_changed = bool(report.rewrites or options.optimize or options.static or options.precision)
+    return is_changed and not (fails or report.interface or options.pin) and result.attempt.source.is_loadable
 
 
 def _narrowed(result: _Result, attempts: Attempts, started: Started, options: Options, folder: Path) -> _Result:
@@ -180,11 +225,16 @@ def _without_the_cause(result: _Result, plan: Plan) -> Plan | None:
     return None
 
 
-def _succeeds(model: Any, options: Options) -> bool:
+def _report_of(model: Any, options: Options) -> Report:
+    """Of a whole run that writes nothing."""
     report = Report()
     with suppress(RewriterError):
         run_pipeline(model, None, options, report, False, lambda: None)
-    return report.verdict == "equivalent"
+    return report
+
+
+def _succeeds(model: Any, options: Options) -> bool:
+    return _report_of(model, options).verdict == "equivalent"
 
 
 def _save_minimal(outcome: Outcome | None, options: Options, report: Report) -> None:

@@ -154,6 +154,7 @@ class Tuning:
     tried: int = 0  # forms that were timed
     untried: int = 0  # forms that the budget left no time for
     seconds: float = 0.0
+    inputs: str = ""  # the set of inputs that was timed
 
 
 @dataclass

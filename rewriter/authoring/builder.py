@@ -14,10 +14,11 @@ import onnx_ir as ir
 from numpy.typing import DTypeLike
 
 from ..errors import Unsupported
-from ..graph.nodes import Dim, DType, Shape, Value, is_float, is_stored_tensor, onnx_type
+from ..graph.nodes import Dim, DType, Node, Shape, Value, is_float, is_stored_tensor, onnx_type
 from ..graph.ranges import Range
+from ..graph.traversal import label
 from ..opsets.changes import changed_attribute
-from ..opsets.respell import attributes_as_inputs
+from ..opsets.respell import attributes_as_inputs, in_rule_spelling
 from ..opsets.versions import name_at, rule_schema, schema_at, type_variables
 from ..reasons import Avoided, NeedsOpset, NeedsStaticSize
 from ..runtimes import kernels
@@ -27,7 +28,7 @@ from .empty_axes import as_constant, reshaped_exactly, takes_empty_axes
 from .loops import Repetition
 from .lowering import Lowering
 from .rule import Rule
-from .tensor import Operand, Size, Tensor
+from .tensor import Operand, Producer, Size, Tensor
 
 _NATURAL = {"b": np.bool_, "i": np.int64, "f": np.float32}
 
@@ -43,6 +44,8 @@ class Op:
         self._list_length: int | None = None
         self._fuse: Sequence[str] = ()
         self._source_opset, self._may_stay = emitter.opset, False
+        # Only for clean-ups and forms, whose check takes in the nodes before the one that they replace.
+        self._look_back: Callable[[Value], Node | None] | None = None
 
     # The node being replaced
 
@@ -127,6 +130,29 @@ class Op:
             return self._emit(count, op_type, tensors, attributes)
         except Unsupported as refusal:
             return self._lowering.lower(self, _schema(op_type), tensors, attributes, count, refusal)
+
+    def vendor(self, operator: str, /, *inputs: Tensor | None, like: Tensor, **attributes: Any) -> Tensor:
+        """For a rule with a `scope`: a runtime's own `domain::op_type`. Its result has `like`'s type and shape."""
+        emitter, (domain, _, op_type) = self._emitter, operator.partition("::")
+        if self._look_back is None or {domain, operator}.isdisjoint(emitter.target.keeps):
+            raise Unsupported(f"{operator} may not stay")
+        values = _values(inputs)
+        if why := emitter.refusal(op_type, values, attributes, 1):
+            raise why
+        source = ir.node(op_type, [], attributes, domain=domain, name=f"{label(emitter.source)}/{op_type}")
+        result = Value(like.dtype, like.shape)
+        emitter.graph.nodes.append(Node(op_type, values, attributes, [result], source, kept=True))
+        return Tensor(self, result)
+
+    def _producer_of(self, x: Tensor, op_types: Sequence[str]) -> Producer | None:
+        if self._look_back is None:
+            raise Unsupported("only a rule with a scope may look at the nodes before its own")
+        node = self._look_back(x._value)
+        if node is None or (op_types and node.op_type not in op_types) or rule_schema(node.op_type) is None:
+            return None
+        inputs = [None if value is None else Tensor(self, value) for value in node.inputs]
+        attributes = in_rule_spelling(node.op_type, node.attributes, self.opset)
+        return Producer(node.op_type, *self._arguments(node.op_type, inputs, attributes), x)
 
     def _arguments(
         self, op_type: str, inputs: Sequence[Any], attributes: dict[str, Any]

@@ -33,9 +33,16 @@ class Registry:
         self.targets = {item.name: item for item in reversed(items) if isinstance(item, Target)}
         self.patterns = [item for item in items if isinstance(item, Pattern) and item.name not in skip]
         self.rules: dict[str, list[Rule]] = {}
+        self.clean_ups: dict[str, list[Rule]] = {}
+        self.forms: dict[str, list[Rule]] = {}
         self.skipped: set[str] = set()
         names = {item.name for item in items if isinstance(item, Pattern)}
         for rule in (item for item in items if isinstance(item, Rule)):
+            if rule.scope:
+                names.add(rule.name)
+                if rule.name not in skip:
+                    (self.forms if rule.scope == "tune" else self.clean_ups).setdefault(rule.operator, []).append(rule)
+                continue
             spellings = {rule.name, rule.operator, rule.operator.rpartition("::")[2]}
             names |= spellings
             if spellings.isdisjoint(skip):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -30,9 +31,30 @@ class Builder(Protocol):
     def several(self, count: int, op_type: str, /, *inputs: Any, **attributes: Any) -> list[Tensor]: ...
     def allows(self, op_type: str) -> bool: ...
     def _elements(self, x: Tensor) -> list[Any]: ...
+    def _producer_of(self, x: Tensor, op_types: Sequence[str]) -> Producer | None: ...
     def _range_of(self, x: Tensor) -> Range: ...
     def _shape_of(self, sizes: Sequence[Size]) -> Shape: ...
     def _size_of(self, x: Tensor, axis: int) -> Size: ...
+
+
+@dataclass(frozen=True)
+class Producer:
+    """The node that makes a tensor, spelled as a rule would emit it."""
+
+    op_type: str
+    inputs: list[Tensor | None]
+    attributes: dict[str, Any]
+    output: Tensor
+
+    def __getitem__(self, position: int) -> Tensor:
+        """An input that has to be there."""
+        if position >= len(self.inputs) or (x := self.inputs[position]) is None:
+            raise Unsupported(f"the {self.op_type} before it has no input {position}")
+        return x
+
+    def again(self, *inputs: Tensor | None) -> Tensor:
+        """The same node, with these in place of its first inputs."""
+        return self.output.op.several(1, self.op_type, *inputs, *self.inputs[len(inputs) :], **self.attributes)[0]
 
 
 class Tensor:
@@ -109,6 +131,10 @@ class Tensor:
         producer = self._value.producer
         value = producer.inputs[0] if producer and producer.op_type == "Reshape" else self._value
         return Tensor(self.op, value) if value and value.is_constant else None
+
+    def made_by(self, *op_types: str) -> Producer | None:
+        """For a rule with a `scope`: the standard node before it, if that is one of these, or any if none is named."""
+        return self.op._producer_of(self, op_types)
 
     def repacked(
         self, shape: Sequence[Dim], dtype: DTypeLike, function: Callable[..., Array], *how: Hashable

@@ -38,6 +38,7 @@ class Plan:
     fuse: Sequence[str] = ()  # fusions that the user wants even where they change an edge case
     fixes_data_sizes: bool | None = None  # as behind a NonZero; by default only where a node is otherwise blocked
     choices: Choices = field(default_factory=Choices)
+    forms: Mapping[str, Rule] = field(default_factory=dict)  # that --tune chose, by the name of a node's result
     raised_for: str = ""
     decisions: tuple[str, ...] = ()
 

@@ -1,7 +1,7 @@
 """What the passes return. The check and the report read only these, never a pass's working state."""
 
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
@@ -75,11 +75,12 @@ class Assembled:
 
 @dataclass(frozen=True)
 class Optimized:
-    """What `--optimize` made of the first sweep. `after` has no rewrites of its own."""
+    """What `--optimize` or the forms of `--tune` made of a sweep. `after` has no rewrites of its own."""
 
     before: Legalized
     after: Assembled
     became: Mapping[Value, Value]  # the new value for each old one that is still needed
+    forms: Mapping[str, Rule] = field(default_factory=dict)  # those of the plan that were taken
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ class Transformed:
     first: Assembled
     optimized: Optimized | None = None
     fused: Assembled | None = None
+    tuned: Optimized | None = None
     redeclared: Draft | None = None  # the same nodes
 
     @property
@@ -97,7 +99,8 @@ class Transformed:
 
     @property
     def sweeps(self) -> list[Assembled]:
-        return list(filter(None, (self.first, self.optimized.after if self.optimized else None, self.fused)))
+        optimized, tuned = (it.after if it else None for it in (self.optimized, self.tuned))
+        return list(filter(None, (self.first, optimized, self.fused, tuned)))
 
     @property
     def is_blocked(self) -> bool:

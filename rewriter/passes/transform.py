@@ -18,7 +18,7 @@ from .functions import inline
 from .fuse import fuse
 from .legalize.matches import before_legalizing
 from .legalize.sweep import sweep
-from .optimize.run import optimize
+from .optimize.run import optimize, with_forms
 from .plan import NeedsDefaults, Plan
 from .prepare import prepare
 from .records import Legalized, Transformed
@@ -38,6 +38,14 @@ def transform(source: Source, plan: Plan) -> Transformed:
     if plan.optimize or plan.target.floats_up_to:
         result = optimize(result, plan)
     result = replace(result, fused=fuse(result, plan))
+    return finished(result, plan)
+
+
+def finished(result: Transformed, plan: Plan) -> Transformed:
+    """The last passes, which `--tune` repeats on one result for each choice of forms."""
+    result = replace(result, tuned=None, redeclared=None)
+    if plan.forms and not result.is_blocked:
+        result = with_forms(result, plan)
     if plan.axis_names is not None:
         result = replace(result, redeclared=with_plain_declarations(result.draft, plan.axis_names))
     if not result.is_blocked:

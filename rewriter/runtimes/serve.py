@@ -18,6 +18,7 @@ import os
 import pickle
 import signal
 import sys
+import time
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -47,7 +48,10 @@ def unpacked(value: Any) -> Any:
 class _Session:
     """Each public method is a request."""
 
-    def begin(self, adapter: bytes, scramble: bool) -> None:
+    def begin(self, adapter: bytes, scramble: bool, one_core: bool) -> None:
+        self._held: dict[int, tuple[Any, dict[str, Any], list[str]]] = {}
+        if one_core and FORKS:  # a runtime counts its cores when it loads its first model
+            os.sched_setaffinity(0, {ctypes.CDLL(None).sched_getcpu()})
         if scramble and FORKS:  # a runtime that reads memory which it never wrote then finds other bytes there
             with contextlib.suppress(AttributeError):  # only glibc has it
                 ctypes.CDLL(None).mallopt(_M_PERTURB, _STRAY_BYTE)
@@ -60,6 +64,22 @@ class _Session:
 
     def run(self, feed: dict[str, Any], outputs: list[str]) -> Any:
         return packed(list(self._run(self._handle, {name: unpacked(it) for name, it in feed.items()}, outputs)))
+
+    def hold(self, key: int, feed: dict[str, Any], outputs: list[str]) -> None:
+        """Keeps the loaded model for `time`. Its first run, in which many runtimes still prepare it, is spent here."""
+        arrays = {name: unpacked(it) for name, it in feed.items()}
+        list(self._run(self._handle, arrays, outputs))
+        self._held[key] = self._handle, arrays, outputs
+
+    def release(self, key: int) -> None:
+        self._held.pop(key, None)
+
+    def time(self, key: int, count: int) -> tuple[float, float]:
+        """The seconds that one of so many runs takes: of the processor, and on the wall."""
+        started = time.process_time(), time.perf_counter()
+        for _ in range(count):
+            list(self._run(*self._held[key]))
+        return (time.process_time() - started[0]) / count, (time.perf_counter() - started[1]) / count
 
     def fell_back(self) -> list[str]:
         return [str(name) for name in self._fell_back(self._handle)]

@@ -66,6 +66,7 @@ class Worker:
         self._packages = list(packages)
         self._process: subprocess.Popen[bytes] | None = None
         self._in_session, self.adapter = False, b""
+        self.sessions = 0  # how many have begun
         self.versions, self._python_version, may_fork = self._start()
         if not may_fork:  # the import has started threads, so each session imports for itself
             self.stop()
@@ -79,14 +80,15 @@ class Worker:
     def in_session(self) -> bool:
         return self._in_session
 
-    def begin_session(self, scramble: bool = False) -> None:
+    def begin_session(self, scramble: bool = False, one_core: bool = False) -> None:
         """A fresh process. With `scramble`, memory that the runtime never wrote holds other bytes than usual."""
         self.end_session()
         if self._process is None or self._process.poll() is not None:
             self.stop()
             self._start()
         self._in_session = True
-        self._ask(("begin", self.adapter, scramble), _SECONDS_TO_START)
+        self.sessions += 1
+        self._ask(("begin", self.adapter, scramble, one_core), _SECONDS_TO_START)
 
     def end_session(self) -> None:
         if self._in_session and FORKS:
@@ -101,6 +103,18 @@ class Worker:
     def run(self, feed: Mapping[str, Any], outputs: Sequence[str], seconds: float) -> list[Any]:
         request = "run", {name: packed(value) for name, value in feed.items()}, list(outputs)
         return list(unpacked(self._ask(request, seconds)))
+
+    def hold(self, key: int, feed: Mapping[str, Any], outputs: Sequence[str], seconds: float) -> None:
+        """Keeps the model that was loaded last, with these inputs, for `time`."""
+        self._ask(("hold", key, {name: packed(value) for name, value in feed.items()}, list(outputs)), seconds)
+
+    def release(self, key: int) -> None:
+        self._ask(("release", key), _SECONDS_TO_START)
+
+    def time(self, key: int, count: int, seconds: float) -> tuple[float, float]:
+        """The seconds that one of `count` runs takes: of the processor, and on the wall."""
+        processor, wall = self._ask(("time", key, count), seconds)
+        return processor, wall
 
     def fell_back(self, seconds: float) -> list[str]:
         return list(self._ask(("fell_back",), seconds))

@@ -12,4 +12,6 @@ weights      scales, shifts and pads that go into a Conv, a Gemm or a norm
 fusions      spelled-out activations and norms, as one node
 floats       for an accelerator, truth values and small integers in float arithmetic
 attention    self-attention, as ONNX Runtime's own node
+forms        for `--tune`, the round that puts equal forms in place
+sinking      the rounds after it, which cancel the changes of layout between those forms
 """

@@ -3,6 +3,7 @@
 It only ever adds nodes. Those that it makes needless are dead, and the next round does not copy them.
 """
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,15 +11,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ...authoring.binding import apply, bind, leaves
+from ...authoring.builder import Op
 from ...authoring.emitter import Emitter
-from ...errors import Unsupported
+from ...authoring.registry import Registry, failure_in
+from ...authoring.rule import Rule
+from ...authoring.tensor import Tensor
+from ...errors import InputError, Unsupported
 from ...graph.attributes import frozen
 from ...graph.nodes import Array, Graph, Node, Value, is_stored_tensor
+from ...graph.signature import signature
 from ...opsets.changes import Misfit
 from ...opsets.respell import spell
 from ...shapes.inference import Invalid
 from ..records import Legalized
-from .matching import is_pure, made_by
+from .matching import is_pure, made_by, operator_of, plain_producer
 
 Simplification: TypeAlias = Callable[["Editor", Node], Value | Sequence[Value] | None]
 SIMPLIFICATIONS: dict[str, list[Simplification]] = defaultdict(list)
@@ -40,11 +47,14 @@ def simplifies(operators: str) -> Callable[[Simplification], Simplification]:
 
 
 class Editor:
-    def __init__(self, legalized: Legalized) -> None:
+    def __init__(self, legalized: Legalized, registry: Registry) -> None:
         self.emitter, self.target = Emitter(legalized.opset, legalized.target, legalized.choices), legalized.target
         self.emitter.inference.symbols = legalized.symbols
+        self._op = Op(self.emitter, registry.rules_for)
+        self._op._look_back = plain_producer
         self.readers: Counter[Value] = Counter()  # an estimate, so it decides what pays and never what is right
         self.known: dict[object, list[Value]] = {}  # what is in scope, by recipe and by the sizes that it holds
+        self.scanned: set[Value] = set()  # weights that have been read through
         self._steps: Counter[Value] = Counter()
         self._held = 0
 
@@ -70,19 +80,46 @@ class Editor:
 
     def emit(self, op_type: str, *given: Value | Array | list[int] | None, **attributes: Any) -> Value:
         """One node, spelled as in a rule. Raises Unsupported unless the opset and the target take it as it is."""
+        return self.several(1, op_type, *given, **attributes)[0]
+
+    def several(
+        self, count: int, op_type: str, *given: Value | Array | list[int] | None, **attributes: Any
+    ) -> list[Value]:
         inputs = [it if it is None or isinstance(it, Value) else self.constant(it) for it in given]
         emitter = self.emitter
         try:
-            schema, inputs, attributes = spell(op_type, inputs, attributes, 1, emitter.opset)
-            outputs = emitter.inference.outputs(schema, inputs, attributes, 1, 0)
+            schema, inputs, attributes = spell(op_type, inputs, attributes, count, emitter.opset)
+            outputs = emitter.inference.outputs(schema, inputs, attributes, count, 0)
         except (Misfit, Invalid) as error:
             raise Unsupported(str(error)) from None
-        if why := emitter.refusal(schema.name, inputs, attributes, 1) or emitter.without_kernel(schema):
+        if why := emitter.refusal(schema.name, inputs, attributes, count) or emitter.without_kernel(schema):
             raise why
         if emitter.stand_ins(schema, inputs, attributes):
             raise Unsupported(f"{op_type} would need casts")
         self.readers.update(filter(None, inputs))
-        return self.add(Node(schema.name, inputs, attributes, outputs, emitter.source, schema=schema))[0]
+        return self.add(Node(schema.name, inputs, attributes, outputs, emitter.source, schema=schema))
+
+    def by_rule(self, node: Node, rule: Rule) -> list[Value]:
+        """What a public rule gives for the node. Raises Unsupported if it declines, and InputError if it fails."""
+        op, emitter, operator = self._op, self.emitter, operator_of(node)
+        inputs = [None if value is None else Tensor(op, value) for value in node.inputs]
+        form = signature(operator, node.inputs, node.attributes, len(node.outputs), exact=True)
+        emitter.begin(node.source)
+        try:
+            with op._lowering.step(operator, form, rule, [True] * len(node.outputs)), emitter.attempt():
+                returned = apply(op, rule, bind(op, rule, inputs, node.attributes))[0]
+                results = [op.tensor(it)._value for it in itertools.takewhile(_is_given, leaves(returned))]
+                if emitter.narrowed:
+                    raise Unsupported("it computes in a narrower type")
+        except Invalid as error:
+            raise Unsupported(str(error)) from None
+        except Unsupported:
+            raise
+        except Exception as error:  # the rule's own code, which may be the user's
+            file = getattr(getattr(rule.function, "__code__", None), "co_filename", "")
+            raise InputError(f"the rule {rule.name} raised {failure_in(error, file)}") from error
+        self.readers.update(value for new in emitter.new_nodes for value in new.inputs if value)
+        return results[: len(node.outputs)]
 
     def constant(self, content: Array | list[int]) -> Value:
         """Raises Unsupported once too much is held, as along a long chain of arithmetic on one weight."""
@@ -102,6 +139,10 @@ class Editor:
         new = self.emitter.repacked(weight, tuple(shape), np.dtype(weight.dtype), function)
         self._steps[new] = self._steps[weight] + 1
         return new
+
+
+def _is_given(result: object) -> bool:
+    return result is not None
 
 
 def _recipe(node: Node) -> object:

@@ -51,6 +51,12 @@ def made_by(value: Value, *operators: str) -> Node | None:
     return node if node and operator_of(node) in operators and node.outputs[0] is value else None
 
 
+def plain_producer(value: Value) -> Node | None:
+    """The node that computes this value and no other, if it is pure."""
+    node = value.producer
+    return node if node and len(node.outputs) == 1 and not value.is_stored and is_pure(node) else None
+
+
 def ints(node: Node, position: int, attribute: str = "") -> list[int] | None:
     """A constant input, or the attribute that stood for it in older opsets."""
     if attribute in node.attributes:

@@ -1,10 +1,13 @@
 """Simplifies a swept graph in rounds, and assembles the result."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import onnx_ir as ir
 
 from ...authoring.builder import Op
+from ...authoring.registry import Registry
 from ...errors import Unsupported
 from ...graph.draft import shell_of
 from ...graph.nodes import RANDOM, Graph
@@ -13,9 +16,11 @@ from ..assemble import assemble
 from ..legalize.leftovers import leftovers, live_nodes
 from ..legalize.static_shapes import Evaluator
 from ..plan import Plan
-from ..records import Optimized, Transformed
-from .editor import Editor
+from ..records import Assembled, Legalized, Optimized, Transformed
+from .editor import SIMPLIFICATIONS, Editor, Simplification
 from .floats import FloatRound
+from .forms import FormRound
+from .sinking import SinkingRound
 from .walk import Round
 
 _ROUNDS = 4  # a round sees what the one before left unread; few models gain from a third
@@ -24,12 +29,12 @@ _ROUNDS = 4  # a round sees what the one before left unread; few models gain fro
 def optimize(so_far: Transformed, plan: Plan) -> Transformed:
     """If the target would refuse the result, only a note is added."""
     before, legalized = so_far.first, so_far.first.legalized
-    editor, graph = Editor(legalized), legalized.graph
-    evaluator = Evaluator({**legalized.model.opset_imports, "": legalized.opset})
+    editor, graph = Editor(legalized, plan.registry), legalized.graph
+    evaluator, clean_ups = _evaluator_for(legalized), _clean_ups(plan.registry)
     rounds: list[Round] = []
     notes = _notes(legalized.model) if plan.optimize else []
     while plan.optimize and len(rounds) < _ROUNDS and (not rounds or rounds[-1].changes):
-        rounds.append(Round(editor, evaluator))
+        rounds.append(Round(editor, evaluator, clean_ups))
         graph = rounds[-1].of(graph)
     if largest := plan.target.floats_up_to:
         floats = FloatRound(editor, evaluator, Op(editor.emitter, plan.registry.rules_for), graph, largest)
@@ -38,21 +43,57 @@ def optimize(so_far: Transformed, plan: Plan) -> Transformed:
         notes += floats.notes
         if not plan.optimize and not floats.changes:
             return so_far
-    became = rounds[0].became
-    for later in rounds[1:]:
-        became = {old: later.became[new] for old, new in became.items() if new in later.became}
     try:
-        _name_outputs(editor, graph, list(legalized.model.graph.outputs))
-        _require_legal(editor, legalized.graph, graph)
+        return replace(so_far, optimized=_assembled(before, graph, editor, rounds, plan, notes))
     except Unsupported as reason:
         what = "--optimize" if plan.optimize else "float arithmetic"
         notes = [*before.notes, f"{what} was left out, because the target would refuse its result: {reason}"]
         return replace(so_far, first=replace(before, notes=notes))
+
+
+def with_forms(so_far: Transformed, plan: Plan) -> Transformed:
+    """Puts the plan's forms in place, and cancels what they move back and forth. Without those that are refused."""
+    before = so_far.sweeps[-1]
+    editor, evaluator = Editor(before.legalized, plan.registry), _evaluator_for(before.legalized)
+    forms = FormRound(editor, evaluator, before.names, plan.forms)
+    rounds: list[Round] = [forms]
+    graph = forms.of(before.legalized.graph)
+    while len(rounds) < _ROUNDS and rounds[-1].changes:
+        rounds.append(SinkingRound(editor, evaluator, forms.sources))
+        graph = rounds[-1].of(graph)
+    try:
+        tuned = _assembled(before, graph, editor, rounds, plan, [])
+    except Unsupported:
+        return so_far
+    return replace(so_far, tuned=replace(tuned, forms=forms.taken))
+
+
+def _evaluator_for(legalized: Legalized) -> Evaluator:
+    return Evaluator({**legalized.model.opset_imports, "": legalized.opset})
+
+
+def _clean_ups(registry: Registry) -> dict[str, list[Simplification]]:
+    """The rules of that scope first, and then the engine's own."""
+    found = {operator: list(own) for operator, own in SIMPLIFICATIONS.items()}
+    for operator, rules in registry.clean_ups.items():
+        found[operator] = [*(partial(Editor.by_rule, rule=rule) for rule in rules), *found.get(operator, ())]
+    return found
+
+
+def _assembled(
+    before: Assembled, graph: Graph, editor: Editor, rounds: Sequence[Round], plan: Plan, notes: Sequence[str]
+) -> Optimized:
+    """Raises Unsupported if the target would refuse the graph."""
+    legalized, became = before.legalized, rounds[0].became
+    for later in rounds[1:]:
+        became = {old: later.became[new] for old, new in became.items() if new in later.became}
+    _name_outputs(editor, graph, list(legalized.model.graph.outputs))
+    _require_legal(editor, legalized.graph, graph)
     after = assemble(replace(legalized, graph=graph, swept=graph), shell_of(before.draft.skeleton), plan.oldest_ir)
     del after.draft.skeleton.graph.output[:]
     after.draft.skeleton.graph.output.extend(before.draft.skeleton.graph.output)
     after = replace(after, legalized=replace(after.legalized, rewrites={}, decided={}), notes=notes)
-    return replace(so_far, optimized=Optimized(legalized, after, became))
+    return Optimized(legalized, after, became)
 
 
 def _notes(model: ir.Model) -> list[str]:

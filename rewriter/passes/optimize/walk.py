@@ -4,7 +4,7 @@ A node meets only the simplifications of its operator, and those look back a few
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from ...errors import Unsupported
@@ -15,15 +15,20 @@ from ...shapes.inference import Invalid
 from ..legalize.static_shapes import Evaluator
 from . import arithmetic, attention, fusions, layout, sizes, weights  # noqa: F401  (they declare the simplifications)
 from .constants import folded
-from .editor import SIMPLIFICATIONS, Editor
+from .editor import SIMPLIFICATIONS, Editor, Simplification
 from .matching import number, operator_of
 
 _SHARED = 64  # elements, up to which equal constants become one
 
 
 class Round:
-    def __init__(self, editor: Editor, evaluator: Evaluator) -> None:
-        self._editor, self._evaluator = editor, evaluator
+    def __init__(
+        self,
+        editor: Editor,
+        evaluator: Evaluator,
+        by_operator: Mapping[str, Sequence[Simplification]] = SIMPLIFICATIONS,
+    ) -> None:
+        self._editor, self._evaluator, self._by_operator = editor, evaluator, by_operator
         self._readers: Counter[Value] = Counter()  # in the old graph
         self.became: dict[Value, Value] = {}
         self.changes = 0
@@ -99,7 +104,10 @@ class Round:
                     value.shape, value.array = better.shape, better.array
 
     def _simplified(self, old: Node, node: Node) -> Sequence[Value] | None:
-        for simplify in (sizes.already_computed, *SIMPLIFICATIONS.get(operator_of(node), ())):
+        return self._by_first_of((sizes.already_computed, *self._by_operator.get(operator_of(node), ())), old, node)
+
+    def _by_first_of(self, simplifications: Sequence[Simplification], old: Node, node: Node) -> Sequence[Value] | None:
+        for simplify in simplifications:
             try:
                 found = simplify(self._editor, node)
             except Unsupported:

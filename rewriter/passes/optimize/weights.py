@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...graph.draft import mapped
 from ...graph.nodes import Array, Node, Value
 from ...graph.traits import MOVERS
 from .editor import Editor, simplifies
@@ -12,6 +13,7 @@ from .fusions import is_gelu
 from .matching import has, ints, made_by, number, operand, orders
 
 _CHANNELS = 2**16  # elements of a scale or a shift
+_SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 _NORMS = ("LayerNormalization", "RMSNormalization")
 
 
@@ -145,4 +147,43 @@ def scaled_input(editor: Editor, node: Node) -> Value | None:
             if _is_tame(scale) and x.shape is not None and not _is_dequantized(x):
                 scaled = editor.derived(weight, weight.shape or (), partial(np.multiply, scale))
                 return editor.emit("Conv", x, scaled, *node.inputs[2:], **node.attributes)
+    return None
+
+
+@simplifies("Conv ConvTranspose")
+def without_subnormal_weights(editor: Editor, node: Node) -> Value | None:
+    """Weight decay leaves them in unused channels. Some processors take a hundred times as long over each product."""
+    weight = operand(node, 1)
+    if weight.dtype != np.float32 or not weight.is_stored or not weight.count or weight in editor.scanned:
+        return None
+    editor.scanned.add(weight)
+    magnitude = np.abs(np.asarray(weight.array) if weight.weight is None else mapped(weight.weight))
+    if not ((magnitude < _SMALLEST_NORMAL) & (magnitude > 0)).any():
+        return None
+    # Where most filters have nothing larger, the layer's results are themselves of that size.
+    if np.median(magnitude.reshape(len(magnitude), -1).max(1)) < 1e-20:
+        return None
+    flushed = editor.derived(weight, weight.shape or (), lambda it: np.where(abs(it) < _SMALLEST_NORMAL, 0, it))
+    editor.scanned.add(flushed)
+    return editor.emit(node.op_type, operand(node), flushed, *node.inputs[2:], **node.attributes)
+
+
+@simplifies("Mul")
+def scaled_product(editor: Editor, node: Node) -> Value | None:
+    """A gain for each column of `x @ weight + bias`, such as a transformer's layer scale."""
+    for y, other in orders(node):
+        added = editor.only_for(y, "Add")
+        for product, bias in orders(added) if added else [(y, None)]:
+            inner, gain = editor.only_for(product, "MatMul"), _floats(other)
+            if inner is None or gain is None or not y.shape or product.shape != y.shape:
+                continue
+            x, weight = operand(inner), operand(inner, 1)
+            factors = _along(gain, len(y.shape), len(y.shape) - 1, y.shape[-1])
+            shift = np.zeros(()) if bias is None else _floats(bias)
+            if factors is None or shift is None or not _is_tame(factors) or _is_dequantized(x):
+                continue
+            if weight.is_stored and len(weight.shape or ()) == 2:
+                scaled = editor.derived(weight, weight.shape or (), partial(np.multiply, factors))
+                result = editor.emit("MatMul", x, scaled)
+                return result if bias is None else editor.emit("Add", result, (shift * factors).astype(y.dtype))
     return None

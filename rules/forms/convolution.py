@@ -1,0 +1,91 @@
+"""A Conv with other axes, or as a matrix product. A runtime has fast kernels for only some shapes."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from rewriter import Array, Op, Tensor, node
+
+from ..kernels.windows import tap
+from ..standard.convolution import Convolution
+from ..standard.normalization import affine
+from .layers import channels_first, channels_last, of_a_layer, require
+
+_MOST_TAPS = 9  # that become a node each
+
+
+def _with_a_unit_axis(op: Op, it: Convolution, axis: int) -> Tensor:
+    """A sequence as an image of one row or one column."""
+    require(it.x.rank == 3)
+
+    def around(values: Sequence[Any], neutral: int) -> list[Any]:
+        return [neutral, *values] if axis == 2 else [*values, neutral]
+
+    weight = it.weight.repacked([*it.weight.shape[:2], *around(it.kernel, 1)], np.float32, np.asarray)
+    geometry = around(it.before, 0), around(it.after, 0), around(it.strides, 1), around(it.dilations, 1)
+    return Convolution(it.x.unsqueeze(axis), weight, it.bias, *geometry, it.group).emit().squeeze(axis)
+
+
+def _swapped(op: Op, it: Convolution) -> Tensor:
+    """Kernels run along the rows of an image, so a narrow one is better turned."""
+    require(it.x.rank == 4 and isinstance(width := it.x.shape[3], int) and width < 8 and it.x.shape[2] != width)
+    weight = it.weight.repacked([*it.weight.shape[:2], *it.kernel[::-1]], np.float32, np.swapaxes, 2, 3)
+    geometry = it.before[::-1], it.after[::-1], it.strides[::-1], it.dilations[::-1]
+    return Convolution(it.x.transpose(), weight, it.bias, *geometry, it.group).emit().transpose()
+
+
+def _is_on_patches(it: Convolution) -> bool:
+    """Whether its windows lie side by side, as with a kernel of 1 or in a vision transformer's first layer."""
+    return it.group == 1 and it.kernel == it.strides and max(it.dilations) == 1 and not any((*it.before, *it.after))
+
+
+def _weights_first(op: Op, it: Convolution) -> Tensor:
+    require(_is_on_patches(it) and max(it.kernel) == 1)
+    filters, channels = it.weight.static(0), it.weight.static(1)
+    y = it.weight.repacked([filters, channels], np.float32, np.asarray) @ it.x.flatten(2)
+    return affine(y.reshape([it.x.size(0), filters, *it.x.sizes[2:]]), None, it.bias, it.x.rank - 2)
+
+
+def _as_columns(weight: Array) -> Array:
+    return weight.reshape(len(weight), -1).T
+
+
+def _weights_last(op: Op, it: Convolution) -> Tensor:
+    require(_is_on_patches(it))
+    filters, depth = it.weight.static(0), it.weight.static(1) * math.prod(it.kernel)
+    weight = it.weight.repacked([depth, filters], np.float32, _as_columns)
+    if max(it.kernel) == 1:
+        return channels_first(channels_last(it.x) @ weight, it.bias)
+    x, rank = it.x, len(it.kernel)
+    counts = [side // taps for side, taps in zip(x.sizes[2:], it.kernel)]
+    for axis, (count, taps) in enumerate(zip(counts, it.kernel), 2):
+        x = x.slice(axis, 0, count * taps)
+    x = x.reshape([*x.sizes[:2], *itertools.chain(*zip(counts, it.kernel))])
+    patches = x.permute([0, *range(2, 2 + 2 * rank, 2), 1, *range(3, 3 + 2 * rank, 2)])
+    return channels_first(patches.reshape([x.size(0), *counts, depth]) @ weight, it.bias)
+
+
+def _shifted_sum(op: Op, it: Convolution) -> Tensor:
+    """A depthwise Conv, as a product for each tap."""
+    channels = it.weight.static(0)
+    require(it.group == channels == it.x.shape[1] and channels > 1 and math.prod(it.kernel) <= _MOST_TAPS)
+    it, terms = it.unpadded(), []
+    weights = np.asarray(it.weight.constant).reshape(channels, -1, *[1] * len(it.kernel))
+    for number, offsets in enumerate(itertools.product(*map(range, it.kernel))):
+        x = it.x
+        for axis, geometry in enumerate(zip(offsets, it.kernel, it.strides, it.dilations), 2):
+            x = tap(x, axis, *geometry)
+        terms.append(x * weights[:, number])
+    return affine(reduce(op.Add, terms), None, it.bias, len(it.kernel))
+
+
+node("Conv", scope="tune", name="Conv.one_row")(of_a_layer(_with_a_unit_axis, 2))
+node("Conv", scope="tune", name="Conv.one_column")(of_a_layer(_with_a_unit_axis, 3))
+node("Conv", scope="tune", name="Conv.swapped_axes")(of_a_layer(_swapped))
+node("Conv", scope="tune", name="Conv.weights_first")(of_a_layer(_weights_first))
+node("Conv", scope="tune", name="Conv.weights_last")(of_a_layer(_weights_last))
+node("Conv", scope="tune", name="Conv.shifted_sum")(of_a_layer(_shifted_sum))
