@@ -139,9 +139,10 @@ def conclude(
     one_size = " at one size only" if checked and checked.at_one_size else ""
     saved = f"; saved as {report.after.path}" if report.after.path else ""
     others = ["the interface"] * bool(report.interface) + [it.subject for it in report.repairs if not it.nodes]
-    done += " rewritten"
+    changes = [f"{done} rewritten"] if report.rewrites else []
     if others:
-        done += f", {' and '.join(dict.fromkeys(others))} changed"
+        changes.append(f"{' and '.join(dict.fromkeys(others))} changed")
+    done = ", ".join(changes) or "no node needed rewriting"
     ran = where_it_ran(asked, _computes_wide_integers(transformed)) if asked and asked.runtime else ""
     narrowed = f"; {summary(report.precision)}" if report.precision else ""
     report.message = f"{done}, {_VERDICTS[report.verdict]}{one_size}{ran}{narrowed}{saved}{why_not_run(asked)}"

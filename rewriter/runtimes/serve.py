@@ -142,6 +142,12 @@ def _end_with_children(*_: object) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
+def _end_what_a_session_started() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    os.killpg(0, signal.SIGTERM)
+    signal.signal(signal.SIGTERM, _end_with_children)
+
+
 def _serve() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -161,6 +167,7 @@ def _serve() -> None:
                 finally:
                     os._exit(0)
             status = os.waitpid(child, 0)[1]
+            _end_what_a_session_started()
             _reply(replies, "ended", -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
         _serve_session(pickle.load(requests), requests, replies)
     if os.name == "posix":
