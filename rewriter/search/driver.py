@@ -35,13 +35,19 @@ from .steps import (
 )
 
 # These avoid what the runtime is known to fail on, so they are always followed.
-SETTLING: Sequence[Step] = (opset.one_that_it_takes, data_sizes.where_they_fail_alone, signatures.that_fail_alone)
+SETTLING: Sequence[Step] = (
+    opset.one_that_it_takes,
+    declarations.plainer_if_blamed,
+    data_sizes.where_they_fail_alone,
+    signatures.that_fail_alone,
+)
 # Each is tried on a candidate that fails, and kept if it gets further.
 MENDING: Sequence[Step] = (
     narrowing.to_fewer_axes,
-    declarations.plainer,
+    declarations.plainer_if_refused,
     signatures.that_fail_when_dynamic,
     part.other_forms,
+    declarations.plainer_if_wrong,
 )
 # Each is mended in turn, and kept only if it ends right.
 RESTARTING: Sequence[Step] = (

@@ -1,6 +1,7 @@
 """Finds the smallest run of nodes that the runtime fails on, given that it fails on the whole model."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ..bisection import first_failing
@@ -16,6 +17,8 @@ from .oracle import Oracle
 from .probes import Cutter, Known, Probe
 
 _SHRINKING_TRIES = 24
+_WINDOW, _LONGEST_WINDOW = 64, 512  # nodes
+_LARGE_TABLE = 2**20  # elements
 
 
 @dataclass(frozen=True)
@@ -35,12 +38,41 @@ class Locator:
         self.nodes = [node for node in unfed if node.op_type != "Constant"]
         self._last_read = {value: position for position, node in enumerate(self.nodes) for value in reads(node)}
         self._last_read |= dict.fromkeys(cutter.outputs, len(self.nodes))
+        self._traced = dict(known)  # with the inner values that probes have needed so far
         self._made_at = {value: position for position, node in enumerate(self.nodes) for value in results_of(node)}
 
     def smallest(self, likely: Collection[object] = ()) -> FailingPart | None:
         """The shortest start of the model that fails, and then the shortest end of that. `likely` are signatures."""
-        guesses = [position for position, node in enumerate(self.nodes) if likely and signature_of(node) in likely]
-        end = first_failing(len(self.nodes), lambda it: self._failing(*self._prefix(it)) is not None, guesses[:1])
+        if isinstance(self._whole, Wrong) and len(self.nodes) > 2 * _WINDOW:
+            for window in self._windows():
+                inner = Locator(self._oracle, self._cutter, self._known, self._whole, window)
+                inner._traced = self._traced
+                if isinstance(inner._asked(*inner._prefix(len(window) - 1))[1], Wrong):
+                    return inner._bisected(likely)
+                self._traced = inner._traced
+        return self._bisected(likely)
+
+    def _windows(self) -> Iterator[Sequence[Node]]:
+        """Overlapping stretches that double in length. Layers repeat, so a wrong value mostly shows in an early one.
+
+        A start of the model would hold every weight so far, which makes each question slow.
+        """
+        nodes = [node for node in self.nodes if not _reads_a_large_table(node)]
+        start, length = 0, _WINDOW
+        while start < len(nodes):
+            yield nodes[max(start - _WINDOW // 2, 0) : start + length]
+            start, length = start + length, min(2 * length, _LONGEST_WINDOW)
+
+    def _guesses(self, likely: Collection[object]) -> list[int]:
+        """The node that the runtime names, and the first of a kind that failed alone."""
+        words = set(re.split(r"[\s\"'(),\[\]]+", self._whole.words))
+        named = [position for position, node in enumerate(self.nodes) if words & self._cutter.names_of(node)]
+        avoided = [position for position, node in enumerate(self.nodes) if likely and signature_of(node) in likely]
+        return [*named[-1:], *avoided[:1]]
+
+    def _bisected(self, likely: Collection[object]) -> FailingPart | None:
+        guesses = self._guesses(likely)
+        end = first_failing(len(self.nodes), lambda it: self._failing(*self._prefix(it)) is not None, guesses)
         if end == len(self.nodes):
             return None
         start, open_ends = self._prefix(end)
@@ -103,11 +135,17 @@ class Locator:
             return None, Right()
         live = cutter.with_sizes(live) if with_sizes else live
         try:
-            probe = cutter.probe(live, results, cutter.traced(cutter.nodes, cutter.inputs_of(live), self._known))
+            self._traced = cutter.traced(cutter.nodes, cutter.inputs_of(live), self._traced)
+            probe = cutter.probe(live, results, self._traced)
         except (CannotLoad, Rejected) as error:
             return None, Unknown(str(error))
         probe = replace(probe, is_compared=isinstance(self._whole, Wrong))
         return probe, self._oracle.ask_one(probe)
+
+
+def _reads_a_large_table(node: Node) -> bool:
+    table = node.inputs[0] if node.op_type == "Gather" else None
+    return table is not None and table.is_stored and (table.count or 0) > _LARGE_TABLE
 
 
 def locator_for(candidate: Candidate, context: Context, fault: Fault) -> Locator | None:

@@ -22,6 +22,7 @@ from ..check.outputs import OutputJudge, is_decided_by_rounding, no_spread
 from ..check.whole_model import Outputs, WholeModel
 from ..check.yardstick import Run, Yardstick
 from ..graph.draft import Draft
+from ..graph.target import Runtime
 from ..options import Options
 from ..record import Comparison
 from ..runtimes.adapters import narrows
@@ -31,7 +32,8 @@ from .comparing import Comparer, where_it_counts
 from .probes import Probe, merged, prefix_of
 from .start import Started
 
-_HANG_SECONDS, _BYTES_A_SECOND = 12, 2e5  # a runtime that takes longer than this over a file of some size hangs
+_HANG_SECONDS, _BYTES_A_SECOND = 12, 2e6  # a runtime that takes longer than this over a file of some size hangs
+_OF_A_CONVERTER = 3  # times as long, since a simulator is slow too
 _PROCESSES, _PROCESSES_IF_ERRATIC = 2, 6  # that must agree on a whole model
 _MERGED_PROBES, _MERGED_BYTES = 48, 2**25
 # Work is counted in about the seconds that it takes on one core.
@@ -266,7 +268,8 @@ class Oracle:
         return Refused(str(error).replace(f"{file.parent}/", ""), feed)
 
     def _seconds_for(self, size: int) -> float:
-        return min(_HANG_SECONDS + size / _BYTES_A_SECOND, limits.SECONDS_PER_RUN) * self._patience
+        slowness = max(self.runtime.effort / Runtime.effort, 1) * (_OF_A_CONVERTER if self.runtime.stand_in else 1)
+        return min(_HANG_SECONDS + slowness * size / _BYTES_A_SECOND, limits.SECONDS_PER_RUN) * self._patience
 
     def _judge(self, judge: OutputJudge, policy: Any) -> OutputJudge:
         return replace(judge, policy=policy, in_half=self.runtime.precision == "float16")

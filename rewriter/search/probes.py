@@ -106,6 +106,11 @@ class Cutter:
             return False
         return all(it is None or it.is_stored or it in self.sizes for it in node.inputs)
 
+    def names_of(self, node: Node) -> set[str]:
+        """By which a runtime may speak of it. A bare number could be anything."""
+        names = {self.names.get(value, "") for value in node.outputs} | {(node.kept and node.source.name) or ""}
+        return {name for name in names if len(name) > 3 and not name.isdecimal()}
+
     def fed(self, arrays: Mapping[str, Any]) -> dict[Value, Any]:
         """The arrays by value instead of by name, with the defaults of optional inputs."""
         return self._defaults | {value: arrays[name] for value, name in self.names.items() if name in arrays}

@@ -80,6 +80,15 @@ def _spread(x: Tensor, steps: list[int]) -> Tensor:
     return x
 
 
+@node("Conv", name="Conv.static_channels", plainer=True)
+def with_static_channels(op: Op, x: Tensor, weight: Tensor, *bias: Tensor | None, **attributes: Any) -> Tensor:
+    """Exporters leave an image's channels dynamic. A Gather of them all shows a runtime that they fit the filters."""
+    if isinstance(x.shape[1], int):
+        raise Unsupported
+    channels = weight.static(1) * attributes.get("group", 1)
+    return op.Conv(op.Gather(x, list(range(channels)), axis=1), weight, *bias, **attributes)
+
+
 @node("Conv", name="Conv.explicit", plainer=True)
 def with_stated_pads(op: Op, *inputs: Tensor | None, **attributes: Any) -> Tensor:
     if attributes.get("auto_pad", "NOTSET") == "NOTSET" and "kernel_shape" in attributes:

@@ -1,5 +1,6 @@
 """Declares the model's shapes more plainly and inlines its functions, for a runtime that is strict about either."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,16 +8,39 @@ from dataclasses import replace
 import numpy as np
 
 from ...graph.nodes import declared_dim
+from ..answers import Refused, Wrong
 from ..candidate import Candidate, Context, Proposal, Repair
 
 _APART = "a name for each dynamic axis of an input, and no symbolic shapes inside"
 _SHARED = "one name for the dynamic axes that were equally long on every input, and no symbolic shapes inside"
 
 
-def plainer(best: Candidate, context: Context) -> Iterator[Proposal]:
-    if best.fault is None:
+def plainer_if_blamed(best: Candidate, context: Context) -> Iterator[Proposal]:
+    """For a runtime whose words hold a name that only the inner values have for a size."""
+    if not isinstance(best.fault, Refused) or best.plan.axis_names is not None:
         return
-    plan, words = best.plan, best.fault.words
+    graph = best.attempt.transformed.draft.skeleton.graph
+    inner, given = (
+        {dim.dim_param for info in infos for dim in info.type.tensor_type.shape.dim}
+        for infos in ([*graph.value_info, *graph.output], graph.input)
+    )
+    if (inner - given) & set(re.findall(r"\w{4,}", best.fault.words)):
+        yield from itertools.islice(_plainer(best, context, best.fault.words), 1)
+
+
+def plainer_if_refused(best: Candidate, context: Context) -> Iterator[Proposal]:
+    if isinstance(best.fault, Refused):
+        yield from _plainer(best, context, best.fault.words)
+
+
+def plainer_if_wrong(best: Candidate, context: Context) -> Iterator[Proposal]:
+    """This comes last, since declarations seldom spoil values."""
+    if isinstance(best.fault, Wrong):
+        yield from _plainer(best, context, best.fault.words)
+
+
+def _plainer(best: Candidate, context: Context, words: str) -> Iterator[Proposal]:
+    plan = best.plan
     inlined = replace(plan, target=replace(plan.target, functions=False))
     repairs = [Repair("the model's functions", words, "their nodes")] * bool(
         best.attempt.transformed.draft.skeleton.functions

@@ -1,5 +1,6 @@
 """Where each node is right alone and the model is not, those of the smallest failing part get other forms in turn."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -19,8 +20,13 @@ def other_forms(best: Candidate, context: Context) -> Iterator[Proposal]:
 
 
 def forms_for(part: FailingPart, best: Candidate, context: Context) -> Iterator[Proposal]:
-    """First for its own nodes, from the last. Then for the nodes that feed it, and for those of the original."""
-    own = list(reversed(part.nodes))
+    """First for its own nodes, from the last. Then for the nodes that feed it, and for those of the original.
+
+    A node that only computes from sizes and constants is one of its own if the runtime names its operator.
+    """
+    said = set(re.findall(r"\w+", part.fault.words))
+    of_sizes = [it for it in best.attempt.cutter.with_sizes(part.nodes) if it not in part.nodes and it.op_type in said]
+    own = [*reversed(of_sizes), *reversed(part.nodes)]
     feeding = [value.producer for node in own for value in reads(node) if value.producer and not value.is_stored]
     yield from _avoiding_each(own, _IN_THE_PART, part, best, context)
     yield from _other_rules(own, part, best, context)

@@ -27,9 +27,11 @@ def that_fail_alone(best: Candidate, context: Context) -> Iterator[Proposal]:
         yield proposal
 
 
-def avoiding_all_that_fail(best: Candidate, context: Context, cpu_is_a_fault: bool = False) -> Proposal | None:
+def avoiding_all_that_fail(
+    best: Candidate, context: Context, cpu_is_a_fault: bool = False, when_dynamic: bool = False
+) -> Proposal | None:
     attempt, run, found, repairs = best.attempt, context.run_of(best), None, list[Repair]()
-    while run and (faults := Survey(attempt, run, best, context, cpu_is_a_fault).faults()):
+    while run and (faults := Survey(attempt, run, best, context, cpu_is_a_fault).faults(when_dynamic)):
         proposal = avoiding(attempt, faults, context.oracle.name)
         attempt = context.attempt(proposal.plan)
         if attempt.transformed.is_blocked:
@@ -41,9 +43,8 @@ def avoiding_all_that_fail(best: Candidate, context: Context, cpu_is_a_fault: bo
 
 def that_fail_when_dynamic(best: Candidate, context: Context) -> Iterator[Proposal]:
     """A probe cannot say how the sizes of its inputs relate, so these are avoided only if the model needs it."""
-    run = context.run_of(best)
-    if best.fault and run and (faults := Survey(best.attempt, run, best, context).faults(when_dynamic=True)):
-        yield avoiding(best.attempt, faults, context.oracle.name)
+    if best.fault and (proposal := avoiding_all_that_fail(best, context, when_dynamic=True)):
+        yield proposal
 
 
 class Survey:
@@ -60,13 +61,16 @@ class Survey:
         self._preferred = {name for repair in best.repairs if repair.signature in firm for name in repair.nodes}
 
     def faults(self, when_dynamic: bool = False) -> dict[Signature, str]:
-        """The signatures that fail and are not avoided yet, each with the runtime's words."""
+        """The signatures that fail and are not avoided yet, each with the runtime's words.
+
+        Those that fail only with dynamic sizes count only `when_dynamic`.
+        """
         self._ask_about(self._cutter.nodes, self._cutter.fed(self._run.feeds))
         found = {}
         for signature in self._attempt.sources:
             avoidance, words = self._attempt.plan.choices.avoided.get(signature), self._words(signature)
             is_right_if_static = self._oracle.recall(self._key(signature, "static")) is not None
-            if words and is_right_if_static == when_dynamic and (avoidance is None or avoidance.sources):
+            if words and (when_dynamic or not is_right_if_static) and (avoidance is None or avoidance.sources):
                 found[signature] = words
         return found
 
