@@ -48,7 +48,7 @@ class OutputJudge:
         return found
 
     def noise_beyond_excuse(self, found: Comparison, want: Mapping[str, Any], spread: Spread) -> float:
-        """How far one rounding moves a float output, if that is far past any allowance and about the error. Or else 0."""
+        """How far one rounding moves a float output, if that is about the error and far past any allowance; or 0."""
         name = found.subject.removeprefix("output ")
         moved = spread().get(name, 0)
         if not is_inexact(want[name]) or self.tolerance(name).is_users_own or moved == np.inf:

@@ -54,6 +54,8 @@ class Trials:
             self.stages.append(Regions(transformed.optimized, options, pieces))
         if transformed.fused:
             self.stages.append(Lockstep(transformed.fused.legalized, options, pieces))
+        if transformed.tuned:
+            self.stages.append(Regions(transformed.tuned, options, pieces))
         self.changed = {node: it for sweep in transformed.sweeps for node, it in sweep.legalized.rewrites.items()}
         self.names = [str(value.name) for value in self._legalized.model.graph.outputs]
         self.by_chance = downstream_of_chance(self._legalized)
