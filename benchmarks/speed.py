@@ -1,4 +1,4 @@
-"""`--optimize` and `--tune` beside the original, onnxslim and onnxsim: `python benchmarks/speed.py [TARGET[=PYTHON]...]`.
+"""`--optimize` and `--tune` beside onnxslim and onnxsim: `python benchmarks/speed.py [TARGET[=PYTHON]...]`.
 
 For each published model and runtime, all five files are held in one process on one core, and take turns. A time is the
 median CPU time of a run on the model's first sample. A gain is the time of the fastest right peer over ours, so above

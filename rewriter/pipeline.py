@@ -95,7 +95,8 @@ def run_pipeline(
             _add_latency(report, result, Job(result.attempt, files, started, options, time.monotonic() - began), model)
         if options.advises and on_disk and not options.no_check and (report.blockers or result.runs):
             succeeds = functools.partial(_succeeds, model)
-            build.add_retry(report, advice.retry(transformed.first.legalized, samples, result.runs, options, succeeds))
+            retry = advice.retry(transformed.first.legalized, samples, result.runs, options, succeeds, result.outcome)
+            build.add_retry(report, retry)
         build.add_files(report, files, outgrew=bool(destination and not source.data_files and not options.data_file))
         outcome = (
             report,
