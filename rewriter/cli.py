@@ -136,14 +136,19 @@ def _parser() -> argparse.ArgumentParser:
     add("--fuse RULE", "apply a fusion, such as normalize, even where it changes an edge case", **listed)
 
     add = _job(parser, "to add rules of your own", "--rules my_rules.py")
-    add("--rules FILE_OR_MODULE", "your own rules, patterns, forms and targets", **repeated)
+    add("--rules FILE_OR_MODULE", "your own rules, patterns and targets", **repeated)
     add("--skip RULE", "turn a rule off, by its name or its operator", **listed)
     add("--list-rules", "print every rule and target")
 
     add = _job(parser, "to check it on your own data", "--inputs samples.npz --expected outputs.npz")
     add("--inputs PATH", "an .npz by input name, or a folder of test_data_set_N")
     add("--expected FILE", "an .npz of the framework's own outputs for --inputs, by name or in order")
-    add("--shape NAME=2,3,64,64", "the shape of a generated input", type=_pair("NAME=2,3,64,64", _sizes), **repeated)
+    add(
+        "--shape NAME=2,3,64,64",
+        "the shape of a generated input; with --static, of that input or of an output to pad",
+        type=_pair("NAME=2,3,64,64", _sizes),
+        **repeated,
+    )
     add("--reference NAME", "what ATen nodes are compared with: numpy (the default) or torch")
     add("--rtol X", "the relative tolerance; the default follows the type", type=float)
     add("--atol X", "the absolute tolerance; the default follows the type and the size of the values", type=float)
