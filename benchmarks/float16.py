@@ -6,6 +6,8 @@ on the first input or 0.02 on the second. A cell has the larger error, the share
 time of the conversion.
 """
 
+import importlib
+import logging
 import sys
 import tempfile
 import time
@@ -17,7 +19,6 @@ import onnx_ir as ir
 import onnxruntime
 import published
 from onnxconverter_common import float16
-from onnxruntime.transformers.onnx_model import OnnxModel
 
 import rewriter
 from rewriter.check.tolerance import relative_error
@@ -34,6 +35,10 @@ def by_rewriter(source, feeds, file):
 
 
 def by_onnxruntime(source, feeds, file):
+    # The converter imports its own float16.py by that bare name, which would find this script.
+    sys.modules["float16"] = importlib.import_module("onnxruntime.transformers.float16")
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
     model = OnnxModel(onnx.load(source))
     model.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
     model.save_model_to_file(str(file))
@@ -79,6 +84,7 @@ def cell(convert, source, feeds, file):
 
 def main():
     warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
     print("| Model | MB | rewriter | ONNX Runtime | onnxconverter-common |\n|---|---|---|---|---|")
     for model in map(published.get, sys.argv[1:] or MODELS.split()):
         with tempfile.TemporaryDirectory() as folder:

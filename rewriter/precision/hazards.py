@@ -3,7 +3,7 @@
 A tensor that needs float32 keeps the node that makes it, and all that read it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import ml_dtypes
@@ -21,11 +21,13 @@ from .observing import Observed
 MARGIN = 4  # between the largest value that was seen and the largest that the type holds
 _LONG_INTEGERS = (ir.DataType.INT32, ir.DataType.INT64, ir.DataType.UINT32, ir.DataType.UINT64)
 _SUMS = ("ReduceMean", "ReduceSum")
+_SIZE_INPUTS = {"ConstantOfShape": 0, "Expand": 1, "Loop": 0, "Range": 1, "Reshape": 1, "Tile": 1}
 
 OVERFLOW = "its values may overflow"
 VANISH = "its values may vanish"
 SQUARES = "it sums squares"
 COUNTS = "it computes with sizes or positions"
+LENGTH = "its values are rounded to a length"
 
 
 class Hazards:
@@ -35,7 +37,7 @@ class Hazards:
         limits: Any = ml_dtypes.finfo(index.half.numpy())
         self._largest, self._least, self._exact = float(limits.max), float(limits.tiny), 2 / float(limits.eps)
         counts, sizes = self._counts()
-        self.wide = dict(self._wide(counts & sizes))
+        self.wide = dict(self._wide(counts & sizes)) | dict.fromkeys(self._behind_lengths(), LENGTH)
         self.kept: dict[str, str] = {}
         for key, step in index.steps.items():
             reasons = [self.wide[name] for name in (*step.outputs, *step.inputs.values()) if name in self.wide]
@@ -85,6 +87,25 @@ class Hazards:
             return [it.output[0] for it in self._index.readers[node.output[0]] if it.op_type in _SUMS]
         return []
 
+    def _behind_lengths(self) -> set[str]:
+        """All that flows into a rounding whose result becomes a size, as in the durations of a speech synthesiser.
+
+        However small an error is there, it gives some input a result of another length.
+        """
+        nodes = self._index.nodes
+
+        def with_ancestors(names: Iterable[str]) -> set[str]:
+            found = set(names)
+            for node in reversed(nodes):
+                if node.op_type not in MEASURES and not found.isdisjoint(node.output):
+                    found.update(filter(None, node.input))
+            return found
+
+        sizes = with_ancestors(node.input[_SIZE_INPUTS[node.op_type]] for node in nodes if _takes_a_size(node))
+        roundings = [node for node in nodes if node.op_type in ("Ceil", "Floor", "Round") and node.output[0] in sizes]
+        behind = with_ancestors(node.input[0] for node in roundings)
+        return {name for name in behind if self._index.types.get(name) == FLOAT}
+
     def _counts(self) -> tuple[set[str], set[str]]:
         """The floats that are computed from integers and small constants alone, and all tensors that sizes lead to.
 
@@ -105,3 +126,7 @@ class Hazards:
             if is_large or not counts.isdisjoint(floats):
                 counts.update(name for name in node.output if index.types.get(name) == FLOAT)
         return counts, sizes
+
+
+def _takes_a_size(node: onnx.NodeProto) -> bool:
+    return not node.domain and node.op_type in _SIZE_INPUTS

@@ -126,6 +126,16 @@ def test_positions_stay_exact_beyond_those_that_were_seen():
     assert true_error(result, model, {"x": normal(4, 32), "at": at}) < 0.01
 
 
+def test_what_is_rounded_to_a_length_stays_in_float32():
+    nodes = """h = MatMul(x, w) a = Abs(h) d = Ceil(a) t = ReduceSum<keepdims = 0>(d) n = Cast<to = 7>(t)
+        r = Range(zero, n, one) rows = Mod(r, two) g = Gather(x, rows) y = MatMul(g, v)"""
+    constants = {"zero": np.int64(0), "one": np.int64(1), "two": np.int64(2)}
+    model = model_of(nodes, "(float[n, 32] x) => (float[m, 32] y)", **constants)
+    result = narrowed(model, {"x": normal(2, 32)})
+    assert reasons(result)["its values are rounded to a length"]["MatMul"] == 1 and "MatMul" in in_half(result)
+    assert true_error(result, model, {"x": normal(400, 32)}) < 0.01
+
+
 def test_only_the_nodes_that_cost_the_error_stay():
     nodes = "h = MatMul(x, w) t = Tanh(h) a = Add(t, c) b = Sub(a, c) r = Relu(b) y = MatMul(r, v)"
     model = model_of(nodes, c=np.float32(500))
