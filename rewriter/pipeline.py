@@ -235,7 +235,8 @@ def _report_of(model: Any, options: Options) -> Report:
 
 
 def _succeeds(model: Any, options: Options) -> bool:
-    return _report_of(model, options).verdict == "equivalent"
+    """Tuning takes long, and decides no verdict."""
+    return _report_of(model, replace(options, tune=False, tune_seconds=None)).verdict == "equivalent"
 
 
 def _save_minimal(outcome: Outcome | None, options: Options, report: Report) -> None:

@@ -29,8 +29,8 @@ class Place:
 
     @property
     def changes_the_layout(self) -> bool:
-        """Then it costs less among its like than alone, because their moves cancel."""
-        return bool(self.new) and self.new[-1].op_type in ("Transpose", "Squeeze")
+        """Then it may do better in the model than alone, where moves cancel: its own, or the runtime's."""
+        return self.node.op_type == "Split" or any(it.op_type in ("Transpose", "Squeeze") for it in self.new[-1:])
 
 
 class Places:

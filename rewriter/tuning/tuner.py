@@ -103,6 +103,9 @@ class Tuner:
     def _other_plans(self) -> None:
         plan, deadline = self._first.attempt.plan, self._share_of_the_time(_FOR_PLANS)
         others = {"leaving out --optimize": replace(plan, optimize=False)}
+        if _computes_in_float16(self._first.attempt):  # which few processors can
+            wider = replace(plan.target, without_types=[*plan.target.without_types, "float16"])
+            others["float32 in place of float16"] = replace(plan, target=wider)
         for opset in (it for it in _OPSETS if it > plan.opset and plan.may_take(it)):
             others[f"opset {opset}"] = _raised(plan, opset)
         seen = [_operators(self._first.attempt)]
@@ -167,7 +170,7 @@ class Tuner:
                 yield clear
         near = [it for it in _better(parts, taken, _NEAR_WIN) if it.place.changes_the_layout]
         seconds = sum(it.old * len(it.place.names) for it in near if it not in won)
-        if seconds > 10 * _WORTH_A_TRIAL * self._seconds:
+        if seconds > 5 * _WORTH_A_TRIAL * self._seconds:
             yield near
 
     def _tried(self, plain: Attempt, name: str, choice: Sequence[Screened]) -> dict[str, Screened]:
@@ -290,8 +293,14 @@ def _raised(plan: Plan, opset: int) -> Plan:
     return plan.at_opset(NeedsOpset("a faster form", opset))
 
 
-def _operators(attempt: Attempt) -> Counter[str]:
-    return Counter(node.op_type for node in attempt.transformed.sweeps[-1].nodes if node.op_type != "Constant")
+def _computes_in_float16(attempt: Attempt) -> bool:
+    nodes = attempt.transformed.sweeps[-1].nodes
+    return any(node.op_type in ("Conv", "Gemm", "MatMul") and node.outputs[0].dtype == "float16" for node in nodes)
+
+
+def _operators(attempt: Attempt) -> Counter[object]:
+    nodes = attempt.transformed.sweeps[-1].nodes
+    return Counter((node.op_type, node.outputs[0].dtype) for node in nodes if node.op_type != "Constant")
 
 
 def _present(part: Screened, taken: Mapping[str, Screened]) -> float:

@@ -6,6 +6,7 @@ import numpy as np
 
 from rewriter import Op, Tensor, Unsupported, node
 
+from .factors import factors_of
 from .layers import require
 
 _MOST_HEADS = 32  # that become nodes of their own
@@ -14,14 +15,8 @@ _MANY_KEYS = 128
 
 def _unscaled(x: Tensor) -> tuple[Tensor, float]:
     """`x` as another tensor times a number."""
-    scale = 1.0
-    while step := x.made_by("Mul", "Div"):
-        pairs = [(step[0], step[1])] + [(step[1], step[0])] * (step.op_type == "Mul")
-        found = [(a, b) for a, b in pairs if b.is_constant and set(b.shape) <= {1} and b.rank <= a.rank]
-        if not found or not (number := float(np.asarray(found[0][1].constant).item())) > 0:
-            break
-        x, scale = found[0][0], scale * number if step.op_type == "Mul" else scale / number
-    return x, scale
+    scale, tensors = factors_of(x)
+    return (tensors[0], scale) if len(tensors) == 1 else (x, 1)
 
 
 @dataclass(frozen=True)
@@ -50,7 +45,7 @@ class _Attention:
                 (query, of_query), (key, of_key) = _unscaled(product[0]), _unscaled(product[1])
                 require(query.rank == key.rank == value.rank == scores.rank == 4)
                 require(query.shape[:2] == key.shape[:2] == value.shape[:2] and query.shape[1] == scores.shape[1])
-                return _Attention(query, key, value, mask, scale * of_query * of_key, scores)
+                return _Attention(query, key, value, mask, float(scale * of_query * of_key), scores)
         raise Unsupported
 
     def broadcast(self) -> "_Attention":

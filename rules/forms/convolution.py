@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from rewriter import Array, Op, Tensor, node
+from rewriter import Array, Op, Tensor, Unsupported, node
 
 from ..kernels.windows import tap
 from ..standard.convolution import Convolution
 from ..standard.normalization import affine
-from .layers import channels_first, channels_last, of_a_layer, require
+from .layers import ELEMENTWISE, channels_first, channels_last, of_a_layer, require
 
+_LONGEST_ACTIVATION = 8  # nodes
 _MOST_TAPS = 9  # that become a node each
 
 
@@ -81,6 +82,42 @@ def _shifted_sum(op: Op, it: Convolution) -> Tensor:
             x = tap(x, axis, *geometry)
         terms.append(x * weights[:, number])
     return affine(reduce(op.Add, terms), None, it.bias, len(it.kernel))
+
+
+def _filters(weight: Array, first: int, last: int) -> Array:
+    return weight[first:last]
+
+
+def _some_channels(x: Tensor, first: int, last: int, known: dict[Tensor, Tensor]) -> Tensor:
+    """Of a Conv and its activation, computed with those filters alone."""
+    if x.is_constant:
+        require(set(x.shape) <= {1})
+        return x
+    if x in known:
+        return known[x]
+    if (step := x.made_by("Conv", *ELEMENTWISE)) is None or len(known) > _LONGEST_ACTIVATION:
+        raise Unsupported
+    known[x] = x  # so that the depth counts
+    if step.op_type == "Conv":
+        require(step.attributes.get("group", 1) == 1)
+        weights = [step[position] for position in range(1, len(step.inputs))]
+        some = [it.repacked([last - first, *it.shape[1:]], it.dtype, _filters, first, last) for it in weights]
+        known[x] = step.again(step[0], *some)
+        return known[x]
+    require(all(it is None or it.is_constant or it.shape == x.shape for it in step.inputs))
+    known[x] = step.again(*(None if it is None else _some_channels(it, first, last, known) for it in step.inputs))
+    return known[x]
+
+
+@node("Split", scope="tune", name="Split.a_conv_for_each")
+def conv_for_each_part(
+    op: Op, x: Tensor, split: list[int] | None = None, *, axis: int = 0, num_outputs: int = 0
+) -> tuple[Tensor, ...]:
+    """A runtime that keeps channels in blocks leaves that layout for a Split, and goes back to it afterwards."""
+    require(x.axis(axis) == 1 and not x.is_constant and (split or x.static(1) % op.outputs == 0))
+    ends = list(itertools.accumulate(split or [x.static(1) // op.outputs] * op.outputs))
+    require(ends[0] > 0 and len(set(ends)) == len(ends))
+    return tuple(_some_channels(x, first, last, {}) for first, last in zip([0, *ends], ends))
 
 
 node("Conv", scope="tune", name="Conv.one_row")(of_a_layer(_with_a_unit_axis, 2))

@@ -9,7 +9,7 @@ from rewriter import Op, Tensor, Unsupported, node
 
 from .layers import require
 
-_NEVER_FALL = ("Clip", "HardSigmoid", "Relu", "Sigmoid", "Tanh")
+_NEVER_FALL = ("Clip", "Elu", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid", "Tanh")
 
 
 def _is_off_the_last_axis(op: Op, x: Tensor, axis: int | None) -> bool:
@@ -115,12 +115,3 @@ def power_as_products(op: Op, x: Tensor, exponent: Tensor) -> Tensor:
     count = np.asarray(exponent.constant).item()
     require(count in (2, 3, 4))
     return reduce(op.Mul, [x] * int(count))
-
-
-@node("Mul", scope="tune", name="Swish.fused")
-def swish(op: Op, a: Tensor, b: Tensor) -> Tensor:
-    require(any((gate := it.made_by("Sigmoid")) and gate[0] == x for x, it in ((a, b), (b, a))))
-    x = a if (gate := b.made_by("Sigmoid")) and gate[0] == a else b
-    op.prefer_opset(24, "Swish")
-    require(op.allows("Swish"))
-    return op.Swish(x)

@@ -127,7 +127,12 @@ def test_moves_cancel_between_neighbours():
 
 
 NEAREST = 'u = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, "", twice)'
+GELU = "z = Div(c, root)  e = Erf(z)  gate = Add(e, unit)  p = Mul(c, gate)  g = Mul(p, half)"
 ARRAYS = {
+    "root": np.float32(2**0.5),
+    "unit": np.float32(1),
+    "half": np.float32(0.5),
+    "same": floats(32, 32, 1, 1) / 6,
     "twice": np.float32([1, 1, 2, 2]),
     "thrice": np.float32([1, 1, 3, 3]),
     "point": floats(6, 32, 1, 1),
@@ -152,6 +157,9 @@ ARRAYS = {
         ("GlobalMaxPool.before_the_activation", "a = Abs(x)  s = Neg(a)  g = HardSwish(s)  y = GlobalMaxPool(g)"),
         ("GlobalAveragePool.reduction", "y = GlobalAveragePool(x)"),
         ("ReduceMean.pool", "y = ReduceMean<axes = [-1, 2], keepdims = 0>(x)"),
+        ("Split.a_conv_for_each", "c = Conv(x, point, b)  s = Sigmoid(c)  m = Mul(c, s)  p, y = Split<axis = 1>(m)"),
+        ("Gelu.in_the_weights", f"c = Conv(x, same)  {GELU}  y = Conv(g, point, b)"),
+        ("Gelu.in_the_weights", f"c = Tanh(x)  {GELU}  y = Conv(g, point)"),
         ("Pow.products", "y = Pow(x, three)"),
         ("HardSwish.spelled_out", "y = HardSwish(x)"),
         ("Resize.spelled_out", 'y = Resize<mode = "linear">(x, "", twice)'),

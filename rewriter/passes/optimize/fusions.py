@@ -50,8 +50,8 @@ def _is_over_last_axis(reduced: Value, x: Value) -> bool:
     return bool(node and node.attributes.get("keepdims", 1) and axes_of(node, rank) == [rank - 1])
 
 
-def is_gelu(node: Node) -> bool:
-    return any(match(tree, node) for tree in _GELUS.values())
+def is_activation(node: Node) -> bool:
+    return any(match(tree, node) for tree in (*_GELUS.values(), _gated(_RELU6, 6)))
 
 
 @simplifies("Div Mul")
@@ -62,6 +62,11 @@ def gelu(editor: Editor, node: Node) -> Value | None:
     return None
 
 
+def _is_slow_at_hard_sigmoid(editor: Editor) -> bool:
+    """These fuse the spelled-out form into the Conv before it, but not a HardSigmoid."""
+    return editor.target.runtime in ("openvino", "mnn")
+
+
 @simplifies("Div Mul")
 def hard_swish(editor: Editor, node: Node) -> Value | None:
     if node.outputs[0].dtype != np.float32:  # the slope is a float32 attribute
@@ -69,8 +74,10 @@ def hard_swish(editor: Editor, node: Node) -> Value | None:
     if found := match(_gated(_RELU6, 6), node):
         with suppress(Unsupported):
             return editor.emit("HardSwish", found["x"])
+        if _is_slow_at_hard_sigmoid(editor):
+            return None
         return editor.emit("Mul", found["x"], editor.emit("HardSigmoid", found["x"], alpha=1 / 6, beta=0.5))
-    found = match(_over(_RELU6, 6), node)
+    found = None if _is_slow_at_hard_sigmoid(editor) else match(_over(_RELU6, 6), node)
     return editor.emit("HardSigmoid", found["x"], alpha=1 / 6, beta=0.5) if found else None
 
 

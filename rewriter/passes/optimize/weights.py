@@ -9,7 +9,7 @@ from ...graph.draft import mapped
 from ...graph.nodes import Array, Node, Value
 from ...graph.traits import MOVERS
 from .editor import Editor, simplifies
-from .fusions import is_gelu
+from .fusions import is_activation
 from .matching import has, ints, made_by, number, operand, orders
 
 _CHANNELS = 2**16  # elements of a scale or a shift
@@ -138,7 +138,7 @@ def padded_by_itself(editor: Editor, node: Node) -> Value | None:
 @simplifies("Conv")
 def scaled_input(editor: Editor, node: Node) -> Value | None:
     inner, weight = editor.only_for(operand(node), "Mul", "Div"), operand(node, 1)
-    if not inner or not weight.is_constant or is_gelu(inner):  # which a runtime fuses only while it is whole
+    if not inner or not weight.is_constant or is_activation(inner):  # which a runtime fuses only while it is whole
         return None
     for x, other in orders(inner):
         array = _floats(other)
@@ -147,6 +147,19 @@ def scaled_input(editor: Editor, node: Node) -> Value | None:
             if _is_tame(scale) and x.shape is not None and not _is_dequantized(x):
                 scaled = editor.derived(weight, weight.shape or (), partial(np.multiply, scale))
                 return editor.emit("Conv", x, scaled, *node.inputs[2:], **node.attributes)
+    return None
+
+
+@simplifies("Conv MatMul")
+def expanded_factor(editor: Editor, node: Node) -> Value | None:
+    """A repair may spread a factor over the whole tensor, to keep a runtime from a coarse fusion. None is cheaper."""
+    inner, weight = editor.only_for(operand(node), "Mul"), operand(node, 1)
+    for x, other in orders(inner) if inner and weight.is_stored else ():
+        spread = made_by(other, "Expand")
+        scale = _floats(operand(spread)) if spread and x.shape == other.shape and x.shape is not None else None
+        if scale is not None and scale.size == 1 and scale.all() and _is_tame(scale) and not _is_dequantized(x):
+            scaled = editor.derived(weight, weight.shape or (), partial(np.multiply, scale.reshape(())))
+            return editor.emit(node.op_type, x, scaled, *node.inputs[2:], **node.attributes)
     return None
 
 
