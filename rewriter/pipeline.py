@@ -79,8 +79,9 @@ def run_pipeline(
         result = _result_of(plan, attempts, started, samples, options, on_disk)
         while other := _without_the_cause(result, plan):
             plan, result = other, _result_of(other, attempts, started, samples, options, on_disk)
+        seconds = time.monotonic() - began
         if options.tune and folder and result.has_passed:
-            job = Job(result.attempt, result.files, started, options, time.monotonic() - began)
+            job = Job(result.attempt, result.files, started, options, seconds)
             result = _tuned(result, job, attempts, samples, report)
         if options.precision and folder and result.has_passed:
             result = _narrowed(result, attempts, started, options, folder)
@@ -92,7 +93,7 @@ def run_pipeline(
         build.add_precision(report, result.precision, transformed)
         _save_minimal(result.outcome, options, report)
         if result.has_passed:
-            _add_latency(report, result, Job(result.attempt, files, started, options, time.monotonic() - began), model)
+            _add_latency(report, result, Job(result.attempt, files, started, options, seconds), model)
         if options.advises and on_disk and not options.no_check and (report.blockers or result.runs):
             succeeds = functools.partial(_succeeds, model)
             retry = advice.retry(transformed.first.legalized, samples, result.runs, options, succeeds, result.outcome)

@@ -26,6 +26,7 @@ _SLOWER_THAN_THE_ORIGINAL, _SLOWER_THAN_ONNX_RUNTIME = 1.5, 5.0
 _NOTICEABLE = 2.0  # milliseconds
 _QUICK_RUN, _TUNE_SECONDS = 15.0, 20  # a slower run is not repeated for the sake of advice
 _HELPS = 1.3
+_PRODUCTS = ("Conv", "Gemm", "MatMul")
 
 
 def measure_latency(
@@ -99,11 +100,15 @@ def _other_runs(job: Job, sample: Sample) -> Iterator[tuple[list[str], Options]]
     ]
     shapes = {name: it.shape for name in dynamic if isinstance(it := sample.inputs.get(name), np.ndarray)}
     sizes = [word for name, shape in shapes.items() for word in ("--shape", f"{name}={','.join(map(str, shape))}")]
-    quiet = replace(options, report=None, converted=None, advises=False)
+    quiet = replace(options, report=None, converted=None, advises=False, tune=False, tune_seconds=None)
     if options.inputs is None:
         quiet = replace(quiet, shape={**options.shape, **shapes})
     else:
         sizes = []  # --static takes them from the first inputs
+    nodes = job.attempt.transformed.sweeps[-1].nodes
+    if not options.precision and any(it.op_type in _PRODUCTS and it.outputs[0].dtype == np.float16 for it in nodes):
+        forbidden = [*options.forbid, "float16"]  # in which few processors can compute
+        yield ["--forbid", "float16"], replace(quiet, forbid=forbidden)
     if shapes and not legalized.target.static:
         yield ["--static", *sizes], replace(quiet, static=True)
     if not options.tune:

@@ -103,9 +103,6 @@ class Tuner:
     def _other_plans(self) -> None:
         plan, deadline = self._first.attempt.plan, self._share_of_the_time(_FOR_PLANS)
         others = {"leaving out --optimize": replace(plan, optimize=False)}
-        if _computes_in_float16(self._first.attempt):  # which few processors can
-            wider = replace(plan.target, without_types=[*plan.target.without_types, "float16"])
-            others["float32 in place of float16"] = replace(plan, target=wider)
         for opset in (it for it in _OPSETS if it > plan.opset and plan.may_take(it)):
             others[f"opset {opset}"] = _raised(plan, opset)
         seen = [_operators(self._first.attempt)]
@@ -293,14 +290,8 @@ def _raised(plan: Plan, opset: int) -> Plan:
     return plan.at_opset(NeedsOpset("a faster form", opset))
 
 
-def _computes_in_float16(attempt: Attempt) -> bool:
-    nodes = attempt.transformed.sweeps[-1].nodes
-    return any(node.op_type in ("Conv", "Gemm", "MatMul") and node.outputs[0].dtype == "float16" for node in nodes)
-
-
-def _operators(attempt: Attempt) -> Counter[object]:
-    nodes = attempt.transformed.sweeps[-1].nodes
-    return Counter((node.op_type, node.outputs[0].dtype) for node in nodes if node.op_type != "Constant")
+def _operators(attempt: Attempt) -> Counter[str]:
+    return Counter(node.op_type for node in attempt.transformed.sweeps[-1].nodes if node.op_type != "Constant")
 
 
 def _present(part: Screened, taken: Mapping[str, Screened]) -> float:
