@@ -15,6 +15,7 @@ from ..check.yardstick import Run
 from ..files.samples import Sample
 from ..options import Options
 from ..record import Latency, Report
+from ..runtimes.adapters import RUNTIMES
 from ..runtimes.failures import CannotLoad
 from ..search.start import Started
 from .job import Job, in_onnx_runtime, largest
@@ -46,7 +47,7 @@ def measure_latency(
     except CannotLoad:
         return None
     is_slow = found.milliseconds > _SLOWER_THAN_THE_ORIGINAL * (found.beside_milliseconds or np.inf)
-    if started.runtime.module != "onnxruntime" and (found.beside is None or found.milliseconds > _NOTICEABLE):
+    if started.runtime is not RUNTIMES["onnxruntime"] and (found.beside is None or found.milliseconds > _NOTICEABLE):
         with suppress(CannotLoad):
             theirs = _timed(job, in_onnx_runtime(started), sample, None)
             is_far_behind = found.milliseconds > _SLOWER_THAN_ONNX_RUNTIME * theirs.milliseconds

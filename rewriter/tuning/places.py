@@ -12,6 +12,7 @@ from ..graph.parts import reads
 from ..graph.serialize import needed
 from ..passes.optimize.editor import Editor
 from ..passes.optimize.forms import forms_of
+from ..passes.optimize.walk import fits
 from ..reasons import NeedsOpset
 from ..search.candidate import Attempt
 
@@ -69,7 +70,8 @@ class Places:
             except Unsupported:
                 continue
             else:
-                if results and not any(self._readers[it] for it in node.outputs[len(results) :]):
+                is_alike = all(map(fits, node.outputs, results))
+                if results and is_alike and not any(self._readers[it] for it in node.outputs[len(results) :]):
                     read = set(results)
                     new = needed(beside.nodes, read)
                     yield Place(rule, node, self._needless(node, read), new, results)

@@ -33,7 +33,7 @@ from .places import Places
 from .screening import Screened, Screening
 from .stopwatch import Held, Race, Stopwatch
 
-SECONDS = 180.0
+SECONDS = 240.0
 _FOR_PLANS, _FOR_PARTS = 0.3, 0.6  # shares of the time that is left
 _RACE_SHARE, _LONGEST_RACE = 0.03, 4.0  # of the budget, and in seconds
 _OPSETS = (17, 20, 23)  # which bring the norms and HardSwish, Gelu, and RMSNormalization
@@ -72,7 +72,7 @@ class Tuner:
         self._deadline = self._began + budget - min(2 * job.seconds, budget / 3)  # the end takes about that long
         self._race_seconds = min(_RACE_SHARE * budget, _LONGEST_RACE)
         self._watch = Stopwatch(self._worker, max(budget / 2, 30) * started.patience)
-        self._oracle = Oracle(started, self._folder, job.options, 0)
+        self._oracle = Oracle(started, self._folder, replace(job.options, converted=None), 0)
         self._held: dict[Contender, Held] = {}
         self.record = Tuning(started.name)
         self.notes: list[str] = []

@@ -1,11 +1,10 @@
 """Pools, reductions and activations. They compute little, but a runtime may go through them element by element."""
 
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from rewriter import Op, Tensor, Unsupported, node
+from rewriter import Op, Tensor, Unsupported, node, pattern
 
 from .layers import require
 
@@ -109,9 +108,11 @@ def mean_as_a_product(
     return _as_a_product(op, x, axes, keepdims, True)
 
 
-@node("Pow", scope="tune", name="Pow.products")
-def power_as_products(op: Op, x: Tensor, exponent: Tensor) -> Tensor:
-    require(x.dtype == np.float32 and exponent.is_constant and set(exponent.shape) <= {1} and exponent.rank <= x.rank)
-    count = np.asarray(exponent.constant).item()
-    require(count in (2, 3, 4))
-    return reduce(op.Mul, [x] * int(count))
+@pattern(lambda op, x: op.Pow(x, 2), scope="tune", name="Pow.products")
+def square(op: Op, x: Tensor) -> Tensor:
+    return x * x
+
+
+@pattern(lambda op, x: op.Pow(x, 3), scope="tune", name="Pow.products")
+def cube(op: Op, x: Tensor) -> Tensor:
+    return x * x * x

@@ -7,11 +7,12 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...authoring.binding import apply, bind, leaves
+from ...authoring.binding import apply, bind, each, leaves
 from ...authoring.builder import Op
 from ...authoring.emitter import Emitter
 from ...authoring.registry import Registry, failure_in
@@ -25,7 +26,7 @@ from ...opsets.changes import Misfit
 from ...opsets.respell import spell
 from ...shapes.inference import Invalid
 from ..records import Legalized
-from .matching import is_pure, made_by, operator_of, plain_producer
+from .matching import arguments_of, is_pure, made_by, operator_of, plain_producer
 
 Simplification: TypeAlias = Callable[["Editor", Node], Value | Sequence[Value] | None]
 SIMPLIFICATIONS: dict[str, list[Simplification]] = defaultdict(list)
@@ -102,12 +103,16 @@ class Editor:
     def by_rule(self, node: Node, rule: Rule) -> list[Value]:
         """What a public rule gives for the node. Raises Unsupported if it declines, and InputError if it fails."""
         op, emitter, operator = self._op, self.emitter, operator_of(node)
-        inputs = [None if value is None else Tensor(op, value) for value in node.inputs]
+        given = (node.inputs, node.attributes) if rule.tree is None else ([], arguments_of(rule.tree, node))
+        if given[1] is None:
+            raise Unsupported("its form does not match")
+        inputs = each(list(given[0]), partial(Tensor, op), Value)
+        attributes = {name: each(it, partial(Tensor, op), Value) for name, it in given[1].items()}
         form = signature(operator, node.inputs, node.attributes, len(node.outputs), exact=True)
         emitter.begin(node.source)
         try:
             with op._lowering.step(operator, form, rule, [True] * len(node.outputs)), emitter.attempt():
-                returned = apply(op, rule, bind(op, rule, inputs, node.attributes))[0]
+                returned = apply(op, rule, bind(op, rule, inputs, attributes))[0]
                 results = [op.tensor(it)._value for it in itertools.takewhile(_is_given, leaves(returned))]
                 if emitter.narrowed:
                     raise Unsupported("it computes in a narrower type")

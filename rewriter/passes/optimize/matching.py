@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ...authoring.pattern import Traced, Variable
 from ...graph.nodes import RANDOM, Node, Value
 
 # `(operator, *inputs)`, a name to bind, a number, or a list of alternatives.
@@ -89,7 +90,9 @@ def matches(tree: Tree, value: Value, bound: Bound) -> Iterator[Bound]:
         node = made_by(value, operator)
         if node and value.shape is not None and not (name and bound.get(name, value) is not value):
             bound = {**bound, name: value} if name else bound
-            for inputs in orders(node) if operator in _COMMUTATIVE else [[operand(node, i) for i in range(3)]]:
+            for inputs in (
+                orders(node) if operator in _COMMUTATIVE else [[operand(node, i) for i in range(len(tree) - 1)]]
+            ):
                 yield from _each(tree[1:], list(inputs), bound)
     elif number(value) in (tree, float(np.float32(tree))):
         yield bound
@@ -105,3 +108,27 @@ def _each(trees: tuple[Tree, ...], values: list[Value], bound: Bound) -> Iterato
 
 def match(tree: Tree, node: Node) -> Bound | None:
     return next(matches(tree, node.outputs[0], {}), None)
+
+
+def arguments_of(form: Traced, node: Node) -> dict[str, Any] | None:
+    """If a pattern's form ends in this node: its variables, and the attributes that it does not fix, by name."""
+    for bound in matches(form.root, node.outputs[0], {}):
+        found: dict[str, Any] = {name: value for name, value in bound.items() if name not in form.nodes}
+        members = [(bound[name].producer, *written) for name, written in form.nodes.items() if name in bound]
+        if all(member and _binds(member, count, fixed, found) for member, count, fixed in members):
+            return found
+    return None
+
+
+def _binds(member: Node, count: int, fixed: dict[str, Any], found: dict[str, Any]) -> bool:
+    """Adds the member's attributes to `found`. Nothing of it may go unseen, and a name has one value."""
+    given = [has(member, position) for position in range(max(count, len(member.inputs)))]
+    if given != [position < count for position in range(len(given))] or not fixed.keys() <= member.attributes.keys():
+        return False
+    for name, value in member.attributes.items():
+        wanted = fixed.get(name, Variable(name))
+        if isinstance(wanted, Variable):
+            wanted = found.setdefault(wanted, value)
+        if not np.array_equal(wanted, value):
+            return False
+    return True

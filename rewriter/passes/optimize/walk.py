@@ -115,14 +115,14 @@ class Round:
             results = [found] if isinstance(found, Value) else found
             if not results or any(self._readers[value] for value in old.outputs[len(results) :]):
                 continue
-            if all(map(_fits, node.outputs, results)):
+            if all(map(fits, node.outputs, results)):
                 for before, after in zip(node.outputs, results):
                     _inherit(before, after, self._editor)
                 return results
         return None
 
 
-def _fits(old: Value, new: Value) -> bool:
+def fits(old: Value, new: Value) -> bool:
     """A constant of one element can still add axes, which is easy to overlook in a pattern."""
     return old.dtype == new.dtype and (old.shape is None or new.shape is None or len(old.shape) == len(new.shape))
 
