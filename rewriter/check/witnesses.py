@@ -56,7 +56,7 @@ def witnesses(
         value
         for value in legalized.model.graph.outputs
         if runs and ancestry.get(str(value.name), Ancestry()).has_data and _may_have_elements(legalized, value)
-        if all(is_blank(run.outputs.get(str(value.name))) for run in runs)
+        if all(is_blank(run.outputs.get(str(value.name))) and not _has_selected(value, run) for run in runs)
     ]
     if not blank:
         return Witnesses()
@@ -65,6 +65,13 @@ def witnesses(
         return finder.for_outputs(blank)
     except (CannotLoad, Rejected):
         return Witnesses(unproven=[str(value.name) for value in blank])
+
+
+def _has_selected(value: ir.Value, run: Run) -> bool:
+    """A list of places that holds only the first one is not blank, though all its numbers are zero."""
+    producer = value.producer()
+    is_of_places = producer is not None and producer.op_type in ("NonMaxSuppression", "NonZero")
+    return is_of_places and np.size(run.outputs.get(str(value.name), ())) > 0
 
 
 def _may_have_elements(legalized: Legalized, value: ir.Value) -> bool:

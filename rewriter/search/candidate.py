@@ -86,11 +86,6 @@ class Candidate:
         return self.verdict if isinstance(self.verdict, Refused | Wrong) else None
 
     @property
-    def is_lost_in_noise(self) -> bool:
-        """It runs, and the original does not agree with itself after one rounding. No other form would do better."""
-        return isinstance(self.verdict, Wrong) and self.verdict.noise > 0
-
-    @property
     def on_the_cpu(self) -> Sequence[str]:
         return self.verdict.nodes if isinstance(self.verdict, FellBack) else ()
 

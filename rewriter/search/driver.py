@@ -66,6 +66,7 @@ POLISHING: Sequence[Step] = (
 )
 
 _FOR_POLISHING, _FOR_THE_MESSAGE = 0.5, 0.15  # shares of the budget that are there whatever went before
+_FOR_NOISE = 15  # units of work: enough for a tie in a small model, and soon spent on a large one
 
 
 def search(
@@ -127,7 +128,7 @@ class _Driver:
         is_better: Callable[[Candidate, Candidate], bool],
     ) -> Candidate:
         """The one loop. After each gain the steps start again from the first."""
-        while best.files and not self._oracle.is_spent and not best.is_lost_in_noise:
+        while best.files and not self._oracle.is_spent:
             for proposal in (it for step in steps for it in step(best, self._context)):
                 candidate = finished(self._tried(proposal, best))
                 if is_better(candidate, best):
@@ -153,6 +154,8 @@ class _Driver:
         if newest and attempt.plan.opset > newest:
             return Candidate(attempt, files, Refused(f"it takes no opset above {newest}"), repairs)
         verdict = self._oracle.ask_whole(files[-1], attempt.transformed.draft, self._yardstick)
+        if isinstance(verdict, Wrong) and verdict.noise:  # only the very same arithmetic would agree
+            self._oracle.limit(_FOR_NOISE)
         return Candidate(attempt, files, verdict, repairs)
 
     def _attempt(self, plan: Plan) -> Attempt:
@@ -184,7 +187,7 @@ class _Driver:
         return replace(outcome, unmended=self._unmended(best, best.verdict), notes=notes)
 
     def _unmended(self, best: Candidate, fault: Refused | Wrong) -> Unmended:
-        if best.is_lost_in_noise:
+        if isinstance(fault, Wrong) and fault.noise:
             return Unmended(fault)
         if words := opset.conflict(best, self._context):
             return Unmended(Refused(f"{words}. {fault.words}"))

@@ -32,12 +32,12 @@ from .comparing import Comparer, where_it_counts
 from .probes import Probe, merged, prefix_of
 from .start import Started
 
-_HANG_SECONDS, _BYTES_A_SECOND = 12, 2e6  # a runtime that takes longer than this over a file of some size hangs
-_OF_A_CONVERTER = 3  # times as long, since a simulator is slow too
+_HANG_SECONDS, _NODES_A_SECOND, _BYTES_A_SECOND = 12, 25, 1e6  # a runtime that takes longer over a model hangs
 _PROCESSES, _PROCESSES_IF_ERRATIC = 2, 6  # that must agree on a whole model
 _MERGED_PROBES, _MERGED_BYTES = 48, 2**25
 # Work is counted in about the seconds that it takes on one core.
-_NODES_A_UNIT, _BYTES_A_UNIT, _WORK_OF_A_HANG = 5000, 1e8, 6
+_NODES_A_UNIT, _BYTES_A_UNIT = 5000, 1e8
+_MOST_HANGS = 3  # that the budget pays for
 _LARGEST = {"float16": 65504.0}
 _NOTHING_TO_COMPARE = Unknown("nothing says what the original gives")
 
@@ -72,6 +72,9 @@ class Oracle:
     def reserve(self, share: float) -> None:
         """Leaves at least this share of the budget, for questions that must not go unasked."""
         self._left = max(self._left, share * self._budget)
+
+    def limit(self, work: float) -> None:
+        self._left = min(self._left, work)
 
     def recall(self, key: Hashable) -> Answer | None:
         """An answer that a step filed under a key of its own, which spares it making the probe again."""
@@ -141,7 +144,7 @@ class Oracle:
         try:
             if is_fresh:
                 self._worker.begin_session(scramble=True)
-            self._has_probed, seconds = True, self._seconds_for(len(probe.content))
+            self._has_probed, seconds = True, self._seconds_for(len(probe.model.graph.node), len(probe.content))
             self._worker.load(self._file, seconds)
             for feed in probe.feeds:
                 results.append(self._run(feed, probe.outputs, seconds))
@@ -206,7 +209,7 @@ class Oracle:
         self.spend(self.runtime.effort)  # for the new process
         self._spend_on(len(draft.skeleton.graph.node), size)
         self._options.progress(f"running in {self.name}", 0, 1)
-        seconds, self._has_probed = 2 * self._seconds_for(size), False
+        seconds, self._has_probed = self._seconds_for(len(draft.skeleton.graph.node), size), False
         names = [info.name for info in draft.skeleton.graph.output]
         tally, form = _Tally(yardstick, self._judge(yardstick.judge, allowances.in_a_runtime), self._compare), None
         try:
@@ -264,12 +267,13 @@ class Oracle:
 
     def _refused(self, error: CannotLoad, file: Path, feed: int) -> Refused:
         if isinstance(error, TooSlow):
-            self.spend(_WORK_OF_A_HANG)
+            self.spend(self._budget / _MOST_HANGS)
         return Refused(str(error).replace(f"{file.parent}/", ""), feed)
 
-    def _seconds_for(self, size: int) -> float:
-        slowness = max(self.runtime.effort / Runtime.effort, 1) * (_OF_A_CONVERTER if self.runtime.stand_in else 1)
-        return min(_HANG_SECONDS + slowness * size / _BYTES_A_SECOND, limits.SECONDS_PER_RUN) * self._patience
+    def _seconds_for(self, nodes: int, size: int) -> float:
+        slowness = max(self.runtime.effort / Runtime.effort, 1)
+        seconds = _HANG_SECONDS + slowness * (nodes / _NODES_A_SECOND + size / _BYTES_A_SECOND)
+        return min(seconds, limits.SECONDS_PER_RUN) * self._patience
 
     def _judge(self, judge: OutputJudge, policy: Any) -> OutputJudge:
         return replace(judge, policy=policy, in_half=self.runtime.precision == "float16")

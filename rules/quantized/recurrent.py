@@ -1,5 +1,7 @@
 """ONNX Runtime's LSTM with 8-bit weights, which also rounds its input and each step's state to 8 bits."""
 
+from functools import partial
+
 import numpy as np
 
 from rewriter import Op, Size, Tensor, Unsupported, node
@@ -47,8 +49,8 @@ def _as_lstm(op: Op, x: Tensor, w: Weights, r: Weights, /, *rest: Tensor | None,
     return op.several(3, "LSTM", rounded, floats(*w), floats(*r), *rest, **attributes)
 
 
-@node("com.microsoft::DynamicQuantizeLSTM", noise=_ROUNDING_NOISE)
-def lstm(
+def _lstm(
+    is_exact: bool,
     op: Op,
     x: Tensor,
     w: Tensor,
@@ -67,13 +69,15 @@ def lstm(
     direction: str = "forward",
     **options: object,
 ) -> tuple[Tensor, ...]:
-    """A Loop rounds as the kernel does. Rare options, and a target without Loop, get ONNX's LSTM in float32."""
+    """A loop rounds as the kernel does. Rare options, and a target without one, get ONNX's LSTM in float32."""
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}.get(direction)
     if backwards is None:
         raise Unsupported(f"the direction {direction} is not known")
     is_usual = str(options.get("activations", "")).lower() in ("", str(_ACTIVATIONS * len(backwards)))
     is_plain = is_usual and peepholes is None and not options.get("clip") and not options.get("input_forget")
-    if not is_plain or not op.allows("Loop") or op.opset < 11:
+    if is_exact and (not is_plain or op.opset < 11 or not (op.allows("Loop") or op.allows("Scan"))):
+        raise Unsupported
+    if not is_exact:
         rest = bias, lengths, initial_h, initial_c, peepholes
         weights = (w, w_scale, w_zero_point), (r, r_scale, r_zero_point)
         return tuple(_as_lstm(op, x, *weights, *rest, hidden_size=hidden_size, direction=direction, **options))
@@ -93,3 +97,7 @@ def lstm(
         results.append((turned(y) if backward else y, h, c))
     ys, hs, cs = zip(*results)
     return op.stack(ys, 1), op.stack(hs), op.stack(cs)
+
+
+for _name, _is_exact in (("DynamicQuantizeLSTM", True), ("DynamicQuantizeLSTM.float", False)):
+    node("com.microsoft::DynamicQuantizeLSTM", name=_name, noise=_ROUNDING_NOISE)(partial(_lstm, _is_exact))

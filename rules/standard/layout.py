@@ -131,6 +131,9 @@ def strided_slice(
     """Opset 9 has neither steps nor bounds that are known only at run time."""
     for dim, start, end, step in zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts)):
         size, back = x.size(dim), int(step < 0)
+        if (start, step) == (-1, -1) and isinstance(end, int) and end <= -(2**31 - 1):  # a flip keeps the very size
+            x = x.take(dim, (size - 1) - op.arange(size))
+            continue
         first, stop = _clamped(op, start, size, 0, size - back), _clamped(op, end, size, -back, size - back)
         span = first - stop if back else stop - first
         x = x.take(dim, op.arange((op.maximum(span, 0) + (abs(step) - 1)) // abs(step)) * step + first)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -156,6 +156,15 @@ def forward_sum(op: Op, x: Tensor, axis: int, *, exclusive: bool = False, revers
     if not exclusive and not reverse and axis >= 0:
         raise Unsupported
     return _cumulative(lambda x: op.CumSum(x, x.axis(axis)), 0, x, axis, exclusive, reverse)
+
+
+@node("CumSum", name="CumSum.int32", plainer=True, limits="a constant axis; small integers")
+def sum_of_small_integers(op: Op, x: Tensor, axis: int, **attributes: Any) -> Tensor:
+    """Such as the running count of a mask, for a runtime that keeps int64 for sizes."""
+    length = size if isinstance(size := x.shape[axis], int) else 2**30  # no dynamic axis is as long
+    if x.dtype != np.int64 or x.range.peak * length >= 2**31:
+        raise Unsupported
+    return op.CumSum(x.cast(np.int32), axis, **attributes).cast(np.int64)
 
 
 @node("CumSum", widen=True, limits="a constant axis")
