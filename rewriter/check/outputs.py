@@ -89,7 +89,8 @@ class OutputJudge:
         elif is_quantised and got.dtype.kind in "iu" and got.dtype.itemsize <= 4:  # codes, or sums of their products
             is_code = got.dtype.itemsize <= 2
             peak = 256**got.dtype.itemsize if is_code else peak_of(want)
-            steps = max(int(is_code), allowances.OUTPUT_SPREAD * spread().get(name, 0))
+            may_tip = is_code and not self.in_half  # in float16, a step off is lost precision and no tie
+            steps = max(int(may_tip), allowances.OUTPUT_SPREAD * spread().get(name, 0))
             steps = min(steps, allowances.MOST_SPREAD_IF_QUANTISED * peak)
             second = Allowance.QUANTISED_STEP.on(compared(widened(got), widened(want), allowances.WHOLE_STEPS, steps))
         else:

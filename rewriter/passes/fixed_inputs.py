@@ -144,9 +144,8 @@ def _make_static(
             raise InputError(f"--static: the input {name} is no tensor, so it cannot have a static shape")
         if (shape := given.get(name, _implied_shape(value, named))) is None:
             declared = "has no declared shape" if value.shape is None else f"is declared as {value.shape}"
-            raise InputError(
-                f"--static: the input {name} {declared}; give its sizes with --shape {name}=... or --inputs"
-            )
+            way_out = f"give its sizes with --shape {name}=... or --inputs"
+            raise InputError(f"the result has to be static, but the input {name} {declared}; {way_out}")
         _require_fit("--shape", value, shape)
         shapes[name], value.shape = shape, ir.Shape(shape)
     for value in graph.outputs:

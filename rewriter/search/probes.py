@@ -4,6 +4,7 @@ A probe is held to ONNX Runtime on the same nodes. That only steers the search: 
 """
 
 import functools
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -172,11 +173,20 @@ class Cutter:
         if value.dtype is None:
             graph.output.add(name=name, type=value.other_type)
             return
-        dims = value.shape and [dim if isinstance(dim, int) else None for dim in value.shape]
+        dims: Any = value.shape and [dim if isinstance(dim, int) else None for dim in value.shape]
         graph.output.append(onnx.helper.make_tensor_value_info(name, onnx_type(value.dtype), dims))
         is_a_size = value.dtype.kind == "i" and value in self.sizes
         if is_a_size or (not has_inputs and value.dtype not in (np.float32, object)):
             _hand_out_as_float(graph, graph.output[-1])
+        elif value.dtype == np.float32 and value not in self.outputs and _hides_its_layout(dims):
+            graph.node.append(onnx.helper.make_node("Flatten", [name], [f"{name}_flat"], f"{name}_flat"))
+            flat = [dims[0], math.prod(dims[1:])]
+            graph.output[-1].CopyFrom(onnx.helper.make_tensor_value_info(f"{name}_flat", _FLOAT, flat))
+
+
+def _hides_its_layout(dims: Any) -> bool:
+    """LiteRT may hand out an image with its channels last, and only sizes that differ show that."""
+    return dims is not None and len(dims) > 2 and None not in dims and len(set(dims[1:])) == 1 and dims[1] > 1
 
 
 def _ancestry(nodes: Sequence[Node]) -> Ancestry:

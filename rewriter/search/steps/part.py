@@ -8,6 +8,7 @@ from ...graph.nodes import Node
 from ...graph.parts import reads
 from ...graph.signature import signature_of
 from ...graph.traversal import label
+from ..answers import Refused
 from ..candidate import Attempt, Candidate, Context, Proposal, Repair, avoiding
 from ..locating import FailingPart, failing_part
 
@@ -15,8 +16,22 @@ _IN_THE_PART, _BEFORE_IT = 8, 4  # signatures whose other forms are tried
 
 
 def other_forms(best: Candidate, context: Context) -> Iterator[Proposal]:
+    yield from _without_the_named_operator(best, context)
     if best.fault and (part := failing_part(best, context)):
         yield from forms_for(part, best, context)
+
+
+def _without_the_named_operator(best: Candidate, context: Context) -> Iterator[Proposal]:
+    """A converter that gives up on a node among its neighbours may name only its operator, as in `ONNX_MAXUNPOOL`."""
+    if not isinstance(best.fault, Refused):
+        return
+    said, avoided = set(re.findall(r"(?<=ONNX_)[A-Z0-9]+", best.fault.words)), best.plan.choices.avoided
+    named = [it for it in best.attempt.sources if it.op_type.upper() in said and it not in avoided]
+    if named:
+        proposal = avoiding(best.attempt, dict.fromkeys(named, best.fault.words), context.oracle.name)
+        attempt = context.attempt(proposal.plan)
+        if not attempt.transformed.is_blocked and not attempt.has_the_nodes_of(best.attempt):
+            yield proposal
 
 
 def forms_for(part: FailingPart, best: Candidate, context: Context) -> Iterator[Proposal]:
