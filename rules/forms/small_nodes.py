@@ -22,13 +22,24 @@ def softmax_along_the_last(op: Op, x: Tensor, *, axis: int | None = None) -> Ten
     return op.Softmax(x.movedim(axis or 0, -1), axis=-1).movedim(-1, axis or 0)
 
 
-@node("Softmax", scope="tune", name="Softmax.spelled_out")
-def softmax_spelled_out(op: Op, x: Tensor, *, axis: int | None = None) -> Tensor:
+def _below_its_largest(op: Op, x: Tensor, axis: int | None) -> tuple[Tensor, int]:
     if axis is None:
         axis = -1 if op.opset >= 13 else 1
     require(x.dtype == np.float32 and (op.opset >= 13 or x.axis(axis) == x.rank - 1))
-    powers = op.Exp(x - x.max(axis, True))
+    return x - x.max(axis, True), axis
+
+
+@node("Softmax", scope="tune", name="Softmax.spelled_out")
+def softmax_spelled_out(op: Op, x: Tensor, *, axis: int | None = None) -> Tensor:
+    x, axis = _below_its_largest(op, x, axis)
+    powers = op.Exp(x)
     return powers * op.Reciprocal(powers.sum(axis, True))
+
+
+@node("LogSoftmax", scope="tune", name="LogSoftmax.spelled_out")
+def log_softmax_spelled_out(op: Op, x: Tensor, *, axis: int | None = None) -> Tensor:
+    x, axis = _below_its_largest(op, x, axis)
+    return x - op.Log(op.Exp(x).sum(axis, True))
 
 
 @node("MaxPool", scope="tune", name="MaxPool.before_the_activation")

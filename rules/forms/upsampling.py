@@ -14,6 +14,8 @@ from rewriter import Array, Op, Size, Tensor, Unsupported, node
 from ..standard.convolution import Convolution
 from .layers import of_a_layer, require
 
+_MOST_PHASES = 16  # that become a node each
+
 
 def _interleaved(y: Tensor, factors: Sequence[int]) -> Tensor:
     """From a block of channels for each phase to one image, in which the phases take turns."""
@@ -26,11 +28,7 @@ def _interleaved(y: Tensor, factors: Sequence[int]) -> Tensor:
     return phases.reshape([batch, channels, *(side * factor for side, factor in zip(sides, factors))])
 
 
-def _for_each_phase(bias: Tensor | None, factors: Sequence[int]) -> Tensor | None:
-    return None if bias is None else bias.op.concat([bias] * math.prod(factors))
-
-
-def _filters_of_phases(weight: Array, strides: tuple[int, ...]) -> Array:
+def _filters_of_phases(weight: Array, strides: tuple[int, ...], group: int) -> Array:
     """Phase `p` of the result meets only the taps `p`, `p + stride` and so on, in reverse order."""
     rank = len(strides)
     padded = np.pad(weight, [(0, 0), (0, 0), *((0, -taps % it) for taps, it in zip(weight.shape[2:], strides))])
@@ -38,7 +36,8 @@ def _filters_of_phases(weight: Array, strides: tuple[int, ...]) -> Array:
     for firsts in itertools.product(*map(range, strides)):
         taps = [slice(first, None, stride) for first, stride in zip(firsts, strides)]
         phases.append(padded[slice(None), slice(None), *taps])
-    return np.concatenate([np.flip(it, tuple(range(2, 2 + rank))).swapaxes(0, 1) for it in phases])
+    flipped = np.flip(np.stack(phases), tuple(range(3, 3 + rank)))
+    return flipped.reshape(len(phases), group, -1, *flipped.shape[2:]).swapaxes(2, 3)
 
 
 @node("ConvTranspose", scope="tune", name="ConvTranspose.by_phases")
@@ -48,10 +47,11 @@ def transposed_by_phases(
     """One Conv computes every phase of the result, without the zeros between the input's elements."""
     require(auto_pad == "NOTSET" and "output_shape" not in attributes)
     it = Convolution.of(*inputs, **attributes)  # type: ignore[arg-type]
-    require(it.x.dtype == np.float32 and it.group == 1 and max(it.dilations) == 1 and it.x.rank <= 4)
+    require(it.x.dtype == np.float32 and max(it.dilations) == 1 and it.x.rank <= 4)
     taps = [-(-kernel // stride) for kernel, stride in zip(it.kernel, it.strides)]
-    shape = [math.prod(it.strides) * it.weight.static(1), it.weight.static(0), *taps]
-    weight = it.weight.repacked(shape, np.float32, _filters_of_phases, tuple(it.strides))
+    count, filters = math.prod(it.strides), it.weight.static(1) * it.group
+    shape = [count * filters, it.weight.static(0) // it.group, *taps]
+    weight = it.weight.repacked(shape, np.float32, _filters_of_phases, tuple(it.strides), it.group)
     # All phases together are longer than the result. Whole steps of that are saved by padding less.
     extras, ones = output_padding or [0] * len(taps), [1] * len(taps)
     fronts = [int(it) for it in it.before]  # type: ignore[arg-type]
@@ -59,11 +59,45 @@ def transposed_by_phases(
     require(min(*fronts, *backs) >= 0)
     saved = [[min(cut // s, n - 1) for cut, s, n in zip(cuts, it.strides, taps)] for cuts in (fronts, backs)]
     before, after = ([n - 1 - steps for n, steps in zip(taps, side)] for side in saved)
-    phases = Convolution(it.x, weight, _for_each_phase(it.bias, it.strides), [*before], [*after], ones, ones, 1)
-    y = _interleaved(phases.emit(), it.strides)
+    layer = Convolution(it.x, weight, it.bias, [*before], [*after], ones, ones, it.group)
+    if it.group == 1:
+        phases = [replace(layer, bias=None if it.bias is None else op.concat([it.bias] * count))]
+    else:  # a Conv for each, so that a depthwise one stays that
+        require(count <= _MOST_PHASES)
+        phases = [replace(layer, weight=weight.slice(0, i * filters, (i + 1) * filters)) for i in range(count)]
+    y = _interleaved(op.concat([phase.emit() for phase in phases], 1), it.strides)
     for axis, (front, back, first, last, stride) in enumerate(zip(fronts, backs, *saved, it.strides), 2):
         y = y.slice(axis, front - first * stride, last * stride - back or None)
     return y
+
+
+@node("Resize", scope="tune", name="Resize.products")
+def resize_by_products(
+    op: Op,
+    x: Tensor,
+    roi: Tensor | None = None,
+    scales: list[float] | None = None,
+    sizes: list[Size] | None = None,
+    **attributes: Any,
+) -> Tensor:
+    """Interpolation is linear, so the same Resize of an identity matrix is the matrix that does it along one axis."""
+    require(op.opset >= 11 and x.dtype == np.float32 and x.rank == 4 and attributes.get("mode") in ("linear", "cubic"))
+    require(attributes.keys().isdisjoint({"axes", "keep_aspect_ratio_policy"}))
+    require(attributes.get("coordinate_transformation_mode") != "tf_crop_and_resize")
+    require(scales[:2] == [1, 1] if scales else sizes and sizes[:2] == x.sizes[:2])
+    for axis in (3, 2):
+        positions = op.arange(x.size(axis))
+        identity = op.Equal(positions[:, None], positions).cast(np.float32).unsqueeze(0, 1)
+        if scales:
+            factors = np.array([it if place == axis else 1 for place, it in enumerate(scales)], np.float32)
+            matrix = op.Resize(identity, None, factors, **attributes)
+        else:
+            wanted = [
+                new if place == axis else old for place, (old, new) in enumerate(zip(identity.sizes, sizes or ()))
+            ]
+            matrix = op.Resize(identity, None, None, wanted, **attributes)
+        x = x @ matrix.squeeze(0, 1) if axis == 3 else matrix.squeeze(0, 1) @ x
+    return x
 
 
 def _repetition(x: Tensor) -> tuple[Tensor, list[int]] | None:

@@ -128,7 +128,14 @@ def test_moves_cancel_between_neighbours():
 
 NEAREST = 'u = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, "", twice)'
 GELU = "z = Div(c, root)  e = Erf(z)  gate = Add(e, unit)  p = Mul(c, gate)  g = Mul(p, half)"
+SIZES = "s = Shape(x)  front = Slice(s, zero, two)  sizes = Concat<axis = 0>(front, sides)"
+CORNERS = 'coordinate_transformation_mode = "align_corners"'
 ARRAYS = {
+    "zero": np.int64([0]),
+    "two": np.int64([2]),
+    "sides": np.int64([7, 20]),
+    "uneven": np.float32([1, 1, 1.5, 0.7]),
+    "halves": floats(32, 3, 4, 3),
     "root": np.float32(2**0.5),
     "unit": np.float32(1),
     "half": np.float32(0.5),
@@ -140,7 +147,6 @@ ARRAYS = {
     "square": floats(6, 32, 3, 3),
     "b": floats(6),
     "three": np.float32(3),
-    "one": np.int64([1]),
 }
 
 
@@ -160,6 +166,13 @@ ARRAYS = {
         ("Split.a_conv_for_each", "c = Conv(x, point, b)  s = Sigmoid(c)  m = Mul(c, s)  p, y = Split<axis = 1>(m)"),
         ("Gelu.in_the_weights", f"c = Conv(x, same)  {GELU}  y = Conv(g, point, b)"),
         ("Gelu.in_the_weights", f"c = Tanh(x)  {GELU}  y = Conv(g, point)"),
+        ("LogSoftmax.spelled_out", "y = LogSoftmax<axis = 1>(x)"),
+        ("Resize.products", 'y = Resize<mode = "linear">(x, "", uneven)'),
+        ("Resize.products", f'{SIZES}  y = Resize<mode = "cubic", {CORNERS}>(x, "", "", sizes)'),
+        (
+            "ConvTranspose.by_phases",
+            "y = ConvTranspose<group = 2, strides = [2, 3], pads = [1, 0, 1, 1]>(x, halves, b)",
+        ),
         ("Pow.products", "y = Pow(x, three)"),
         ("HardSwish.spelled_out", "y = HardSwish(x)"),
         ("Resize.spelled_out", 'y = Resize<mode = "linear">(x, "", twice)'),
