@@ -4,6 +4,7 @@ Nobody asked for this, so it stays small beside the rest of the run. No flag is 
 right and faster.
 """
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -23,6 +24,7 @@ from .stopwatch import Stopwatch, can_be_timed
 
 _FEW_NODES, _FEW_BYTES = 50, 2**18  # a model below both takes less time than the call that runs it
 _SECONDS, _PATIENCE = 0.2, 20.0  # for the rounds, and for one call
+_LEAST_SECONDS, _SHARE = 3.0, 0.1  # of the run so far, after which nothing more is compared
 _SLOWER_THAN_THE_ORIGINAL, _SLOWER_THAN_ONNX_RUNTIME = 1.5, 5.0
 _NOTICEABLE = 2.0  # milliseconds
 _QUICK_RUN, _TUNE_SECONDS = 15.0, 20  # a slower run is not repeated for the sake of advice
@@ -39,24 +41,35 @@ def measure_latency(
     is_tiny = len(transformed.sweeps[-1].nodes) < _FEW_NODES and transformed.draft.nbytes < _FEW_BYTES
     if not is_wanted or (is_tiny and not options.tune) or (sample := largest(runs)) is None:
         return None
-    started = job.runtime()
-    if started.runtime is None or not can_be_timed(started.runtime) or not _is_quick_to_load(started, job):
-        return None
     try:
-        found = _timed(job, started, sample, original)
+        started = job.runtime()
+        if started.runtime is None or not can_be_timed(started.runtime) or not _is_quick_to_load(started, job):
+            return None
+        found, is_slow = _compared(job, started, sample, original)
     except CannotLoad:
         return None
-    is_slow = found.milliseconds > _SLOWER_THAN_THE_ORIGINAL * (found.beside_milliseconds or np.inf)
-    if started.runtime is not RUNTIMES["onnxruntime"] and (found.beside is None or found.milliseconds > _NOTICEABLE):
-        with suppress(CannotLoad):
-            theirs = _timed(job, in_onnx_runtime(started), sample, None)
-            is_far_behind = found.milliseconds > _SLOWER_THAN_ONNX_RUNTIME * theirs.milliseconds
-            if found.beside is None or (is_far_behind and not is_slow):
-                found.beside, found.beside_milliseconds = f"the result in {theirs.runtime}", theirs.milliseconds
-            is_slow |= is_far_behind
     if is_slow and found.milliseconds > _NOTICEABLE and options.advises and job.seconds < _QUICK_RUN:
         _add_advice(found, job, sample, report_of)
     return found
+
+
+def _compared(job: Job, started: Started, sample: Sample, original: Path | None) -> tuple[Latency, bool]:
+    """The latency, and whether that is much slower than it could be."""
+    deadline = time.monotonic() + max(_LEAST_SECONDS, _SHARE * job.seconds)
+    found = _timed(job, started, sample, original)
+    if found.milliseconds > _SLOWER_THAN_THE_ORIGINAL * (found.beside_milliseconds or np.inf):
+        return found, True
+    is_enough = found.beside and (found.milliseconds < _NOTICEABLE or time.monotonic() > deadline)
+    if is_enough or started.runtime is RUNTIMES["onnxruntime"]:
+        return found, False
+    try:
+        theirs = _timed(job, in_onnx_runtime(started), sample, None)
+    except CannotLoad:  # as for a plugin's node
+        return found, False
+    is_slow = found.milliseconds > _SLOWER_THAN_ONNX_RUNTIME * theirs.milliseconds
+    if is_slow or found.beside is None:
+        found.beside, found.beside_milliseconds = f"the result in {theirs.runtime}", theirs.milliseconds
+    return found, is_slow
 
 
 def _is_quick_to_load(started: Started, job: Job) -> bool:
@@ -71,10 +84,14 @@ def _timed(job: Job, started: Started, sample: Sample, original: Path | None) ->
     try:
         ours = watch.hold(job.files[-1], sample.inputs, job.outputs)
         found = Latency(started.name, sample.name, 1e3 * watch.seconds_of(ours, _SECONDS))
-        if original:
-            with suppress(CannotLoad):
-                race = watch.race(watch.hold(original.absolute(), sample.inputs, job.outputs), ours, _SECONDS, 2)
-                found = Latency(started.name, sample.name, 1e3 * race.new, "the original", 1e3 * race.new * race.gain)
+        if original is None:
+            return found
+        with suppress(CannotLoad):
+            theirs = watch.hold(original.absolute(), sample.inputs, job.outputs)
+            found.beside, found.beside_milliseconds = "the original", 1e3 * theirs.seconds
+            if ours.seconds + theirs.seconds < _SECONDS:
+                race = watch.race(theirs, ours, _SECONDS, 2)
+                found.milliseconds, found.beside_milliseconds = 1e3 * race.new, 1e3 * race.new * race.gain
         return found
     finally:
         watch.close()
