@@ -58,6 +58,13 @@ def test_what_would_not_be_exact_stays(body, stays):
     assert stays in op_types(rewritten(body, no_check=True)[1].model)
 
 
+def test_a_float_of_unknown_size_needs_no_integer_for_its_whole_part():
+    model, result = rewritten("i = Cast<to = 7>(x)  t = Transpose(i)  y = Cast<to = 1>(t)")
+    feeds = dict.fromkeys("xz", np.resize(np.float32([-1e15, -2.5, -0.5, 0, 1, 2**24 + 2, 1e15]), (9, 9)))
+    assert "Cast" not in op_types(result.model)
+    np.testing.assert_array_equal(run(result.model, feeds)[0], run(model, feeds)[0])
+
+
 @pytest.mark.parametrize("opset", [11, 17])
 def test_the_check_holds_it_and_the_report_says_so(opset):
     report = rewritten(f"{INDEX}  y = GatherElements<axis = 1>(z, i)", opset=opset)[1].report

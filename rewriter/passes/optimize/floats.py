@@ -191,12 +191,12 @@ class FloatRound(Round):
         if kind == "b":
             self._require_no_nan([operand(old)])
             return abs(op.Sign(x) if _is_float(source) else op.Clip(x, -1, 1))
-        self._require_small(old.outputs[0])
         if not _is_float(source):
+            self._require_small(old.outputs[0])
             if self._ranges[operand(old)] != self._ranges[old.outputs[0]]:  # it may wrap
                 raise Unsupported
             return x
-        if self._ranges[operand(old)].low >= 0:
+        if self._ranges[operand(old)].low >= 0:  # a float of any size holds its own whole part
             return op.Floor(x)
         return op.Floor(op.Relu(x)) - op.Floor(op.Relu(-x))
 

@@ -19,7 +19,7 @@ _WHOLE_IN = {"float16": 2**11, "float32": 2**24}  # up to which each format hold
 def to_its_types(best: Candidate, context: Context) -> Iterator[Proposal]:
     """What was avoided so far is forgotten, since the forms that hold such nodes may now be the best."""
     runtime, target = context.oracle.runtime, best.plan.target
-    if runtime.fell_back is None or not (best.fault or best.on_the_cpu):
+    if not runtime.stand_in or not (best.fault or best.on_the_cpu):
         return
     words = best.fault.words if best.fault else "it leaves nodes to the CPU"
     targets: list[tuple[Target, Repair]] = []
