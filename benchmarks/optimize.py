@@ -1,7 +1,7 @@
-"""`--optimize` beside onnxslim and onnxsim: `python benchmarks/optimize.py MODEL[:INPUTS.npz]...`.
+"""`--optimize` beside onnxslim and onnxsim, on published models: `python benchmarks/optimize.py [MODEL...]`.
 
-It prints the nodes that each leaves and the CPU time of each process. With inputs, which the check then uses too, it
-also prints the latency of our result beside the original's. Constant nodes are not counted.
+It prints the nodes that each leaves and the CPU time of each process, of which only ours includes a check, and our
+result's latency in ONNX Runtime beside the original's. Constant nodes are not counted.
 """
 
 import statistics
@@ -10,16 +10,17 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnxruntime
+import published
 from tool import compile_project, measure
 
 PEERS = {
     "onnxslim": "import onnxslim; result = onnxslim.slim(model)",
     "onnxsim": "import onnxsim; result = onnxsim.simplify(model)[0]",
 }
-LEAST_ROUNDS, SECONDS = 5, 3
+MODELS = ["ocr_cls", "ocr_det", "magika", "yolo", "minilm", "minilm_int8", "piper"]
+LEAST_ROUNDS, SECONDS = 5, 1
 
 
 def count_nodes(graph):
@@ -45,30 +46,30 @@ def latencies(runs):
     return [1000 * statistics.median(found[1:]) for found in times]
 
 
-def compare(argument, folder):
+def compare(model, folder):
     """Prints a row, and returns our ratios of nodes, of CPU time and of latency."""
-    source, _, inputs = argument.partition(":")
+    source = str(model.path)
     output, nodes, seconds = folder / "out.onnx", {}, {}
     for name, code in PEERS.items():
         script = f"import onnx; model = onnx.load({source!r}); {code}; onnx.save(result, {str(output)!r})"
         seconds[name], nodes[name] = measure(["-c", script])[0], nodes_in(output)
-    ours = measure(["-m", "rewriter", source, output, "--optimize", *(["--inputs", inputs] if inputs else [])])[0]
-    before, after = latencies([(it, dict(np.load(inputs))) for it in (source, output)]) if inputs else (1, 1)
-    cells = [Path(source).stem, nodes_in(source), *nodes.values(), nodes_in(output)]
-    cells += [*(f"{it:.1f}" for it in (*seconds.values(), ours)), f"{after / before:.2f}" if inputs else ""]
+    ours = measure(["-m", "rewriter", source, output, "--optimize", "--inputs", model.sample_files[0]])[0]
+    before, after = latencies([(it, model.samples[0]) for it in (source, output)])
+    cells = [model.name, nodes_in(source), *nodes.values(), nodes_in(output)]
+    cells += [*(f"{it:.1f}" for it in (*seconds.values(), ours)), f"{after / before:.2f}"]
     print("|", " | ".join(map(str, cells)), "|", flush=True)
     return nodes_in(output) / min(nodes.values()), ours / seconds["onnxslim"], after / before
 
 
-def main(arguments):
+def main(names):
     compile_project()
     print("| Model | Nodes | onnxslim | onnxsim | Ours | onnxslim, s | onnxsim, s | Ours, s | Latency / original |")
     print("|---" * 9 + "|")
     with tempfile.TemporaryDirectory() as folder:
-        rows = [compare(argument, Path(folder)) for argument in arguments]
+        rows = [compare(published.get(name), Path(folder)) for name in names]
     for title, ratios in zip(("nodes / the better peer's", "CPU time / onnxslim's", "latency / original"), zip(*rows)):
         print(f"{title}: geometric mean {statistics.geometric_mean(ratios):.2f}, worst {max(ratios):.2f}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or sys.exit(__doc__))
+    main(sys.argv[1:] or MODELS)

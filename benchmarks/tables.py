@@ -50,7 +50,8 @@ def tests(newest, types, per_form):
             # Most tests are written for an operator's newest version, which may only have added types.
             # Those of one opset can share a call.
             older = (it for it in (min(USUAL_OPSET, newest), min(opset, newest)) if probe_of(node, it, named))
-            if form[1] in types and seen[form] < per_form and (runnable := next(older, None)):
+            is_wanted = form[1] in types or node.op_type == "DequantizeLinear"  # which has no test in a float type
+            if is_wanted and seen[form] < per_form and (runnable := next(older, None)):
                 seen[form] += 1
                 yield node, runnable, named
 

@@ -11,7 +11,6 @@ from pathlib import Path
 
 PROJECT = Path(__file__).parents[1]
 PEERS = {
-    "load and save": "import onnx; onnx.save(onnx.load(source), output)",
     "onnxsim": "import onnx, onnxsim; onnx.save(onnxsim.simplify(onnx.load(source))[0], output)",
     "imports alone": "import onnx, onnx_ir, onnxruntime",
 }
@@ -65,11 +64,9 @@ def main(cases):
             example = Path(shutil.copy(PROJECT / "examples" / "enet.onnx", folder))
             compare("the README's example", example, ["imports alone"], ["", "--help"], rounds=9)
         if "vit" in cases:
-            compare("ViT-B/16, 346 MB", made(folder, "vit"), ["load and save", "onnxsim"])
-        for nodes in (10_000, 100_000) if "chain" in cases else ():
-            compare(
-                f"a chain of {nodes:,} nodes", made(folder, "chain", str(nodes)), ["onnxsim"], ["", "--optimize"], 1
-            )
+            compare("ViT-B/16, 346 MB", made(folder, "vit"), ["onnxsim"], rounds=3)
+        if "chain" in cases:
+            compare("a chain of 100,000 nodes", made(folder, "chain", "100000"), ["onnxsim"], rounds=1)
         if "activations" in cases:
             compare("values of 100 MB", made(folder, "activations"), [], ["", "--optimize"], rounds=1)
         if "external" in cases:
