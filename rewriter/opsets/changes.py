@@ -82,7 +82,7 @@ def lost_in_respelling(
 def changed_attribute(
     op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], old: int, new: int
 ) -> str:
-    """The part of that which a plainer form of the same operator could carry along."""
+    """An attribute whose meaning differs between the two opsets. A rule may pass it on, so it is checked there too."""
     if op_type == "ConvTranspose" and new < 11 <= old and _finds_its_own_pads(attributes):
         return "today's way to divide its padding"
     if op_type == "ConvTranspose" and old < 11 <= new and _finds_its_own_pads(attributes):
@@ -98,32 +98,47 @@ def _finds_its_own_pads(attributes: dict[str, Any]) -> bool:
 
 def _may_drop_a_window(inputs: Sequence[Value | None], attributes: dict[str, Any]) -> bool:
     """Whether at some size of a dynamic axis, `ceil_mode` would start a window past the input."""
-    kernel, shape = attributes.get("kernel_shape", ()), inputs[0] and inputs[0].shape
     if not attributes.get("ceil_mode") or attributes.get("auto_pad", "NOTSET").startswith("SAME"):
         return False
+    kernel = attributes.get("kernel_shape", ())
     n = len(kernel)
-    strides, dilations = (attributes.get(name, [1] * n) for name in ("strides", "dilations"))
-    axes = zip(shape[2:] if shape else [""] * n, kernel, strides, dilations, attributes.get("pads", [0] * 2 * n)[n:])
-    return any(isinstance(size, str) and after + stride - 1 > d * (k - 1) for size, k, stride, d, after in axes)
+    shape = inputs[0] and inputs[0].shape
+    is_dynamic = [isinstance(size, str) for size in shape[2:]] if shape else [True] * n
+    strides = attributes.get("strides", [1] * n)
+    spans = [dilation * (size - 1) for size, dilation in zip(kernel, attributes.get("dilations", [1] * n))]
+    pads_after = attributes.get("pads", [0] * 2 * n)[n:]
+    axes = zip(is_dynamic, spans, strides, pads_after)
+    return any(dynamic and after + stride - 1 > span for dynamic, span, stride, after in axes)
 
 
 def _count_from_the_front(it: Form) -> None:
-    def natural(axes: Sequence[int], added: int = 0) -> list[int]:
-        it.needs(_NEGATIVE_FROM, "with a negative axis", it.rank is None and min(axes, default=0) < 0)
-        return [axis if axis >= 0 else axis + (it.rank or 0) + added for axis in map(int, axes)]
-
+    """Old opsets have neither negative axes nor negative indices."""
     is_last = it.op_type in ("OneHot", "TopK", "LpNormalization") and it.attributes.get("axis") == -1
-    if "axis" in it.attributes and not is_last:
-        (it.attributes["axis"],) = natural([it.attributes["axis"]], it.op_type == "OneHot")
+    if "axis" in it.attributes and not is_last:  # for those three, -1 has always been allowed
+        (it.attributes["axis"],) = _from_the_front(it, [it.attributes["axis"]])
     if "axes" in it.attributes:
-        axes = it.attributes["axes"]
-        it.attributes["axes"] = natural(axes, len(axes) * (it.op_type == "Unsqueeze"))
-    place = 3 if it.op_type == "Slice" else 1 if it.op_type.endswith("queeze") or "Reduce" in it.op_type else None
-    if place and (known := it.constant(place)) is not None and (known < 0).any():
-        axes = natural(known.ravel().tolist(), known.size * (it.op_type == "Unsqueeze"))
-        it.inputs[place] = constant_value(np.array(axes, known.dtype))
+        it.attributes["axes"] = _from_the_front(it, it.attributes["axes"])
+    position = _position_of_axes(it.op_type)
+    if position and (axes := it.constant(position)) is not None and (axes < 0).any():
+        it.inputs[position] = constant_value(np.array(_from_the_front(it, axes.ravel().tolist()), axes.dtype))
     if it.op_type in _INDICES and (indices := it.constant(_INDICES[it.op_type])) is not None:
         it.needs(_NEGATIVE_FROM, "with negative indices", (indices < 0).any())
+
+
+def _from_the_front(it: Form, axes: Sequence[int]) -> list[int]:
+    it.needs(_NEGATIVE_FROM, "with a negative axis", it.rank is None and min(axes, default=0) < 0)
+    rank = it.rank or 0
+    if it.op_type in ("OneHot", "Unsqueeze"):  # their axes are those of the result
+        rank += len(axes)
+    return [axis if axis >= 0 else axis + rank for axis in map(int, axes)]
+
+
+def _position_of_axes(op_type: str) -> int | None:
+    if op_type == "Slice":
+        return 3
+    if op_type in ("Squeeze", "Unsqueeze") or op_type.startswith("Reduce"):
+        return 1
+    return None
 
 
 @_for("Softmax LogSoftmax Hardmax")
@@ -146,14 +161,23 @@ def _resize(it: Form) -> None:
     elif it.opset >= 11:  # both were required, and could be empty
         it.inputs[1:3] = [value or constant_value(np.empty(0, np.float32)) for value in it.inputs[1:3]]
     else:
-        mode, scales = it.attributes.get("mode", "nearest"), it.constant(2)
-        grows = scales is not None and scales.size and (scales >= 1).all()
-        is_plain = mode == "linear" or (mode == "nearest" and it.attributes.get("nearest_mode") == "floor")
-        extras = it.value(3) or it.attributes.get("antialias") or "axes" in it.attributes
-        it.needs(11, "in this form", extras or not (grows and is_plain and transformation == "asymmetric"))
-        it.attributes = {"mode": mode}
-        it.inputs[1:] = it.inputs[2:3] if it.opset >= 9 else []
-        it.attributes |= {} if it.opset >= 9 or scales is None else {"scales": scales.tolist()}
+        _as_upsample(it, transformation)
+
+
+def _as_upsample(it: Form, transformation: str) -> None:
+    """Before opset 11, only a plain enlargement has one meaning in all runtimes."""
+    mode, scales = it.attributes.get("mode", "nearest"), it.constant(2)
+    grows = scales is not None and scales.size and (scales >= 1).all()
+    is_plain = mode == "linear" or (mode == "nearest" and it.attributes.get("nearest_mode") == "floor")
+    has_extras = it.value(3) or it.attributes.get("antialias") or "axes" in it.attributes
+    it.needs(11, "in this form", has_extras or not (grows and is_plain and transformation == "asymmetric"))
+    assert scales is not None
+    it.attributes = {"mode": mode}
+    if it.opset >= 9:
+        it.inputs[1:] = [it.inputs[2]]
+    else:
+        it.attributes["scales"] = scales.tolist()
+        del it.inputs[1:]
 
 
 @_for("GridSample")
@@ -190,7 +214,8 @@ def _pad(it: Form) -> None:
 @_for("Split")
 def _split(it: Form) -> None:
     if it.opset >= 18:
-        it.attributes |= {} if it.value(1) or "split" in it.attributes else {"num_outputs": it.outputs}
+        if not it.value(1) and "split" not in it.attributes:
+            it.attributes["num_outputs"] = it.outputs
     elif parts := it.attributes.pop("num_outputs", None):
         size = None if (shape := it.shape()) is None else shape[it.attributes.get("axis", 0)]
         it.needs(18, "with a shorter last part", not isinstance(size, int) or size % parts)
