@@ -9,6 +9,8 @@ from ..graph.nodes import Dim, shown
 
 Terms: TypeAlias = dict[tuple[str, ...], int]  # a sum: the coefficient of each product of names
 
+_MOST_PARTS = 16  # of a sum or a product that is kept in parts; repeated squaring would grow without bound
+
 # What a derived size is, given numbers for the parts of its recipe.
 _FORMULAS: dict[str, Callable[..., int]] = {
     "Add": lambda a, b: a + b,
@@ -47,6 +49,7 @@ class Symbols:
         return f"{label or ''}#{self._count}"
 
     def broadcast(self, dims: Iterable[Dim]) -> Dim:
+        """Two dynamic sizes give a third, since either may be 1."""
         others = [dim for dim in dims if dim != 1]
         if static := [dim for dim in others if isinstance(dim, int)]:
             return static[0]
@@ -57,7 +60,7 @@ class Symbols:
             labels = set(map(shown, sources))
             name = self._derived[key] = self.fresh(labels.pop() if len(labels) == 1 else None)
             self._recipes[name] = ("broadcast", *sorted(sources, key=str))
-            if len(sources) <= 16:
+            if len(sources) <= _MOST_PARTS:
                 self._sources[name] = sources
         return self._derived[key]
 
@@ -69,7 +72,10 @@ class Symbols:
         return self._derived[recipe]
 
     def is_natural(self, dim: Dim | None) -> bool:
-        return dim >= 0 if isinstance(dim, int) else dim is not None and dim not in self._signed
+        """Whether it is known not to be negative."""
+        if isinstance(dim, int):
+            return dim >= 0
+        return dim is not None and dim not in self._signed
 
     def product(self, dims: Iterable[Dim]) -> Dim:
         parts = [self._factors(dim) for dim in dims]
@@ -98,16 +104,26 @@ class Symbols:
             return b
         if op_type == "Sub" and a == b:
             return 0
-        terms = self._combined(a, b, 1 if op_type == "Add" else -1) if op_type in ("Add", "Sub") else None
-        if terms is not None and (plain := self._without_a_sum(terms)) is not None:
-            return plain
-        name = self.derived(op_type, *(sorted((a, b), key=str) if op_type == "Add" else (a, b)))
-        if terms is not None and len(terms) <= 16:
+        terms = None
+        if op_type in ("Add", "Sub"):
+            terms = self._combined(a, b, 1 if op_type == "Add" else -1)
+            if (plain := self._without_a_sum(terms)) is not None:
+                return plain
+        if op_type == "Add":  # so that a + b and b + a get one name
+            a, b = sorted((a, b), key=str)
+        name = self.derived(op_type, a, b)
+        if terms is not None and len(terms) <= _MOST_PARTS:
             self._sums[name] = terms
-        natural = (self.is_natural(a), self.is_natural(b))
-        if op_type == "Sub" or not (any(natural) if op_type == "Max" else all(natural)):
+        if self._may_be_negative(op_type, a, b):
             self._signed.add(name)
         return name
+
+    def _may_be_negative(self, op_type: str, a: Dim, b: Dim) -> bool:
+        if op_type == "Sub":
+            return True
+        if op_type == "Max":
+            return not self.is_natural(a) and not self.is_natural(b)
+        return not (self.is_natural(a) and self.is_natural(b))
 
     def may_be_empty(self, dim: Dim) -> bool:
         """Whether the size is 0 for an empty batch."""
@@ -136,8 +152,10 @@ class Symbols:
 
     def number(self, dim: Dim, chosen: Mapping[str, int], otherwise: Mapping[str, int]) -> int:
         """The size, computed from those that are `chosen` if it depends on any. Raises KeyError if it is unknown."""
-        if isinstance(dim, int) or dim in chosen:
-            return dim if isinstance(dim, int) else chosen[dim]
+        if isinstance(dim, int):
+            return dim
+        if dim in chosen:
+            return chosen[dim]
         if self._ancestors(dim).isdisjoint(chosen):
             return otherwise[dim]
         kind, *parts = self._recipes[dim]
@@ -162,10 +180,15 @@ class Symbols:
 
     def _without_a_sum(self, terms: Terms) -> Dim | None:
         """The size, if all terms but one have cancelled."""
-        names, coefficient = next(iter(terms.items()), ((), 0))
-        return self._from_factors(coefficient, names) if len(terms) <= 1 else None
+        if not terms:
+            return 0
+        if len(terms) > 1:
+            return None
+        ((names, coefficient),) = terms.items()
+        return self._from_factors(coefficient, names)
 
     def _factors(self, dim: Dim) -> tuple[int, tuple[str, ...]]:
+        """The size as a number times some names."""
         return (dim, ()) if isinstance(dim, int) else self._products.get(dim, (1, (dim,)))
 
     def _from_factors(self, coefficient: int, factors: Iterable[str]) -> Dim:
@@ -175,7 +198,7 @@ class Symbols:
         if coefficient == 1 and len(names) == 1:
             return names[0]
         name = self.derived("product", coefficient, names)
-        if len(names) <= 16:  # repeated squaring would grow without bound
+        if len(names) <= _MOST_PARTS:
             self._products[name] = coefficient, names
         if coefficient < 0 or not self._signed.isdisjoint(names):
             self._signed.add(name)
