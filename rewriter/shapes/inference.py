@@ -5,7 +5,7 @@ ONNX's own inference answers first, cached by signature. `propagation` adds dyna
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -14,7 +14,7 @@ import onnx_ir as ir
 from ..errors import first_line
 from ..graph.attributes import attribute_for, frozen
 from ..graph.maps import hidden_type
-from ..graph.nodes import Array, Shape, Value, declared_dim, type_proto
+from ..graph.nodes import Array, Dim, DType, Shape, Value, declared_dim, type_proto
 from ..opsets.versions import inferring_schema
 from . import propagation
 from .folding import FOLDABLE, fold, is_quantized_weight
@@ -29,21 +29,31 @@ class Invalid(Exception):
     """A node that ONNX's schema or inference rejects."""
 
 
-def _read(proto: onnx.TypeProto | None, names: set[object]) -> tuple[Any, Any, Any]:
-    """Dtype, dimensions and other type. Sizes that ONNX named itself count as unknown."""
+class _Type(NamedTuple):
+    """What ONNX's inference says of one output."""
+
+    dtype: DType | None = None
+    dims: list[Dim | None] | None = None
+    other_type: onnx.TypeProto | None = None  # of what is no tensor
+
+
+def _read(proto: onnx.TypeProto | None, names: set[object]) -> _Type:
+    """`names` are those of the inputs' sizes. One that ONNX made up counts as unknown."""
     if proto is None or not proto.WhichOneof("value"):
-        return None, None, None
+        return _Type()
     if not proto.HasField("tensor_type"):
-        return None, None, proto
+        return _Type(other_type=proto)
     tensor = proto.tensor_type
-    dims = [
-        dim.dim_value
-        if dim.HasField("dim_value") and dim.dim_value >= 0
-        else (dim.dim_param if dim.dim_param in names else None)
-        for dim in tensor.shape.dim
-    ]
     dtype = ir.DataType(tensor.elem_type).numpy() if tensor.elem_type else None
-    return dtype, dims if tensor.HasField("shape") else None, None
+    if not tensor.HasField("shape"):
+        return _Type(dtype)
+    return _Type(dtype, [_read_dim(dim, names) for dim in tensor.shape.dim])
+
+
+def _read_dim(dim: onnx.TensorShapeProto.Dimension, names: set[object]) -> Dim | None:
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        return dim.dim_value
+    return dim.dim_param if dim.dim_param in names else None
 
 
 def _names(inputs: Sequence[Value | None]) -> set[object]:
@@ -54,7 +64,7 @@ class Inference:
     def __init__(self) -> None:
         self.symbols = Symbols()
         self._declared: dict[str, str] = {}
-        self._answers: dict[object, list[tuple[Any, Any, Any]]] = {}
+        self._answers: dict[object, list[_Type]] = {}
 
     def outputs(
         self,
@@ -131,6 +141,7 @@ class Inference:
 
     @staticmethod
     def _data(op_type: str, value: Value | None) -> Array | None:
+        """The elements of an input that may decide a shape."""
         if value is None or value.dtype is None or not (value.dtype.kind == "i" or op_type in _FLOAT_DATA):
             return None
         return value.constant(_SHAPE_DATA)
@@ -142,7 +153,7 @@ class Inference:
         data: Sequence[Array | None],
         attributes: dict[str, Any],
         count: int,
-    ) -> list[tuple[Any, Any, Any]]:
+    ) -> list[_Type]:
         names = [f"x{i}" if value else "" for i, value in enumerate(inputs)]
         node = onnx.NodeProto(
             op_type=schema.name, domain=schema.domain, input=names, output=[f"y{i}" for i in range(count)]
