@@ -1,6 +1,6 @@
 """Takes one node and what is known of its inputs, and gives the types, shapes and small contents of its outputs.
 
-ONNX's own inference answers first, cached by signature. `propagation` adds dynamic sizes, and `folding` constants.
+ONNX's own inference answers first, cached by signature. `output_shapes` adds dynamic sizes, and `folding` constants.
 """
 
 import math
@@ -16,8 +16,9 @@ from ..graph.attributes import attribute_for, frozen
 from ..graph.maps import hidden_type
 from ..graph.nodes import Array, Dim, DType, Shape, Value, declared_dim, type_proto
 from ..opsets.versions import inferring_schema
-from . import propagation
 from .folding import FOLDABLE, fold, is_quantized_weight
+from .output_shapes import sharpen
+from .propagation import Inferred
 from .symbols import Symbols
 
 _SHAPE_DATA = 64  # elements of a constant that ONNX's inference gets to read
@@ -91,7 +92,7 @@ class Inference:
         if key not in self._answers:
             self._answers[key] = self._ask_onnx(inferring_schema(schema), inputs, data, attributes, count)
         outputs = [self._value(*answer) for answer in self._answers[key]]
-        propagation.sharpen(self.symbols, schema, inputs, attributes, outputs)
+        sharpen(Inferred(self.symbols, schema, inputs, attributes, outputs))
         if count == 1 and outputs[0].array is None:
             outputs[0].array = self._folded(op_type, inputs, attributes, outputs[0], fold_up_to)
         return outputs
