@@ -60,10 +60,16 @@ def _items(op: Builder, value: Any) -> list[Any]:
         return list(value)
     if not isinstance(value, Tensor):
         return [value]
-    if value.rank > 1 or isinstance((*value.shape, 1)[0], str):
+    if value.rank > 1 or any(isinstance(size, str) for size in value.shape):
         raise Mismatch("must be a list of static length")
     array = value.constant
     return op._elements(value) if array is None else array.ravel().tolist()
+
+
+def _is_for_tensors(hint: Any) -> bool:
+    """As `Tensor` and `Tensor | None` are. A `Size`, which is `int | Tensor`, is not."""
+    members = typing.get_args(hint)
+    return hint is Tensor or (Tensor in members and int not in members)
 
 
 def _convert(op: Builder, value: Any, hint: Any, complex_too: bool, exact: bool = False) -> Any:
@@ -75,7 +81,7 @@ def _convert(op: Builder, value: Any, hint: Any, complex_too: bool, exact: bool 
     if value is None:
         raise Mismatch("must be given")
     if origin in (list, typing.get_origin(typing.Sequence)):
-        if members[0] is Tensor or (Tensor in typing.get_args(members[0]) and int not in typing.get_args(members[0])):
+        if _is_for_tensors(members[0]):
             if not isinstance(value, list):
                 raise Mismatch("must be a list of tensors with a static length")
         elif exact and isinstance(value, Tensor) and value._value.shape == ():
@@ -110,7 +116,8 @@ def _convert_union(op: Builder, value: Any, members: tuple[Any, ...], complex_to
             return op._elements(value)[0]
         return _convert(op, value, int, False)
     problem = Mismatch("must be given")
-    for exact in (True, False)[len(kinds) == 1 :]:
+    rounds = [False] if len(kinds) == 1 else [True, False]  # a member that fits exactly goes before the others
+    for exact in rounds:
         for kind in kinds:
             try:
                 return _convert(op, value, kind, complex_too, exact)
@@ -214,34 +221,57 @@ def _is_half(dtype: DType) -> bool:
 
 def _exceeds_half(x: Tensor | Complex) -> bool:
     """PyTorch keeps a Python number in float32 when it meets a float16 tensor."""
-    number = x._value.constant(1) if isinstance(x, Tensor) and x._value.shape == () and x.dtype != np.float16 else None
-    return number is not None and 0 < abs(float(number)) < np.inf and not 2**-14 <= abs(float(number)) <= 65504
+    if not isinstance(x, Tensor) or x._value.shape != () or x.dtype == np.float16:
+        return False
+    if (number := x._value.constant(1)) is None:
+        return False
+    magnitude = abs(float(number))
+    return 0 < magnitude < 2**-14 or 65504 < magnitude < np.inf
+
+
+def _widened_half(rule: Rule, operands: list[Any], promoted: DType | None) -> DType | None:
+    """The 16-bit type that is computed in float32 and cast back at the end, if there is one."""
+    if rule.widen:
+        dtypes = [x.dtype for x in operands] if promoted is None else [promoted]
+        return next(filter(_is_half, dtypes), None)
+    if promoted == np.float16 and any(map(_exceeds_half, operands)):
+        return promoted
+    return None
+
+
+def _call(op: Builder, rule: Rule, bound: inspect.BoundArguments) -> Any:
+    return rule.function(op, *bound.args, **bound.kwargs)
+
+
+def _call_per_part(op: Builder, rule: Rule, bound: inspect.BoundArguments) -> Any:
+    """A linear rule on the real parts, then on the imaginary ones. Indices go into both as they are."""
+
+    def real(x: Tensor | Complex) -> Tensor:
+        return x.re if isinstance(x, Complex) else x
+
+    def imaginary(x: Tensor | Complex) -> Tensor:
+        return Complex.of(x).im if isinstance(x, Complex) or x.is_float else x
+
+    real_results = _call(op, rule, update(rule, bound, real))
+    imaginary_results = leaves(_call(op, rule, update(rule, bound, imaginary)))
+    return each(real_results, lambda part: Complex(part, next(imaginary_results)))
 
 
 def apply(op: Builder, rule: Rule, bound: inspect.BoundArguments) -> tuple[Any, DType | None]:
     """The rule's results, and the type that its operands were promoted to."""
     operands = [x for name in _operands(rule, bound) for x in leaves(bound.arguments[name]) if x is not None]
     dtype = promoted_type(rule.promote, operands) if rule.promote else None
-    dtypes = [x.dtype for x in operands] if dtype is None and rule.widen else [dtype]
-    widen = rule.widen or (dtype == np.float16 and any(map(_exceeds_half, operands)))
-    half = next((it for it in dtypes if it is not None and _is_half(it)), None) if widen else None
+    half = _widened_half(rule, operands, dtype)
     if dtype is not None:
-        wide = dtype = dtype if half is None else np.dtype(np.float32)
-        bound = update(rule, bound, lambda x: _cast(x, wide))
+        if half is not None:
+            dtype = np.dtype(np.float32)
+        bound = update(rule, bound, functools.partial(_cast, dtype=dtype))
     elif half is not None:
         bound = update(rule, bound, lambda x: _cast(x, np.float32, _is_half))
-
-    def call(given: inspect.BoundArguments) -> Any:
-        return rule.function(op, *given.args, **given.kwargs)
-
     if rule.per_part and any(isinstance(x, Complex) for x in operands):
-        re = call(update(rule, bound, lambda x: x.re if isinstance(x, Complex) else x))
-        im = leaves(
-            call(update(rule, bound, lambda x: Complex.of(x).im if isinstance(x, Complex) or x.is_float else x))
-        )
-        results = each(re, lambda part: Complex(part, next(im)))
+        results = _call_per_part(op, rule, bound)
     else:
-        results = call(bound)
+        results = _call(op, rule, bound)
     if half is not None:
         results = each(results, lambda x: _cast(x, half, lambda it: it == np.float32), Tensor)
     return results, dtype
