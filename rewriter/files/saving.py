@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -23,6 +23,7 @@ _PAGE = 2**16  # large tensors start at a multiple of this, so that a runtime ca
 _STAGED = "staged.onnx"  # runtimes go by a file's ending, and the user's may be any
 _CHUNK = 2**24
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # field numbers in onnx.proto
+_LENGTH_DELIMITED = 2  # protobuf's wire type
 
 
 @contextmanager
@@ -96,33 +97,52 @@ def stage(draft: Draft, folder: Path, destination: Path | None, external: bool, 
     weights = draft.dense_weights
     bulky = {name: it for name, it in weights.items() if it.nbytes > _STAYS_INLINE and it.dtype != ir.DataType.STRING}
     with writing(destination or file):
-        data, placed = _write_data(bulky, folder, destination or file, data_file) if external and bulky else (None, {})
-        # Protobuf would hold every weight twice, so the lengths that enclose them are written by hand.
-        heads = {}
-        for name, tensor in weights.items():
-            raw = tensor.nbytes if name in bulky and name not in placed else 0
-            head = (placed.get(name) or (header_proto if raw else inline_proto)(name, tensor)).SerializeToString()
-            head += _field(_RAW_DATA, raw) if raw else b""
-            heads[name] = _field(_INITIALIZER, len(head) + raw) + head, raw
-        # In the order of their numbers, since OpenVINO tells an ONNX file by its first fields.
-        before = {field.name: value for field, value in draft.skeleton.ListFields() if field.number < _GRAPH}
-        after = {field.name: value for field, value in draft.skeleton.ListFields() if field.number > _GRAPH}
-        graph = draft.skeleton.graph.SerializeToString()
-        with file.open("wb") as stream:
-            stream.write(onnx.ModelProto(**before).SerializeToString())
-            stream.write(_field(_GRAPH, len(graph) + sum(len(head) + raw for head, raw in heads.values())) + graph)
-            for name, (head, raw) in heads.items():
-                stream.write(head)
-                stream.writelines(_chunks(weights[name]) if raw else ())
-            stream.write(onnx.ModelProto(**after).SerializeToString())
-            _flush(stream)
-    return [data, file] if data else [file]
+        if not (external and bulky):
+            _write_model(draft, file, streamed=bulky, placed={})
+            return [file]
+        data, placed = _write_data(bulky, folder, destination or file, data_file)
+        _write_model(draft, file, streamed=(), placed=placed)
+        return [data, file]
+
+
+def _write_model(draft: Draft, file: Path, streamed: Collection[str], placed: Mapping[str, onnx.TensorProto]) -> None:
+    """Protobuf would hold every weight twice, so the tags and lengths around the `streamed` ones are written by hand.
+
+    `placed` are the weights that lie in the data file.
+    """
+    weights = draft.dense_weights
+    heads = {}  # each initializer, up to its streamed bytes
+    for name, tensor in weights.items():
+        if name in streamed:
+            head = header_proto(name, tensor).SerializeToString() + _field(_RAW_DATA, tensor.nbytes)
+            heads[name] = _field(_INITIALIZER, len(head) + tensor.nbytes) + head
+        else:
+            whole = (placed.get(name) or inline_proto(name, tensor)).SerializeToString()
+            heads[name] = _field(_INITIALIZER, len(whole)) + whole
+    graph = draft.skeleton.graph.SerializeToString()
+    length = len(graph) + sum(map(len, heads.values())) + sum(weights[name].nbytes for name in streamed)
+    # In the order of their numbers, since OpenVINO tells an ONNX file by its first fields.
+    before = {field.name: value for field, value in draft.skeleton.ListFields() if field.number < _GRAPH}
+    after = {field.name: value for field, value in draft.skeleton.ListFields() if field.number > _GRAPH}
+    with file.open("wb") as stream:
+        stream.write(onnx.ModelProto(**before).SerializeToString())
+        stream.write(_field(_GRAPH, length) + graph)
+        for name, head in heads.items():
+            stream.write(head)
+            if name in streamed:
+                stream.writelines(_chunks(weights[name]))
+        stream.write(onnx.ModelProto(**after).SerializeToString())
+        _flush(stream)
 
 
 def _field(number: int, length: int) -> bytes:
-    """The tag and length that start a field of bytes."""
-    groups = [length >> shift & 0x7F for shift in range(0, max(1, length.bit_length()), 7)]
-    return bytes([number << 3 | 2, *(group | 0x80 for group in groups[:-1]), groups[-1]])
+    """The tag and length that start a field of bytes. The length has seven bits a byte, the lowest first."""
+    encoded = bytearray([number << 3 | _LENGTH_DELIMITED])
+    while length > 0x7F:
+        encoded.append(length & 0x7F | 0x80)
+        length >>= 7
+    encoded.append(length)
+    return bytes(encoded)
 
 
 def _flush(stream: BinaryIO) -> None:
@@ -147,7 +167,8 @@ def _write_data(
     digest, offsets, unnamed = hashlib.sha256(), {}, folder / f"{_STAGED}.data"
     with unnamed.open("wb") as stream:
         for name, tensor in tensors.items():
-            stream.write(bytes(-stream.tell() % (_PAGE if tensor.nbytes >= 16 * _PAGE else 64)))
+            alignment = _PAGE if tensor.nbytes >= 16 * _PAGE else 64
+            stream.write(bytes(-stream.tell() % alignment))
             offsets[name] = stream.tell()
             digest.update(f"{offsets[name]}:".encode())
             for chunk in _chunks(tensor):
