@@ -42,28 +42,30 @@ def read_samples(inputs: Any, expected: Any, graph: ir.Graph, pinned: Collection
     """A sample need not hold the inputs that are `pinned`."""
     if inputs is None:
         return []
-    if isinstance(inputs, str | os.PathLike) and Path(inputs).is_dir():
-        samples = _from_folder(Path(inputs), graph)
-    elif isinstance(inputs, list | tuple):
-        samples = [Sample(f"given inputs {i + 1}", _arrays(item, "--inputs")) for i, item in enumerate(inputs)]
-    else:
-        samples = [
-            Sample("given inputs" if isinstance(inputs, Mapping) else Path(inputs).name, _arrays(inputs, "--inputs"))
-        ]
+    samples = _given(inputs, graph)
     if expected is not None:
         answers = expected if isinstance(inputs, list | tuple) else [expected]
         if len(answers) != len(samples):
             raise InputError(f"--expected holds {len(answers)} sets of outputs for {len(samples)} sets of inputs")
         for sample, answer in zip(samples, answers):
-            sample.expected = _by_name(
-                _gathered(_arrays(answer, "--expected"), graph.outputs), graph.outputs, "--expected"
-            )
+            arrays = _gathered(_arrays(answer, "--expected"), graph.outputs)
+            sample.expected = _by_name(arrays, graph.outputs, "--expected")
     for sample in samples:
         sample.inputs = _fitted(sample.inputs, graph, pinned)
         for value in graph.outputs:
             if is_sequence(value.type) and isinstance(stacked := sample.expected.get(str(value.name)), np.ndarray):
                 sample.expected[str(value.name)] = _items("--expected", str(value.name), stacked)
     return samples
+
+
+def _given(inputs: Any, graph: ir.Graph) -> list[Sample]:
+    if isinstance(inputs, Mapping):
+        return [Sample("given inputs", _arrays(inputs, "--inputs"))]
+    if isinstance(inputs, list | tuple):
+        return [Sample(f"given inputs {number}", _arrays(it, "--inputs")) for number, it in enumerate(inputs, 1)]
+    if Path(inputs).is_dir():
+        return _from_folder(Path(inputs), graph)
+    return [Sample(Path(inputs).name, _arrays(inputs, "--inputs"))]
 
 
 def _arrays(given: Any, flag: str) -> dict[str, Any]:
@@ -73,9 +75,8 @@ def _arrays(given: Any, flag: str) -> dict[str, Any]:
             for name, value in given.items()
         }
     if not isinstance(given, str | os.PathLike):
-        return {
-            f"arr_{i}": np.asarray(it) for i, it in enumerate(given if isinstance(given, list | tuple) else [given])
-        }
+        in_order = given if isinstance(given, list | tuple) else [given]
+        return {f"arr_{i}": np.asarray(it) for i, it in enumerate(in_order)}  # as numpy.savez names them
     try:
         with zipfile.ZipFile(given), np.load(given, allow_pickle=False) as archive:
             return {name: np.asarray(archive[name]) for name in archive.files}
@@ -122,25 +123,30 @@ def _by_name(arrays: dict[str, Any], values: Sequence[ir.Value], flag: str) -> d
     return dict(zip(names, arrays.values()))
 
 
-def _from_folder(folder: Path, graph: ir.Graph) -> list[Sample]:
-    def numbered(within: Path, pattern: str) -> list[Path]:
-        found = {int(match[1]): path for path in within.iterdir() if (match := re.fullmatch(pattern, path.name))}
-        return [found[number] for number in sorted(found)]
+def _numbered(folder: Path, pattern: str) -> list[Path]:
+    """The entries that match, in the order of the number in their names."""
+    found = {int(match[1]): path for path in folder.iterdir() if (match := re.fullmatch(pattern, path.name))}
+    return [found[number] for number in sorted(found)]
 
+
+def _from_folder(folder: Path, graph: ir.Graph) -> list[Sample]:
     def tensors(within: Path, kind: str, values: Sequence[ir.Value]) -> dict[str, Any]:
-        files = numbered(within, rf"{kind}_(\d+)\.pb")
-        kinds = [value.type for value in values] + [None] * len(files)
-        protos = [
-            _PROTOS.get(type(kind), onnx.TensorProto).FromString(it.read_bytes()) for it, kind in zip(files, kinds)
-        ]
-        unique = len({proto.name for proto in protos} - {""}) == len(protos)
-        arrays = {it.name if unique else file.name: _content(it) for file, it in zip(files, protos)}
-        by_name = arrays.keys() <= {value.name for value in (*graph.inputs, *values)}
-        return arrays if by_name else _by_name(arrays, values, f"--inputs: {within.name}")
+        """By their own names if those are the model's, and otherwise in order."""
+        files = _numbered(within, rf"{kind}_(\d+)\.pb")
+        messages = [_PROTOS.get(type(value.type), onnx.TensorProto) for value in values]
+        messages += [onnx.TensorProto] * (len(files) - len(values))
+        protos = [message.FromString(file.read_bytes()) for file, message in zip(files, messages)]
+        names = [proto.name for proto in protos]
+        if "" in names or len(set(names)) < len(names):
+            names = [file.name for file in files]
+        arrays = dict(zip(names, map(_content, protos)))
+        if arrays.keys() <= {value.name for value in (*graph.inputs, *values)}:
+            return arrays
+        return _by_name(arrays, values, f"--inputs: {within.name}")
 
     required = [value for value in graph.inputs if not value.is_initializer()]
     try:
-        sets = numbered(folder, r"test_data_set_(\d+)") or [folder]
+        sets = _numbered(folder, r"test_data_set_(\d+)") or [folder]
         samples = [Sample(it.name, tensors(it, "input", required), tensors(it, "output", graph.outputs)) for it in sets]
     except (OSError, DecodeError, TypeError, ValueError, KeyError) as error:
         raise InputError(f"--inputs: a tensor in {folder} cannot be read: {first_line(error)}") from None
@@ -177,8 +183,10 @@ def _fitted(arrays: dict[str, Any], graph: ir.Graph, pinned: Collection[str]) ->
             dtype = kind.elem_type.dtype.numpy()
             # Runtimes do not hold the items to their declared shape, and files often declare that of the first.
             fitted[name] = [cast_input("--inputs", name, it, dtype) for it in _items("--inputs", name, array)]
+        elif isinstance(kind, ir.TensorType):
+            fitted[name] = _as_declared(np.asarray(array), value)
         else:
-            fitted[name] = _as_declared(np.asarray(array), value) if isinstance(kind, ir.TensorType) else array
+            fitted[name] = array
     return fitted
 
 
