@@ -56,16 +56,7 @@ class Request:
         output_names: Sequence[str] | None,
         options: Options,
     ) -> None:
-        if not isinstance(model, torch.nn.Module | ExportedProgram):
-            kind = type(model).__name__
-            raise InputError(f"rewriter.export takes a torch.nn.Module or an ExportedProgram, not {kind}")
-        if options.expected is not None:
-            raise InputError("rewriter.export takes its expected outputs from the module; drop `expected`")
-        if dynamic_shapes is not None and dynamic_axes is not None:
-            raise InputError("dynamic_shapes and dynamic_axes say the same; pass one of them")
-        names = [*(input_names or ()), *(output_names or ())]
-        if len(set(names)) < len(names) or not all(isinstance(name, str) and name for name in names):
-            raise InputError("input_names and output_names must be lists of names that all differ")
+        _validate(model, dynamic_shapes, dynamic_axes, [*(input_names or ()), *(output_names or ())], options)
         self.program = model if isinstance(model, ExportedProgram) else None
         self.output_names = list(output_names or ())
         args, kwargs = _as_tuple(args), dict(kwargs or {})
@@ -94,7 +85,7 @@ class Request:
         specs = [specs[i] for i in fed] if dynamic_axes is None else self._specs_by_name(dynamic_axes)
         self.axes = Axes(self.inputs, self.input_names, specs)
         self.further = [self._sample(it) for it in _as_samples(options.inputs)]
-        self._follow(options)
+        self._apply(options)
 
     def name_outputs(self, paths: Sequence[Path]) -> None:
         """After the user's names come the keys of a dict or the fields of a dataclass. Others are the exporter's."""
@@ -160,33 +151,51 @@ class Request:
             raise InputError(f"the value for {name} has {x.ndim} axes, and the example {np.ndim(example)}")
         return x.to(example) if isinstance(example, torch.Tensor) else int(x)
 
-    def _follow(self, options: Options) -> None:
+    def _add_sample_of(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        """The example, stretched to the keyword `shape`."""
+        sizes = dict(self.axes.example)
+        for place in self.axes.places:
+            shape = shapes.get(self.input_names[place.input], ())
+            if place.dim is not None and place.dim < len(shape):
+                sizes[place.axis] = (shape[place.dim] - place.offset) // place.factor
+        sample = self.axes.resized(self.inputs, sizes)
+        for name, shape in shapes.items():
+            if list(shape) != list(np.shape(sample[self.input_names.index(name)])):
+                raise InputError(f"shape gives {name} the sizes {list(shape)}, which dynamic_shapes does not allow")
+        self.further.insert(0, sample)
+
+    def _apply(self, options: Options) -> None:
         """`shape` adds a sample. `static` and `pin` take away the axes and the samples that would no longer fit."""
-        sizes, pinned = dict(self.axes.example), options.pin
-        for flag, named in (("shape", options.shape), ("pin", pinned)):
+        for flag, named in (("shape", options.shape), ("pin", options.pin)):
             if unknown := [name for name in named if name not in self.input_names]:
                 raise InputError(f"{flag} names {unknown[0]}, but the inputs are {', '.join(self.input_names)}")
-        for place in self.axes.places:
-            if place.dim is not None and place.dim < len(shape := options.shape.get(self.input_names[place.input], ())):
-                sizes[place.axis] = (shape[place.dim] - place.offset) // place.factor
         if options.shape:
-            self.further.insert(0, self.axes.resized(self.inputs, sizes))
-        for name, shape in options.shape.items():
-            if list(shape) != list(np.shape(self.further[0][self.input_names.index(name)])):
-                raise InputError(f"shape gives {name} the sizes {list(shape)}, which dynamic_shapes does not allow")
-        fixed = set[str]()
-        if options.static:
-            self.inputs = self.further.pop(0) if self.further else self.inputs
-            fixed = set(sizes)
-        self.pinned = {self.input_names.index(name) for name in pinned}
+            self._add_sample_of(options.shape)
+        if options.static and self.further:
+            self.inputs = self.further.pop(0)
+        self.pinned = {self.input_names.index(name) for name in options.pin}
         for position in self.pinned:
-            value = np.asarray(pinned[self.input_names[position]])
-            value = value if value.ndim else np.broadcast_to(value, np.shape(self.inputs[position]))
+            value = np.asarray(options.pin[self.input_names[position]])
+            if not value.ndim:
+                value = np.broadcast_to(value, np.shape(self.inputs[position]))
             for sample in (self.inputs, *self.further):
                 sample[position] = self._like_example(position, value)
-        fixed |= {place.axis for place in self.axes.places if place.input in self.pinned}
-        self.axes.fix(fixed)
+        if options.static:
+            self.axes.fix(set(self.axes.example))
+        else:
+            self.axes.fix({place.axis for place in self.axes.places if place.input in self.pinned})
         self.further = [it for it in self.further if self.axes.fits(it, self.inputs)]
+
+
+def _validate(model: Any, dynamic_shapes: Any, dynamic_axes: Any, names: Sequence[str], options: Options) -> None:
+    if not isinstance(model, torch.nn.Module | ExportedProgram):
+        raise InputError(f"rewriter.export takes a torch.nn.Module or an ExportedProgram, not {type(model).__name__}")
+    if options.expected is not None:
+        raise InputError("rewriter.export takes its expected outputs from the module; drop `expected`")
+    if dynamic_shapes is not None and dynamic_axes is not None:
+        raise InputError("dynamic_shapes and dynamic_axes say the same; pass one of them")
+    if len(set(names)) < len(names) or not all(isinstance(name, str) and name for name in names):
+        raise InputError("input_names and output_names must be lists of names that all differ")
 
 
 def _as_tuple(args: Any) -> tuple[Any, ...]:
@@ -198,7 +207,9 @@ def _as_samples(inputs: Any) -> list[Any]:
         raise InputError("for rewriter.export, `inputs` is a list of samples, each like `args` or a dict by input name")
     if isinstance(inputs, tuple) and all(isinstance(it, tuple | Mapping) for it in inputs):
         return list(inputs)
-    return [] if inputs is None else inputs if isinstance(inputs, list) else [inputs]
+    if inputs is None:
+        return []
+    return inputs if isinstance(inputs, list) else [inputs]
 
 
 def _detached(x: Any) -> Any:
@@ -243,13 +254,10 @@ def _specs_in(program: Any) -> list[Any]:
     def wish(size: Any) -> Any:
         return str(size) if isinstance(size, torch.SymInt) and str(size).isidentifier() else Dim.AUTO
 
-    places = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
-    fakes = [places[it.arg.name] for it in program.graph_signature.input_specs if it.kind.name == "USER_INPUT"]
-    return [
-        {dim: wish(size) for dim, size in enumerate(it.shape) if isinstance(size, torch.SymInt)}
-        if isinstance(it, torch.Tensor)
-        else wish(it)
-        if isinstance(it, torch.SymInt)
-        else None
-        for it in fakes
-    ]
+    def spec(fake: Any) -> Any:
+        if isinstance(fake, torch.Tensor):
+            return {dim: wish(size) for dim, size in enumerate(fake.shape) if isinstance(size, torch.SymInt)}
+        return wish(fake) if isinstance(fake, torch.SymInt) else None
+
+    fakes = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
+    return [spec(fakes[it.arg.name]) for it in program.graph_signature.input_specs if it.kind.name == "USER_INPUT"]
