@@ -77,31 +77,42 @@ class _Attempts:
         self._eager = Eager(request)
         self._failures: dict[str, RewriterError] = {}
         self._blocked: Any = None  # the first model with blocked nodes
+        self._fallback: tuple[str, _Candidate] | None = None  # with its road
 
     def first_right(self) -> Result:
         if not self._options.no_check:
             self._progress("running the module", 0, 1)
             self._eager.probe_together()
-        limited: tuple[str, _Candidate] | None = None
-        for road, attempt in self._roads().items():
-            if limited and limited[1].has_run and road == _STRICT:
+        for road, candidates in self._roads().items():
+            if road == _STRICT and self._fallback_has_run:
                 continue  # it assumes the same about sizes
             self._progress(f"trying {road}", 0, 1)
             try:
-                for candidate in attempt():
-                    if candidate.is_limited:
-                        limited = limited if limited and limited[1].has_run >= candidate.has_run else (road, candidate)
-                        if candidate.has_run:
-                            break
-                        continue
-                    with self._noting_failure(road):
-                        return self._saved(road, candidate)
+                if result := self._first_unlimited(road, candidates()):
+                    return result
             except RewriterError as error:
                 self._failures.setdefault(road, error)
-        if limited:
-            with self._noting_failure(limited[0]):
-                return self._saved(*limited)
+        if self._fallback:
+            with self._noting_failure(self._fallback[0]):
+                return self._saved(*self._fallback)
         raise self._refusal()
+
+    def _first_unlimited(self, road: str, candidates: Iterator[_Candidate]) -> Result | None:
+        """A limited candidate is kept as the fallback, in case no road is right at every size."""
+        for candidate in candidates:
+            if not candidate.is_limited:
+                with self._noting_failure(road):
+                    return self._saved(road, candidate)
+                continue
+            if self._fallback is None or (candidate.has_run and not self._fallback_has_run):
+                self._fallback = road, candidate
+            if candidate.has_run:
+                break
+        return None
+
+    @property
+    def _fallback_has_run(self) -> bool:
+        return self._fallback is not None and self._fallback[1].has_run
 
     def _progress(self, stage: str, done: int, total: int) -> None:
         """A script that exports at the first try stays silent."""
@@ -116,14 +127,18 @@ class _Attempts:
             self._failures.setdefault(road, error)
 
     def _roads(self) -> dict[str, Callable[[], Iterator[_Candidate]]]:
-        roads: dict[str, Callable[[], Iterator[_Candidate]]] = {}
-        if not isinstance(self._request.flat.model, torch.jit.ScriptModule):
-            roads[_NON_STRICT] = functools.partial(self._captured, strict=False)
-        if not self._request.program:
-            if roads:
-                roads[_STRICT] = functools.partial(self._captured, strict=True)
-            if not self._options.no_check or not roads:  # a trace says nothing when it goes wrong
-                roads[_TORCHSCRIPT] = self._traced
+        captured = functools.partial(self._captured, strict=False)
+        is_scripted = isinstance(self._request.flat.model, torch.jit.ScriptModule)
+        if self._request.program:
+            return {_NON_STRICT: captured}
+        if is_scripted:
+            return {_TORCHSCRIPT: self._traced}
+        roads: dict[str, Callable[[], Iterator[_Candidate]]] = {
+            _NON_STRICT: captured,
+            _STRICT: functools.partial(self._captured, strict=True),
+        }
+        if not self._options.no_check:  # a trace says nothing when it goes wrong
+            roads[_TORCHSCRIPT] = self._traced
         return roads
 
     # The roads
@@ -168,7 +183,9 @@ class _Attempts:
 
     def _traced(self) -> Iterator[_Candidate]:
         trace = Trace(self._request, self._options.opset, len(self._eager.samples[0].outputs))
-        lines = ", ".join(trace.lines[:_LINES_SHOWN]) + ", ..." * (len(trace.lines) > _LINES_SHOWN)
+        lines = ", ".join(trace.lines[:_LINES_SHOWN])
+        if len(trace.lines) > _LINES_SHOWN:
+            lines += ", ..."
         if not self._options.no_check:
             if not self._is_random and (line := trace.lost_branch(self._eager)):
                 raise InputError(f"the module branches on its inputs' values at {line}; write that with torch.cond")
@@ -182,7 +199,8 @@ class _Attempts:
             except RewriterError as error:
                 failures.append(error)
                 continue
-            candidate.notes += [f"{source}; no input that was tried shows it"] * bool(source)
+            if source:
+                candidate.notes.append(f"{source}; no input that was tried shows it")
             yield candidate
             return
         raise failures[0]
@@ -264,15 +282,18 @@ class _Attempts:
 
     def _refusal(self) -> RewriterError:
         """It leads with a size that is baked in, which the user can mend, or else with the first road's failure."""
-        road, first = min(self._failures.items(), key=lambda it: not isinstance(it[1], _SizeBakedIn | _StaticAxis))
+        failures = list(self._failures.items())
+        mendable = [(road, error) for road, error in failures if isinstance(error, _SizeBakedIn | _StaticAxis)]
+        road, first = (mendable or failures)[0]
         if self._options.partial and self._blocked is not None:
             self._run(_Candidate(self._blocked), self._output, notes=self._tried())
         report = first.report if first.report.message else Report()
-        report.verdict = "different" if isinstance(first, CheckError) else report.verdict
+        if isinstance(first, CheckError):
+            report.verdict = "different"
         report.message, report.notes = report.message or str(first), self._tried()
         lines = [str(first) if first.report is report else printable(str(first)), *map(printable, self._tried(road))]
-        kind = next(it for it in type(first).__mro__ if it.__module__ == RewriterError.__module__)
-        error: RewriterError = kind("\n".join(lines), report)
+        public_type = next(it for it in type(first).__mro__ if it.__module__ == RewriterError.__module__)
+        error: RewriterError = public_type("\n".join(lines), report)
         error.__cause__ = first.__cause__
         return error
 
