@@ -1,6 +1,6 @@
 """Runs a candidate on every sample, and says for which sizes it is right.
 
-A size at which it stops with an error only narrows the range. A size at which it gives other results condemns it.
+A size at which it stops with an error only narrows the range. A size at which it gives other results rules it out.
 """
 
 import math
@@ -19,7 +19,7 @@ from .axes import Sizes
 from .eager import Eager, Sample
 from .request import Request
 
-_TINY = 2
+_TINY = 2  # up to this size, code often takes other paths
 _TIES = 0.2  # the share of the samples that may be set aside as near-ties
 
 
@@ -27,7 +27,7 @@ _TIES = 0.2  # the share of the samples that may be set aside as near-ties
 class Miss:
     sample: Sample
     problem: str
-    is_loud: bool
+    is_loud: bool  # the model stops with an error, and gives no wrong result
 
 
 @dataclass(frozen=True)
