@@ -85,15 +85,9 @@ class _Assembly:
                     self._writer.size_name(size, str(shown(size)))
         outputs = [(str(value.name), new) for value, new in zip(source.outputs, new_graph.outputs)]
         for name, new in outputs:  # where it can, a node writes an output directly, without an Identity
-            own = new.origin is not None and new.origin.name == name
-            if own:
+            if new.origin is not None and new.origin.name == name:
                 self.name(new)
-            elif (
-                new.producer
-                and (not new.producer.kept or new.producer.source.graph is not source)
-                and new not in self.names
-                and name not in self._claimed
-            ):
+            elif self._may_be_renamed(new) and name not in self._claimed:
                 self._claim(new, name)
         self._claimed.update(name for name, _ in outputs)
         nodes = needed(new_graph.nodes, set(new_graph.outputs))
@@ -108,6 +102,13 @@ class _Assembly:
         _retain(graph.sparse_initializer, lambda tensor: tensor.values.name in self.draft.weights)
         _retain(graph.quantization_annotation, lambda annotation: annotation.tensor_name in self._claimed)
 
+    def _may_be_renamed(self, value: Value) -> bool:
+        """What an untouched node of the main graph makes keeps the name that it had."""
+        node = value.producer
+        if node is None or value in self.names:
+            return False
+        return not node.kept or node.source.graph is not self._legalized.model.graph
+
     def _name_residual_sizes(self, graph: onnx.GraphProto, nodes: list[Node]) -> None:
         """ONNX Runtime fuses an Add and a LayerNormalization only if it is told that the sizes are equal.
 
@@ -118,7 +119,9 @@ class _Assembly:
         sums = [it.producer for it in norms if it and it.producer and it.producer.op_type == "Add"]
         fused = [it for it in sums if not it.kept or _is_declared_alike(it.source)]
         shapes = {self.names.get(it): it.shape for node in fused for it in node.inputs if it}
-        for info in graph.value_info if shapes else ():
+        if not shapes:
+            return
+        for info in graph.value_info:
             for dim, size in zip(info.type.tensor_type.shape.dim, shapes.get(info.name) or ()):
                 if shown(size) is None:
                     dim.dim_param = self._writer.size_name(str(size), "residual_size")
@@ -139,11 +142,11 @@ class _Assembly:
             dims = [self._output_dim(*pair) for pair in zip(declared, inferred)]
         if declared is not None and dims is not None and _contradicts(declared, dims):
             self.notes.append(f"the output {value.name} was declared as {_text(declared)}; it is {_text(dims)}")
-        is_retyped = bool(value.dtype) and value.dtype != ir.DataType.from_numpy(new.dtype)
-        if is_retyped and value.dtype:
+        dtype = ir.DataType.from_numpy(new.dtype)
+        if value.dtype and value.dtype != dtype:
             self.notes.append(f"the output {value.name} was declared as {value.dtype.numpy()}; it is {new.dtype}")
-        if dims != declared or is_retyped or not value.dtype or -1 in (value.shape or ()):
-            info.type.CopyFrom(onnx.helper.make_tensor_type_proto(ir.DataType.from_numpy(new.dtype), dims))
+        if dims != declared or value.dtype != dtype or -1 in (value.shape or ()):
+            info.type.CopyFrom(onnx.helper.make_tensor_type_proto(dtype, dims))
 
     def _output_dim(self, declared: int | str | None, inferred: int | str | None) -> int | str | None:
         if isinstance(declared, str) and (inferred is None or not _EXPORTERS_NAME.fullmatch(declared)):
@@ -158,24 +161,23 @@ class _Assembly:
         is_fixed = is_static and not legalized.rewrites and not has_sizes_from_data(legalized.graph)
         return is_fixed or bool(legalized.blocked)
 
-    def _write_imports(self, proto: onnx.ModelProto, oldest_ir: bool) -> None:
-        """Only the domains and functions that are still in use."""
-        model = self._legalized.model
-        pending, used = [new_node.source for new_node in self.nodes if new_node.kept and new_node.source.domain], set()
-        domains = {""}
+    def _in_use(self) -> tuple[set[str], set[ir.OperatorIdentifier]]:
+        """The domains and the functions that the result still needs."""
+        functions = self._legalized.model.functions
+        pending = [node.source for node in self.nodes if node.kept and node.source.domain]
+        domains, called = {""}, set()
         while pending:
             node = pending.pop()
             domains.add(node.domain)
-            if (key := node.op_identifier()) in model.functions and key not in used:
-                used.add(key)
-                pending += all_nodes(model.functions[key])
-        for key, function in model.functions.items():
-            if key in used:
-                proto.functions.append(ir.serde.serialize_function(function))
-                for node, written in zip(function, proto.functions[-1].node):
-                    for attribute, saved in zip(node.attributes.values(), written.attribute):
-                        if isinstance(attribute.value, ir.ExternalTensor):
-                            saved.t.CopyFrom(inline_proto("", attribute.value))
+            if (key := node.op_identifier()) in functions and key not in called:
+                called.add(key)
+                pending += all_nodes(functions[key])
+        return domains, called
+
+    def _write_imports(self, proto: onnx.ModelProto, oldest_ir: bool) -> None:
+        model = self._legalized.model
+        domains, called = self._in_use()
+        proto.functions.extend(_serialized(it) for key, it in model.functions.items() if key in called)
         versions = {**model.opset_imports, "": self._legalized.opset}
         for domain in sorted(domains):
             proto.opset_import.add(domain=domain, version=max(1, versions.get(domain, 1)))
@@ -183,9 +185,22 @@ class _Assembly:
         proto.ir_version = saved_ir_version(model.ir_version, proto.opset_import, opset_changed, oldest_ir)
 
 
+def _serialized(function: ir.Function) -> onnx.FunctionProto:
+    """With its constants inline, since the result does not take over the original's data file."""
+    proto = ir.serde.serialize_function(function)
+    for node, written in zip(function, proto.node):
+        for attribute, saved in zip(node.attributes.values(), written.attribute):
+            if isinstance(attribute.value, ir.ExternalTensor):
+                saved.t.CopyFrom(inline_proto("", attribute.value))
+    return proto
+
+
 def _is_declared_alike(node: ir.Node) -> bool:
-    shapes = {value and value.shape and tuple(map(declared_dim, value.shape)) for value in node.inputs}
-    return len(shapes) == 1 and None not in (shapes.pop() or [None])
+    """Whether the file gives all its inputs one shape, in which every size has a number or a name."""
+    if not all(value and value.shape for value in node.inputs):
+        return False
+    shapes = {tuple(map(declared_dim, value.shape)) for value in node.inputs if value and value.shape}
+    return len(shapes) == 1 and None not in shapes.pop()
 
 
 def _retain(repeated: Any, keep: Callable[[Any], bool]) -> None:
