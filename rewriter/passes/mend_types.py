@@ -26,7 +26,8 @@ from ..opsets.versions import schema_at, type_variables
 from ..runtimes.kernels import allowed_types, disallowed, type_string
 from ..shapes.inference import Inference, Invalid
 
-_PROMOTING = COMPARISONS | {"Add", "Concat", "Div", "MatMul", "Max", "Min", "Mul", "Pow", "Sub", "Where"}  # by a rule
+# Mixed types have one reading in these: PyTorch's promotion.
+_PROMOTING = COMPARISONS | {"Add", "Concat", "Div", "MatMul", "Max", "Min", "Mul", "Pow", "Sub", "Where"}
 _COUNTING = {"ArgMax": "int32", "ArgMin": "int32", "CumSum": "int64", "ReduceSum": "int64"}
 _ROUNDING = ("Ceil", "Floor", "Round")
 _HAS_MOD = 10  # the opset
@@ -36,10 +37,11 @@ def mend_types(model: ir.Model) -> list[str]:
     """Returns a note for each kind of change. Raises InputError for a node that has no sensible reading."""
     mender = _Mender(model)
     mender.graph(model.graph)
-    return [
-        f"{what}, at the node {nodes[0]}" + f" and {len(nodes) - 1} more" * (len(nodes) > 1)
-        for what, nodes in mender.done.items()
-    ]
+    notes = []
+    for what, (first, *others) in mender.done.items():
+        more = f" and {len(others)} more" if others else ""
+        notes.append(f"{what}, at the node {first}{more}")
+    return notes
 
 
 class _Mender:
@@ -94,7 +96,7 @@ class _Mender:
     def _unify(self, node: ir.Node, schema: onnx.defs.OpSchema) -> None:
         bound: dict[str, dict[int, DType]] = defaultdict(dict)
         for position, variable in enumerate(type_variables(schema, len(node.inputs))):
-            if (dtype := self._types[node.inputs[position]]) is not None and variable[:7] != "tensor(":
+            if (dtype := self._types[node.inputs[position]]) is not None and not variable.startswith("tensor("):
                 bound[variable][position] = dtype
         for types in (it for it in bound.values() if len(set(it.values())) > 1):
             common = self._common(node, types)
@@ -111,9 +113,13 @@ class _Mender:
     def _common(self, node: ir.Node, types: dict[int, DType]) -> DType | None:
         dtypes = list(types.values())
         if all(map(is_float, dtypes)):
-            firm = [it for position, it in types.items() if not self._is_pliant(node.inputs[position])] or dtypes
-            widest = max(firm, key=lambda it: it.itemsize)
-            return widest if widest.itemsize > 2 or len(set(firm)) == 1 else np.dtype(np.float32)
+            of_data = [
+                it for position, it in types.items() if not self._may_be_retyped(node.inputs[position])
+            ] or dtypes
+            widest = max(of_data, key=lambda it: it.itemsize)
+            if widest.itemsize <= 2 and len(set(of_data)) > 1:  # neither float16 nor bfloat16 holds the other
+                return np.dtype(np.float32)
+            return widest
         if all(it.kind == "i" for it in dtypes):
             return max(dtypes, key=lambda it: it.itemsize)
         floats = [it for it in dtypes if is_float(it)]
@@ -123,7 +129,7 @@ class _Mender:
         is_a_number = all(it in self._constants and _size_of(it) == 1 for it in others)  # such as the 0 of a Clip
         return floats[0] if len(set(floats)) == 1 and is_a_number else None
 
-    def _is_pliant(self, value: ir.Value | None) -> bool:
+    def _may_be_retyped(self, value: ir.Value | None) -> bool:
         """Whether its type was written down by the converter, rather than following from the data."""
         if value in self._constants:
             return _fits_any_float(value)
@@ -141,12 +147,11 @@ class _Mender:
         producer, old = value.producer(), self._types[value]
         assert old is not None
         is_private = len(value.uses()) == 1 and not value.is_graph_output()
-        if producer and is_private and value not in self._constants and self._is_pliant(value):
+        if producer and is_private and value not in self._constants and self._may_be_retyped(value):
             producer.attributes.add(ir.AttrInt64("to" if producer.op_type == "Cast" else "dtype", onnx_type(dtype)))
             self._types[value], value.type = dtype, None
-            self.done[f"{producer.op_type} made {old.name} for {dtype.name} operands, and now makes that"].append(
-                label(producer)
-            )
+            what = f"{producer.op_type} made {old.name} for {dtype.name} operands, and now makes that"
+            self.done[what].append(label(producer))
             return
         node.replace_input_with(position, self._before(node, "Cast", [value], dtype, to=onnx_type(dtype)))
         self.done[f"{node.op_type} got {old.name} beside {dtype.name}, which it is now cast to"].append(label(node))
