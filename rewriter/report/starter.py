@@ -24,11 +24,9 @@ def described(known: Any) -> str:
     if not isinstance(known, Tensor | Value):
         return repr(known)
     value = known._value if isinstance(known, Tensor) else known
-    return (
-        describe(value)
-        if value.array is None or value.array.size > 6 or value.array.ndim > 1
-        else str(value.array.tolist())
-    )
+    if value.array is None or value.array.size > _SETTINGS or value.array.ndim > 1:
+        return describe(value)
+    return str(value.array.tolist())
 
 
 def starter_rule(node: ir.Node, call: Call, values: Mapping[ir.Value, Any]) -> str:
@@ -47,11 +45,9 @@ def starter_rule(node: ir.Node, call: Call, values: Mapping[ir.Value, Any]) -> s
         else:
             parameters["**others"] = "object"
     names = sorted(parameters, key=lambda name: name.startswith("*"))
-    function = re.sub(r"\W+", "_", call.operator.rpartition("::")[2], flags=re.ASCII).strip("_").lower()
-    function = function if function.isidentifier() and not keyword.iskeyword(function) else f"rule_{function}"
+    function = _function_name(call.operator)
     decorator = "aten" if is_aten else "node"
     results = "the result" if len(node.outputs) == 1 else f"{len(node.outputs)} results"
-    function += "_rule" * (function in ("aten", "node", "reference"))
     return "\n".join(
         [
             f"from rewriter import Op, Tensor, {decorator}",
@@ -65,6 +61,15 @@ def starter_rule(node: ir.Node, call: Call, values: Mapping[ir.Value, Any]) -> s
             f"    ...  # return {results}, built with op.Add(x, 1) and the like",
         ]
     )
+
+
+def _function_name(operator: str) -> str:
+    name = re.sub(r"\W+", "_", operator.rpartition("::")[2], flags=re.ASCII).strip("_").lower()
+    if not name.isidentifier() or keyword.iskeyword(name):
+        return f"rule_{name}"
+    if name in ("aten", "node", "reference"):  # the starter's other names
+        return f"{name}_rule"
+    return name
 
 
 def _without_weights(known: Any) -> str:
@@ -82,10 +87,9 @@ def _without_weights(known: Any) -> str:
 
 def _hint(known: Any, constants: bool) -> str:
     if isinstance(known, Value) and constants and known.array is not None and known.array.ndim < 2:
-        exact = known.array.dtype.name in ("bool", "int64") or (
-            known.array.dtype.name == "float64" and not known.array.ndim
-        )
-        known = known.array.tolist() if exact else known
+        is_a_double = known.array.dtype.name == "float64" and not known.array.ndim
+        if is_a_double or known.array.dtype.name in ("bool", "int64"):  # how the exporter writes Python's numbers
+            known = known.array.tolist()
     if isinstance(known, list):
         return f"list[{_hint(known[0], constants) if known else 'int'}]"
     if known is None:
