@@ -5,6 +5,7 @@ show; `changes` holds what only the text of the specification says.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -93,10 +94,15 @@ def _as_attribute(schema: onnx.defs.OpSchema, name: str, value: Value) -> Any:
         raise Misfit(f"{schema.name} with {name} as an input")
     if kind == ir.AttributeType.INTS:
         return array.ravel().tolist()
+    number = array.item()
+    if kind == ir.AttributeType.FLOAT and not _fits_float32(number):
+        raise Misfit(f"{schema.name} with a {name} that float32 cannot hold")
+    return number
+
+
+def _fits_float32(number: float) -> bool:
     with np.errstate(over="ignore"):
-        if kind == ir.AttributeType.FLOAT and float(np.float32(array.item())) != array.item() == array.item():
-            raise Misfit(f"{schema.name} with a {name} that float32 cannot hold")
-    return array.item()
+        return math.isnan(number) or float(np.float32(number)) == number
 
 
 def _has_two_types(schema: onnx.defs.OpSchema, inputs: Sequence[Value | None]) -> bool:
@@ -129,11 +135,11 @@ def is_spelled_alike(
     """Whether a node of opset `old` can be copied into opset `new`."""
     given = attributes_as_inputs(rule_schema(op_type) or onnx.defs.get_schema(op_type), inputs, {})
     try:
-        schema, *spelled = spell(op_type, given, in_rule_spelling(op_type, attributes, old), outputs, new)
+        schema, new_inputs, respelled = spell(op_type, given, in_rule_spelling(op_type, attributes, old), outputs, new)
     except Misfit:
         return False
-    return schema.name == op_type and spelled[0] == given and _same(spelled[1], attributes)
+    return schema.name == op_type and new_inputs == given and _same(respelled, attributes)
 
 
-def _same(a: Any, b: dict[str, Any]) -> bool:
+def _same(a: dict[str, Any], b: dict[str, Any]) -> bool:
     return a.keys() == b.keys() and all(a[name] is b[name] or repr(a[name]) == repr(b[name]) for name in b)

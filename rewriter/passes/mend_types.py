@@ -113,9 +113,7 @@ class _Mender:
     def _common(self, node: ir.Node, types: dict[int, DType]) -> DType | None:
         dtypes = list(types.values())
         if all(map(is_float, dtypes)):
-            of_data = [
-                it for position, it in types.items() if not self._may_be_retyped(node.inputs[position])
-            ] or dtypes
+            of_data = [it for i, it in types.items() if not self._may_be_retyped(node.inputs[i])] or dtypes
             widest = max(of_data, key=lambda it: it.itemsize)
             if widest.itemsize <= 2 and len(set(of_data)) > 1:  # neither float16 nor bfloat16 holds the other
                 return np.dtype(np.float32)

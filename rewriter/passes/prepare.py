@@ -119,8 +119,11 @@ def _drop_unread(graph: ir.Graph) -> int:
 
 
 def _make_unique(items: Sequence[ir.Value | ir.Node]) -> None:
-    taken, seen, suffixes = {item.name for item in items}, set(), itertools.count(1)
-    for item in items if len(taken) < len(items) else ():
+    taken = {item.name for item in items}
+    if len(taken) == len(items):
+        return
+    seen, suffixes = set(), itertools.count(1)
+    for item in items:
         if item.name and item.name in seen:
             item.name = next(name for n in suffixes if (name := f"{item.name}_{n}") not in taken)
         seen.add(item.name)
@@ -136,9 +139,10 @@ def _settle_values(model: ir.Model) -> None:
         return tensor is not None and (isinstance(tensor, ir.ExternalTensor) or tensor.size > _LARGE)
 
     for graph in graphs:
-        for name, value in list(graph.initializers.items()) if graph is not model.graph else ():
-            if is_bulky(value.const_value) and not value.is_graph_input() and not value.is_graph_output():
-                model.graph.register_initializer(graph.initializers.pop(name))
+        if graph is not model.graph:
+            for name, value in list(graph.initializers.items()):
+                if is_bulky(value.const_value) and not value.is_graph_input() and not value.is_graph_output():
+                    model.graph.register_initializer(graph.initializers.pop(name))
         for node in [node for node in graph if node.op_type == "Constant" and len(node.outputs) == 1]:
             (old,) = node.outputs
             if is_bulky(tensor := constant_of(attributes_of(node))) and not old.is_graph_output():
