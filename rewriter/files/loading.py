@@ -18,11 +18,10 @@ from .. import limits
 from ..errors import InputError, first_line
 from ..graph.draft import draft_of, shell_of
 from ..graph.maps import has_maps, hide_maps, restore_maps
-from ..graph.traversal import all_graphs, all_nodes
+from ..graph.traversal import all_nodes
 from . import formats
 from .blemishes import mended
-
-_SMALL = 4096
+from .tensor_data import checked_data_files
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def load(given: Any) -> Source:
     if isinstance(given, ir.Model):
         draft = draft_of(given.clone())
         model = draft.to_ir()
-        files = _data_files(model, None)
+        files = checked_data_files(model, None)
         return Source(model, shell_of(draft.skeleton), data_files=files, proto=None if files else draft.to_proto)
     if is_graphsurgeon(given):
         import onnx_graphsurgeon
@@ -121,7 +120,7 @@ def _from_proto(proto: onnx.ModelProto, path: Path | None, shown: str) -> Source
         cause = first_line(error).partition(" The original value")[0]
         raise InputError(f"{shown} is not a well-formed ONNX model: {cause}") from None
     _attach_sparse(model, proto.graph)
-    return Source(model, shell_of(proto), data_files=_data_files(model, path))
+    return Source(model, shell_of(proto), data_files=checked_data_files(model, path))
 
 
 def _declarations(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
@@ -140,6 +139,8 @@ def _is_half_typed(info: onnx.ValueInfoProto) -> bool:
 def _attach_sparse(model: ir.Model, graph: onnx.GraphProto) -> None:
     """onnx-ir drops sparse initializers. Each gets a dense stand-in, which is built only if it is read."""
     sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+    if not sparse:
+        return
 
     def dense(tensor: onnx.SparseTensorProto) -> ir.TensorProtocol:
         if math.prod(tensor.dims) > limits.GENERATED_ELEMENTS:
@@ -151,91 +152,10 @@ def _attach_sparse(model: ir.Model, graph: onnx.GraphProto) -> None:
         array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = values
         return ir.Tensor(array)
 
-    for value in (value for node in all_nodes(model.graph) for value in node.inputs if value) if sparse else ():
+    for value in (value for node in all_nodes(model.graph) for value in node.inputs if value):
         if value.name in sparse and value.producer() is None:
             tensor = sparse[value.name]
             dtype, shape = ir.DataType(tensor.values.data_type), ir.Shape(tensor.dims)
             value.const_value = ir.LazyTensor(lambda tensor=tensor: dense(tensor), dtype, shape)  # type: ignore[misc]
             if (first := model.graph.initializers.setdefault(value.name, value)) is not value:
                 value.replace_all_uses_with(first)
-
-
-def _graphs(model: ir.Model) -> list[ir.Graph]:
-    outermost = (model.graph, *(function.graph for function in model.functions.values()))
-    return [inner for outer in outermost for inner in all_graphs(outer)]
-
-
-def _tensors(model: ir.Model) -> list[ir.TensorProtocol]:
-    graphs = _graphs(model)
-    found = [value.const_value for graph in graphs for value in graph.initializers.values()]
-    found += [attribute.value for graph in graphs for node in graph for attribute in node.attributes.values()]
-    return [
-        tensor for tensor in found if isinstance(tensor, ir.Tensor | ir.ExternalTensor | ir.serde.TensorProtoTensor)
-    ]
-
-
-def _data_files(model: ir.Model, path: Path | None) -> tuple[Path, ...]:
-    """Makes sure that each tensor's bytes are there, and refuses any outside the model's folder.
-
-    As in ONNX Runtime, a model that is a link has two folders: that of the link, and that of the file behind it.
-    """
-    tensors, folder = _tensors(model), path and path.parent
-    for tensor in tensors:
-        try:
-            size = tensor.nbytes
-            if size <= _SMALL and not isinstance(tensor, ir.ExternalTensor):
-                tensor.numpy()
-            whole = min(tensor.shape.numpy(), default=0) >= 0 and (
-                isinstance(tensor, ir.ExternalTensor) or len(tensor.tobytes()) == size
-            )
-        except (TypeError, ValueError, AssertionError):
-            whole = False
-        if not whole:
-            raise InputError(f"the data of the tensor {tensor.name or 'in a Constant'} does not fit its type and shape")
-    sizes: dict[Path, int] = {}
-    behind_links: dict[Path, Path] = {}
-    for tensor in (tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)):
-        location = os.fspath(tensor.location)
-        if folder is None and not tensor.base_dir:
-            raise InputError(f"the weights in {location} were not loaded with the model; pass the model's path instead")
-        tensor.base_dir = base = folder or Path(tensor.base_dir).absolute()
-        file = base / location
-        if file not in sizes:
-            folders = [base.resolve(), *([path.resolve().parent] if path else [])]
-            if "\0" in location or not any(map(file.resolve().is_relative_to, folders)):
-                raise InputError(
-                    f"the external data {location} lies outside the model's folder; copy it next to the model"
-                )
-            if not file.is_file():
-                raise InputError(f"the external data {location} is missing; it belongs in {base}")
-            if file.stat().st_nlink > 1:
-                raise InputError(
-                    f"the external data {location} is a hard link, which may lead anywhere; copy it instead"
-                )
-            sizes[file] = file.stat().st_size
-            if not file.resolve().is_relative_to(folders[0]):
-                behind_links[file] = file.resolve()
-        if not 0 <= (tensor.offset or 0) <= sizes[file] - tensor.nbytes:
-            raise InputError(f"the external data {location} is truncated: it ends before the tensor {tensor.name}")
-    if behind_links:
-        _relocate(model, behind_links)
-    return tuple(sizes)
-
-
-def _relocate(model: ir.Model, files: Mapping[Path, Path]) -> None:
-    """onnx-ir follows no link out of a tensor's folder, so it is told where the files really are."""
-
-    def moved(old: Any) -> ir.ExternalTensor | None:
-        if not isinstance(old, ir.ExternalTensor) or (file := files.get(Path(old.path))) is None:
-            return None
-        about: dict[str, Any] = {key: getattr(old, key) for key in ("shape", "name", "doc_string", "metadata_props")}
-        return ir.ExternalTensor(file.name, old.offset, old.length, old.dtype, base_dir=file.parent, **about)
-
-    for graph in _graphs(model):
-        for value in graph.initializers.values():
-            if (tensor := moved(value.const_value)) is not None:
-                value.const_value = tensor
-        for node in graph:
-            for name, attribute in list(node.attributes.items()):
-                if (tensor := moved(attribute.value)) is not None:
-                    node.attributes[name] = ir.AttrTensor(name, tensor)
