@@ -15,6 +15,7 @@ from .authoring.registry import Registry
 from .check.tolerance import is_inexact
 from .errors import RewriterError
 from .graph.nodes import onnx_type
+from .opsets.versions import oldest_ir_version
 from .options import Options
 from .record import Report
 
@@ -40,10 +41,9 @@ def check_rule(
     Raises what `rewrite` raises, and AssertionError if the node could not be checked.
     """
     attributes, reports = dict(attributes or {}), []
-    is_aten = (
-        "::" not in operator and not operator[0].isupper() and operator not in Registry(Options(**keywords).rules).rules
-    )
-    operator = f"aten::{operator}" if is_aten else operator
+    is_bare = "::" not in operator and not operator[0].isupper()
+    if is_bare and operator not in Registry(Options(**keywords).rules).rules:
+        operator = f"aten::{operator}"
     for dtype in dtypes:
         given = each(arguments, lambda it, dtype=dtype: _as_float(it, dtype), np.ndarray)  # type: ignore[misc]
         results = _expected(operator, given, attributes, expected)
@@ -61,16 +61,25 @@ def check_rule(
             except RewriterError as error:
                 error.add_note(case)
                 raise
-            report = result.report
-            if not report.rewrites or report.unchecked or not all(it.check for it in report.rewrites):
-                raise AssertionError(
-                    f"{case} was not {'checked' if report.rewrites else 'rewritten'}: {report.unchecked}"
-                )
-            for info, answer in zip(result.model.graph.output, (answers or ()) if expected == "torch" else ()):
-                if (found := onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)) != answer.dtype:
-                    raise AssertionError(f"{case} gives {found}, where PyTorch gives {answer.dtype}")
-            reports.append(report)
+            _require_checked(case, result.report)
+            if expected == "torch":
+                _require_types(case, result.model, answers or ())
+            reports.append(result.report)
     return reports
+
+
+def _require_checked(case: str, report: Report) -> None:
+    if not report.rewrites:
+        raise AssertionError(f"{case} was not rewritten: {report.unchecked}")
+    if report.unchecked or not all(it.check for it in report.rewrites):
+        raise AssertionError(f"{case} was not checked: {report.unchecked}")
+
+
+def _require_types(case: str, model: onnx.ModelProto, answers: Sequence[Any]) -> None:
+    for info, answer in zip(model.graph.output, answers):
+        found = onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
+        if found != answer.dtype:
+            raise AssertionError(f"{case} gives {found}, where PyTorch gives {answer.dtype}")
 
 
 def one_node_model(
@@ -103,16 +112,16 @@ def one_node_model(
             name = f"x{len(feeds)}"
             array = feeds[name] = _as_pairs(argument)
             dims = [f"{name}_{axis}" if dynamic else size for axis, size in enumerate(argument.shape)]
-            graph.input.append(
-                onnx.helper.make_tensor_value_info(name, onnx_type(array.dtype), [*dims, 2][: array.ndim])
-            )
-            return add(f"aten::{COMPLEX_FROM_REAL}", [name])[0] if argument.dtype.kind == "c" else name
+            is_complex = argument.dtype.kind == "c"
+            if is_complex:
+                dims.append(2)
+            graph.input.append(onnx.helper.make_tensor_value_info(name, onnx_type(array.dtype), dims))
+            return add(f"aten::{COMPLEX_FROM_REAL}", [name])[0] if is_complex else name
         if isinstance(argument, list | tuple) and any(it is None or isinstance(it, np.ndarray) for it in argument):
             return add("SequenceConstruct", [value(it) for it in argument])[0]
-        constant = (
-            argument if isinstance(argument, str) else np.array(argument, None if np.size(argument) else np.int64)
-        )
-        return add("Constant", [], value=constant)[0]
+        if not isinstance(argument, str):
+            argument = np.array(argument, None if np.size(argument) else np.int64)
+        return add("Constant", [], value=argument)[0]
 
     inputs = [value(it) for it in each(arguments, _type_number, np.dtype | type)]
     for name, dtype in zip(add(operator, inputs, len(outputs), **(attributes or {})), outputs):
@@ -120,8 +129,7 @@ def one_node_model(
         graph.output.add(name=add(f"aten::{REAL_FROM_COMPLEX}", [name])[0] if is_complex else name)
     domains = {node.domain: 1 for node in graph.node} | {"": opset}
     imports = [onnx.helper.make_opsetid(*item) for item in domains.items()]
-    version = max(4, onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True))
-    return onnx.helper.make_model(graph, opset_imports=imports, ir_version=version), feeds
+    return onnx.helper.make_model(graph, opset_imports=imports, ir_version=oldest_ir_version(imports)), feeds
 
 
 def _type_number(dtype: Any) -> int:
