@@ -114,10 +114,8 @@ class Axes:
         return {it.axis: (it.size_in(inputs) - it.offset) // it.factor for it in self.places}
 
     def allows(self, sizes: Sizes) -> bool:
-        return all(
-            size == axis.example or max(axis.least, 1) <= size <= axis.most
-            for size, axis in ((sizes[name], axis) for name, axis in self.by_name.items())
-        )
+        axes = self.by_name.values()
+        return all(sizes[it.name] == it.example or max(it.least, 1) <= sizes[it.name] <= it.most for it in axes)
 
     def relations(self) -> dict[str, tuple[str, ...]]:
         """Axes that the example has equal to another input's, or to a sum of two, as a mask over old and new tokens."""
@@ -125,9 +123,12 @@ class Axes:
         holders = {name: {it.input for it in self.places if it.axis == name} for name in example}
         for turn, name in enumerate(example):
             others = [it for it in example if it != name and holders[it].isdisjoint(holders[name]) and example[it]]
-            terms = [*((it,) for it in others if it in list(example)[:turn]), *itertools.combinations(others, 2)]
-            if match := next((it for it in terms if sum(example[term] for term in it) == example[name]), None):
-                found[name] = match
+            earlier = list(example)[:turn]  # of two equal axes, the later follows the earlier
+            singles = [(it,) for it in others if it in earlier]
+            for terms in (*singles, *itertools.combinations(others, 2)):
+                if sum(example[term] for term in terms) == example[name]:
+                    found[name] = terms
+                    break
         return found
 
     def tied(self, sizes: Sizes) -> Sizes:

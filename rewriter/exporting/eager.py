@@ -78,11 +78,18 @@ class Eager:
         """Adds the example at these sizes, also with its relations between sizes kept, wherever the module takes it."""
         example = self._axes.example
         sizes = {**example, **changes}
-        if not any([self._takes(sizes), self._takes(tied := self._axes.tied(sizes)) and tied != example]):
-            equal = {example[name]: size for name, size in reversed(self._axes.changes(sizes).items())}
-            self._takes({name: equal.get(size, size) for name, size in example.items()})  # it may need a square
+        tied = self._axes.tied(sizes)
+        takes_these, takes_tied = self._takes(sizes), self._takes(tied)
+        if takes_these or (takes_tied and tied != example):
+            return
+        # It may need a square, so axes that are equal in the example change together.
+        new_sizes: dict[int, int] = {}
+        for name, size in self._axes.changes(sizes).items():
+            new_sizes.setdefault(example[name], size)
+        self._takes({name: new_sizes.get(size, size) for name, size in example.items()})
 
     def _takes(self, sizes: Sizes) -> bool:
+        """Whether the module runs at these sizes. If so, they are now among the samples."""
         if any(sample.sizes == sizes for sample in self.samples):
             return True
         if sizes in self.rejected or not self._axes.allows(sizes):
@@ -94,16 +101,17 @@ class Eager:
     def probe_together(self) -> None:
         """Changes all axes at once. An axis that this leaves untested, and the first at 1, are also changed alone."""
         example = self._axes.example
-        for factor, step in _CHANGES if example else ():
+        if not example:
+            return
+        for factor, step in _CHANGES:
             sizes = {}
             for turn, (name, axis) in enumerate(self._axes.by_name.items()):
-                is_batch = not turn and factor >= 1 and len(example) > 1
+                is_batch = turn == 0 and factor >= 1 and len(example) > 1
                 wish = axis.example + 1 if is_batch else int(axis.example * factor) + step * (2 * turn + 1)
                 sizes[name] = int(min(max(wish, axis.least, 1), axis.most))
             if math.prod(sizes.values()) <= max(_LARGEST_PROBE * math.prod(example.values()), _SMALL):
                 self.probe(sizes)
-        for name in list(example)[:1]:
-            self.probe({name: 1})
+        self.probe({next(iter(example)): 1})
         self.probe_alone([name for name in example if all(it.sizes[name] == example[name] for it in self.samples)])
 
     def probe_alone(self, names: Iterable[str]) -> None:

@@ -39,8 +39,9 @@ class Trace:
     def __init__(self, request: Request, opset: int | None, output_count: int) -> None:
         opset = min(max(opset or _USUAL_OPSET, _OLDEST_OPSET), _NEWEST_OPSET)
         dynamic: dict[str, dict[int, str]] = {}
-        for place in (it for it in request.axes.places if it.dim is not None):
-            dynamic.setdefault(request.input_names[place.input], {})[place.dim or 0] = place.label
+        for place in request.axes.places:
+            if place.dim is not None:
+                dynamic.setdefault(request.input_names[place.input], {})[place.dim] = place.label
         named = request.output_names
         file = io.BytesIO()
         try:
@@ -117,7 +118,7 @@ class _Branches(TorchFunctionMode):  # type: ignore[misc]
         if name in ("__bool__", "item", "equal", "allclose") and isinstance(result, bool):
             line = users_line(traceback.walk_stack(inspect.currentframe()))
             self.lines[line] = None
-            return result != (line == self._flipped)
+            return not result if line == self._flipped else result
         written = tensors[:1] if name == "__setitem__" else leaves([result])
         self._from_inputs.update({it: None for it in written if isinstance(it, torch.Tensor)})
         return result
@@ -139,7 +140,8 @@ def _aten_node(operator: str, graph: Any, x: Any, *arguments: Any) -> Any:
     count = graph.original_node.outputsSize()
     results = graph.op(f"{ATEN_DOMAIN}::ATen", x, *arguments, operator_s=operator.removeprefix("aten::"), outputs=count)
     if isinstance(x.type(), torch.TensorType) and (sizes := x.type().varyingSizes()) is not None:
-        kept = sizes[: len(sizes) - int(next(it for it in operator if it.isdigit()))]  # the batch and the channels
+        spatial_axes = int(next(it for it in operator if it.isdigit()))  # as in avg_pool2d
+        kept = sizes[: len(sizes) - spatial_axes]  # the batch and the channels
         first = results if count == 1 else results[0]
         first.setType(x.type().with_sizes([*kept, *[None] * (len(sizes) - len(kept))]))
     return results
