@@ -113,4 +113,6 @@ def tensor_rows(editor: Editor) -> Iterator[tuple[str, str, str]]:
         for name, value in by_name(node.outputs).items():
             if not editor.known(value).is_constant:
                 origin = f"{node.op_type} {label(node)}" if node.name else node.op_type
-                yield name, _described(value, editor.known(value)), origin + ", output" * value.is_graph_output()
+                if value.is_graph_output():
+                    origin += ", output"
+                yield name, _described(value, editor.known(value)), origin

@@ -108,15 +108,18 @@ class _ConversionCheck:
         conversion, enough = self._conversion, self.runs + count
         shapes = _own_shapes(self._new, self._options)
         for name in shapes.keys() & conversion.batch.keys():
-            axis = conversion.orders[name].index(conversion.batch[name]) if name in conversion.orders else None
-            axis = conversion.batch[name] if axis is None else axis
+            axis = conversion.batch[name]
+            if name in conversion.orders:
+                axis = conversion.orders[name].index(axis)
             shapes[name] = [_ROWS if i == axis else size for i, size in enumerate(shapes[name])]
         generator = Generator(self._new.legalized, shapes, self._options.seed)
         generator.rounds_to_half = True  # so that a Cast to float16 that was dropped changes no input
         for kinds in generator.candidates():
             if self.runs >= enough:
                 return
-            any(self.agrees_on(feeds) for feeds in kinds)
+            for feeds in kinds:
+                if self.agrees_on(feeds):
+                    break
 
     def agrees_on(self, feeds: dict[str, Any]) -> bool:
         """False if the original does not take these inputs. Raises Different."""
@@ -135,15 +138,16 @@ class _ConversionCheck:
         self.random = downstream_of_chance(self._new.legalized, draws)
         got = {name: it for name, it in got.items() if name not in self.random}
         for number, row in enumerate(rows):
-            own = {
-                **got,
-                **{it: _row(got[it], axis, number, len(rows)) for it, axis in conversion.batch.items() if it in got},
-            }
+            own = dict(got)
+            for output, axis in conversion.batch.items():
+                if output in got:
+                    own[output] = _row(got[output], axis, number, len(rows))
             for found in self._judge(own, row.outputs, against, _spread(row, self._judge)):
                 if found.problem:
                     raise Different(found)
                 self.comparisons.append(found)
-        self.runs += len(rows) > 1 or not conversion.batch
+        if len(rows) > 1 or not conversion.batch:
+            self.runs += 1
         return True
 
     def _draws_of(self, run: Run) -> dict[str, Any]:
