@@ -13,6 +13,11 @@ SELECTORS = _named("Compress NonMaxSuppression NonZero")  # data decides the siz
 NORMS = _named("""GroupNormalization InstanceNormalization LayerNormalization LpNormalization MeanVarianceNormalization
     RMSNormalization SimplifiedLayerNormalization""")
 COMPARISONS = _named("Equal Greater GreaterOrEqual Less LessOrEqual")
+# Each element of the result follows from the elements at the same place, after broadcasting.
+ELEMENTWISE = COMPARISONS | _named("""Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot
+    BitwiseOr BitwiseXor Cast Ceil Celu Clip Cos Cosh Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity IsInf
+    IsNaN LeakyRelu Log Max Mean Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign
+    Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor""")
 # Their result may be zero or empty for most values and not for others, so a few draws do not show what they compute.
 THRESHOLDS = COMPARISONS | _named("""ArgMax ArgMin Cast Ceil Clip Compress Floor HardSigmoid HardSwish If IsInf IsNaN
     Loop Max Min NonMaxSuppression NonZero OneHot QuantizeLinear Relu Round Shrink ThresholdedRelu""")

@@ -11,14 +11,9 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from ..graph.nodes import Dim, Shape
-from ..graph.traits import COMPARISONS
+from ..graph.traits import ELEMENTWISE
 from .editing import Editor
 
-_ELEMENTWISE = """Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr
-    BitwiseXor Cast Ceil Celu Clip Cos Cosh Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN
-    LeakyRelu Log Max Mean Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin
-    Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor"""
-ELEMENTWISE = COMPARISONS | frozenset(_ELEMENTWISE.split())
 VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 
 
@@ -126,7 +121,7 @@ def _broadcast(site: Site) -> Place:
             if any(it and site.shape(i)[it.axis] == 1 for i, it in enumerate(site.places)):
                 raise RowsMix(f"it broadcasts along axis {place.axis}, which holds the batch")
             site.repeat(position, place._replace(axis=place.axis - shift))
-        elif site.places[position] and size == 1 != result[place.axis]:
+        elif site.places[position] and size == 1 and result[place.axis] != 1:
             raise RowsMix(f"it broadcasts along axis {place.axis}, which holds the batch")
     return place
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ..errors import InputError
 from ..graph.nodes import shown
-from .batch_places import ELEMENTWISE
+from ..graph.traits import ELEMENTWISE
 from .editing import Editor, input_or_output, is_standard
 
 
