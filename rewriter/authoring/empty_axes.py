@@ -29,7 +29,14 @@ def takes_empty_axes(target: Target, source: ir.Node) -> bool:
 
 def as_constant(sizes: Sequence[Dim | None], old: Shape) -> list[int] | None:
     """A Reshape's sizes, with 0 for one that it copies or -1 for the only other one, if that says them all."""
-    spelled = [it if isinstance(it, int) else 0 if old[i : i + 1] == (it,) else -1 for i, it in enumerate(sizes)]
+    spelled = []
+    for axis, size in enumerate(sizes):
+        if isinstance(size, int):
+            spelled.append(size)
+        elif axis < len(old) and old[axis] == size:
+            spelled.append(0)
+        else:
+            spelled.append(-1)
     if 0 in sizes or spelled.count(-1) > 1 or (-1 in spelled and 0 in spelled):
         return None
     return spelled
@@ -59,7 +66,7 @@ def _by_moving_ones(op: Builder, x: Tensor, shape: Shape) -> Tensor:
         return x if order == sorted(order) else _plain(op, "Transpose", x, perm=order)
 
     x = permuted(x, ones_last(x.shape))
-    x = _plain(op, "Reshape", x, op.tensor([int(shape[axis] == 1) for axis in ones_last(shape)]))
+    x = _plain(op, "Reshape", x, op.tensor([1 if shape[axis] == 1 else 0 for axis in ones_last(shape)]))
     return permuted(x, np.argsort(ones_last(shape)).tolist())
 
 

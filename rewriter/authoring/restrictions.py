@@ -53,7 +53,8 @@ def restricted(target: Target, only: Location | Sequence[str] | None, forbid: Se
     listed, unknown = found.names, found.unknown
     allowed = {name.rpartition("::")[2] for name in listed}
     shown = ", ".join(f"{name[:40]}{suggestion(name, _parts())}" for name in unknown[:_SHOWN])
-    shown += f" and {len(unknown) - _SHOWN} more" * (len(unknown) > _SHOWN)
+    if len(unknown) > _SHOWN:
+        shown += f" and {len(unknown) - _SHOWN} more"
     if allowed.isdisjoint(_parts()):
         raise InputError(f"--only: the list names no ONNX operator{f'; it has {shown}' if shown else ''}")
     others = Limit(" ".join(_parts().keys() - allowed), "it is not on the list of --only")
@@ -74,8 +75,11 @@ def with_shapes(target: Target, static: bool, max_rank: int | None) -> Target:
     if not static and most is None:
         return target
     computing = " ".join(_parts().keys() - {*VIEWS, "Constant", "Shape", "Size"})
-    added = [Limit(computing, f"it has more than {most} axes", lambda use: _rank(use) > most)] if most else []
-    added += [Limit(" ".join(SEQUENCES), "a sequence has no static shape")] * static
+    added = []
+    if most:
+        added.append(Limit(computing, f"it has more than {most} axes", lambda use: _rank(use) > most))
+    if static:
+        added.append(Limit(" ".join(SEQUENCES), "a sequence has no static shape"))
     return replace(target, limits=[*added, *target.limits], static=static, max_rank=most, functions=False)
 
 
@@ -83,7 +87,8 @@ def _rank(use: Use) -> int:
     """The most axes among a node's inputs and results."""
     ranks = [len(use.shape(i) or ()) for i in range(max(len(use._inputs), 2))]
     if use.op_type in ("ConstantOfShape", "Expand"):
-        ranks += [dim for dim in use.shape(int(use.op_type == "Expand")) or () if isinstance(dim, int)]
+        sizes = use.shape(1 if use.op_type == "Expand" else 0)  # the result has an axis for each
+        ranks += [count for count in sizes or () if isinstance(count, int)]
     elif use.op_type == "Gather":
         ranks.append(ranks[0] + ranks[1] - 1)
     elif use.op_type == "OneHot":
