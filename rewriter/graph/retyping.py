@@ -34,12 +34,13 @@ def element_types(draft: Draft) -> dict[str, int]:
 def has_type(model: ir.Model, dtype: ir.DataType) -> bool:
     """Whether an input, a weight or an attribute brings this type into the model."""
     for value in (value for graph in all_graphs(model.graph) for value in defined_in(graph) if not value.producer()):
-        if dtype in (value.dtype, value.const_value is not None and value.const_value.dtype):
+        if value.dtype == dtype or (value.const_value is not None and value.const_value.dtype == dtype):
             return True
-    attributes = (it for node in all_nodes(model.graph) for it in node.attributes.values())
-    return any(
-        dtype == (it.value if it.name in _TYPE_ATTRIBUTES else getattr(it.value, "dtype", 0)) for it in attributes
-    )
+    for attribute in (it for node in all_nodes(model.graph) for it in node.attributes.values()):
+        stated = attribute.value if attribute.name in _TYPE_ATTRIBUTES else getattr(attribute.value, "dtype", None)
+        if stated == dtype:
+            return True
+    return False
 
 
 def converted(tensor: ir.TensorProtocol, dtype: ir.DataType) -> ir.TensorProtocol:
@@ -70,9 +71,13 @@ def widened(draft: Draft, half: ir.DataType) -> Draft:
 
 
 def _widen(scope: Any, half: ir.DataType) -> None:
-    is_graph = isinstance(scope, onnx.GraphProto)
-    tensors = list(scope.initializer) if is_graph else []
-    for info in (*scope.value_info, *scope.input, *scope.output) if is_graph else scope.value_info:
+    """`scope` is a graph or a function."""
+    infos = list(scope.value_info)
+    tensors: list[onnx.TensorProto] = []
+    if isinstance(scope, onnx.GraphProto):
+        infos += [*scope.input, *scope.output]
+        tensors += scope.initializer
+    for info in infos:
         kind = info.type
         while kind.WhichOneof("value") in ("sequence_type", "optional_type"):
             kind = getattr(kind, kind.WhichOneof("value")).elem_type
@@ -111,7 +116,9 @@ def without_idle_casts(draft: Draft) -> Draft:
             idle.append(position)
         for position in reversed(idle):
             del graph.node[position]
-    for graph in graphs if renamed else ():
+    if not renamed:
+        return draft
+    for graph in graphs:
         for node in graph.node:
             node.input[:] = [_last_name(name, renamed) for name in node.input]
             node.output[:] = [_last_name(name, renamed) for name in node.output]
