@@ -5,6 +5,8 @@ tensor, complex         the values that a rule computes with
 builder                 `op`, which emits nodes and lowers those that may not stay
 lowering                the order in which an operator's rules are tried, and the bounds of that search
 emitter                 under the builder: respells, casts, folds and shares each node
+detours                 other element types for a node that cannot run in its own
+legality, choices       whether a node may be written, by the target and by the plan
 empty_axes              reshapes that stay right on an empty axis
 dialects                every encoding of a node as one call
 binding, promotion      a call against a rule's signature, and PyTorch's type promotion

@@ -32,16 +32,17 @@ from ..graph.traits import MOVERS
 from ..opsets.changes import Misfit
 from ..opsets.respell import is_default, spell, without_defaults
 from ..opsets.versions import NEWEST_OPSET, rule_schema, schema_at, type_variables
-from ..reasons import Avoided, Illegal, NeedsOpset
+from ..reasons import Illegal, NeedsOpset
 from ..runtimes import kernels
 from ..shapes.inference import Inference, Invalid
 from .choices import Choices
+from .detours import Casts, Detours
 from .legality import Legality
 
 _FOLD_UP_TO = 2**16
-_EXACT_UP_TO = 2**24  # in float32
 # Where int64's largest number, which stands for no bound as at the end of a slice, may become int32's.
 _SATURATING = "Clip Concat Equal Gather Greater GreaterOrEqual Less LessOrEqual Max Min Reshape Slice Squeeze Where"
+_NO_BOUND = 2**62
 _ARITHMETIC = "Add Clip Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Sub Where"
 _DOUBLE = np.dtype(np.float64)
 _NO_NODE = ir.node("Identity", [])
@@ -63,7 +64,8 @@ class Emitter:
         self.from_sizes: set[Value] = set()
         self._local: dict[object, list[Value]] = {}  # everything else, within one rewrite
         self._wider: dict[Value, Value] = {}  # the same integers, in the type that they were just moved in
-        self._marks = (0, 0)
+        self._detours = Detours(target, self.refusal, self.from_sizes)
+        self._marks = (0, 0)  # how many nodes and shared values there were when the attempt began
         self._emitted = 0
 
     def begin(self, source: ir.Node) -> None:
@@ -139,13 +141,10 @@ class Emitter:
 
     def sizes_in(self, value: Value) -> None:
         """Remembers a vector of sizes, so that a rule that takes it apart and joins it again gets it back."""
-        if (
-            value.sizes is not None
-            and value.dtype == np.int64
-            and value.sizes.ndim == 1
-            and None not in value.sizes.tolist()
-        ):
-            self._shared.setdefault(("sizes", *value.sizes.tolist()), [value])
+        if value.sizes is None or value.sizes.ndim != 1 or value.dtype != np.int64:
+            return
+        if None not in (names := value.sizes.tolist()):
+            self._shared.setdefault(("sizes", *names), [value])
 
     def vector_of(self, dims: Sequence[Dim]) -> Value | None:
         return self._shared.get(("sizes", *dims), [None])[0]
@@ -162,10 +161,11 @@ class Emitter:
 
     def copy(self, value: Value) -> Value:
         """The same elements under a new name, for a target without Identity."""
-        forms: list[tuple[str, dict[str, Any]]] = [("Cast", {"to": int(onnx_type(value.dtype))})] if value.dtype else []
-        forms += (
-            [("Concat", {"axis": 0}), ("Transpose", {"perm": list(range(len(value.shape)))})] if value.shape else []
-        )
+        forms: list[tuple[str, dict[str, Any]]] = []
+        if value.dtype:
+            forms.append(("Cast", {"to": int(onnx_type(value.dtype))}))
+        if value.shape:
+            forms += [("Concat", {"axis": 0}), ("Transpose", {"perm": list(range(len(value.shape)))})]
         for op_type, attributes in forms:
             if not self.refusal(op_type, [value], attributes, 1):
                 self.add(op_type, [value], attributes, [output := Value(value.dtype, value.shape)])
@@ -181,14 +181,9 @@ class Emitter:
 
     def stand_ins(
         self, schema: onnx.defs.OpSchema, inputs: Sequence[Value | None], attributes: dict[str, Any]
-    ) -> dict[str, tuple[DType, DType | None]]:
+    ) -> Casts:
         """The types that there is no kernel for, or that the target avoids, with those to compute in."""
-        return kernels.stand_ins(schema, inputs, attributes, self.target.without_types, self._is_small)
-
-    def _is_small(self, value: Value) -> bool:
-        """Whether float32 holds these integers: they are sizes, or constants no larger."""
-        array = value.constant(_FOLD_UP_TO)
-        return value in self.from_sizes if array is None else bool((abs(array.astype(float)) <= _EXACT_UP_TO).all())
+        return self._detours.needed(schema, inputs, attributes)
 
     def refusal(
         self, op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], count: int
@@ -211,13 +206,14 @@ class Emitter:
             return known
         outputs = self._folded(op_type, inputs, attributes, count) or self._append(op_type, inputs, attributes, count)
         outputs = [self._plain(output) for output in outputs]
-        from_sizes = op_type not in RANDOM and all(
-            it is None or it.is_constant or it in self.from_sizes for it in inputs
-        )
         self.sizes_in(outputs[0])
-        if from_sizes or outputs[0].sizes is not None:
+        reads_no_data = all(it is None or it.is_constant or it in self.from_sizes for it in inputs)
+        if (reads_no_data and op_type not in RANDOM) or outputs[0].sizes is not None:
             self.from_sizes.update(outputs)
-        (self._shared if outputs[0] in self.from_sizes else self._local)[key] = outputs
+        if outputs[0] in self.from_sizes:
+            self._shared[key] = outputs
+        else:
+            self._local[key] = outputs
         return outputs
 
     def add(self, op_type: str, inputs: list[Value | None], attributes: dict[str, Any], outputs: list[Value]) -> None:
@@ -257,14 +253,12 @@ class Emitter:
         except Misfit as misfit:
             raise self._newer_opset(op_type, inputs, attributes, count, str(misfit)) from None
         detours = self.stand_ins(schema, spelled, spelled_attributes)
-        if not detours and self._another_type_may_help(schema.name, spelled, spelled_attributes, count):
-            if op_type == "Cast" and (source := spelled[0]) and source in self._wider:
-                return [self.cast(source, ir.DataType(attributes["to"]).numpy())]
-            if op_type == "Cast" and (source := spelled[0]) and (middle := self._between(source, attributes["to"])):
-                return [self.cast(self.cast(source, middle), ir.DataType(attributes["to"]).numpy())]
+        if not detours and self._detours.may_help(schema.name, spelled, spelled_attributes, count):
+            if op_type == "Cast" and (result := self._cast_another_way(spelled[0], ir.DataType(attributes["to"]))):
+                return [result]
             spelled = self._with_hidden_sizes(schema.name, spelled, spelled_attributes, count)
             if self.refusal(schema.name, spelled, spelled_attributes, count):
-                detours = self._in_another_type(schema, spelled, spelled_attributes, count)
+                detours = self._detours.around_a_refusal(schema, spelled, spelled_attributes, count)
         if missing := next((dtype for dtype, stand_in in detours.values() if stand_in is None), None):
             raise self._without_type(op_type, inputs, attributes, count, missing)
         for position, variable in enumerate(type_variables(schema, len(spelled))):
@@ -276,29 +270,32 @@ class Emitter:
             outputs = self.inference.outputs(schema, spelled, spelled_attributes, count, _FOLD_UP_TO)
         except Invalid:  # as for a result of a type that this opset lacks
             results = self.inference.outputs(rule_schema(op_type) or schema, inputs, attributes, count, 0)
-            raise self._newer_opset(
-                op_type, inputs, attributes, count, f"{op_type} to {describe(results[0])}"
-            ) from None
+            what = f"{op_type} to {describe(results[0])}"
+            raise self._newer_opset(op_type, inputs, attributes, count, what) from None
         if any(output.array is None for output in outputs):
             self.add(schema.name, spelled, spelled_attributes, outputs)
-        if not detours:
-            return outputs
-        variables = type_variables(schema, count, True)
-        results = [self.cast(it, detours[name][0]) if name in detours else it for it, name in zip(outputs, variables)]
-        if self.legality.choices.avoided and op_type in MOVERS:
-            pairs = zip(results, outputs)
-            self._wider |= {
-                a: b for a, b in pairs if a is not b and not a.is_constant and np.dtype(a.dtype).itemsize < 2
-            }
+        return self._cast_back(op_type, schema, outputs, detours) if detours else outputs
+
+    def _cast_back(self, op_type: str, schema: onnx.defs.OpSchema, outputs: list[Value], detours: Casts) -> list[Value]:
+        results = []
+        for output, variable in zip(outputs, type_variables(schema, len(outputs), True)):
+            result = self.cast(output, detours[variable][0]) if variable in detours else output
+            results.append(result)
+            # A runtime that cannot move bytes may not cast them either, so the next node takes the wide value.
+            is_moved = self.legality.choices.avoided and op_type in MOVERS and result is not output
+            if is_moved and not result.is_constant and np.dtype(result.dtype).itemsize < 2:
+                self._wider[result] = output
         return results
 
-    def _another_type_may_help(
-        self, op_type: str, inputs: list[Value | None], attributes: dict[str, Any], count: int
-    ) -> bool:
-        """Under a written limit only short integers get one, since a limit cannot say what a wider type would lose."""
-        refusal = self.refusal(op_type, inputs, attributes, count)
-        is_short = any(it and it.dtype is not None and it.dtype.kind in "iu" and it.dtype.itemsize < 4 for it in inputs)
-        return isinstance(refusal, Avoided) or (refusal is not None and is_short)
+    def _cast_another_way(self, value: Value | None, to: ir.DataType) -> Value | None:
+        """For a Cast that is refused: from the same numbers in a wider type, or by way of a third type."""
+        if value is None:
+            return None
+        if value in self._wider:
+            return self.cast(value, to.numpy())
+        if middle := self._detours.between(value, to):
+            return self.cast(self.cast(value, middle), to.numpy())
+        return None
 
     def _with_hidden_sizes(
         self, op_type: str, inputs: list[Value | None], attributes: dict[str, Any], count: int
@@ -306,46 +303,20 @@ class Emitter:
         """A runtime that follows sizes by name may fail where one meets data. Through a float it is a mere number."""
         named = [it for it in inputs if it and it.sizes is not None]
         has_data = any(it and it.sizes is None and not it.is_constant for it in inputs)
-        if op_type not in _ARITHMETIC.split() or not named or not has_data or not self._can_cast(named[0], _DOUBLE):
+        if op_type not in _ARITHMETIC.split() or not named or not has_data:
             return inputs
-        if self.refusal(
-            op_type, [Value(it.dtype, it.shape) if it in named and it else it for it in inputs], attributes, count
-        ):
+        as_data = [Value(it.dtype, it.shape) if it and it in named else it for it in inputs]
+        if not self._detours.can_cast(named[0], _DOUBLE) or self.refusal(op_type, as_data, attributes, count):
             return inputs
         return [self.cast(self.cast(it, _DOUBLE), np.dtype(it.dtype)) if it and it in named else it for it in inputs]
-
-    def _in_another_type(
-        self, schema: onnx.defs.OpSchema, inputs: list[Value | None], attributes: dict[str, Any], count: int
-    ) -> dict[str, tuple[DType, DType | None]]:
-        """A type for one of the inputs in which the runtime has not failed on this node yet."""
-        variables = type_variables(schema, len(inputs))
-        for variable, own, dtype in kernels.other_types(schema, inputs, attributes, self._is_small):
-            cast = [_as_if_cast(it, dtype) if it and name == variable else it for name, it in zip(variables, inputs)]
-            is_reachable = all(
-                self._can_cast(it, dtype) for name, it in zip(variables, inputs) if it and name == variable
-            )
-            if is_reachable and not self.refusal(schema.name, cast, attributes, count):
-                return {variable: (own, dtype)}
-        return {}
-
-    def _can_cast(self, value: Value, dtype: DType) -> bool:
-        is_refused = not value.is_constant and self.refusal("Cast", [value], {"to": int(onnx_type(dtype))}, 1)
-        return dtype.name not in self.target.without_types and not is_refused
-
-    def _between(self, value: Value, to: int) -> DType | None:
-        """A type that holds every value of this one, for a Cast that the runtime cannot do in one step."""
-        for dtype in kernels.wider_types(np.dtype(value.dtype)) if to != ir.DataType.BOOL else ():
-            is_another = onnx_type(dtype) != to and self._can_cast(value, dtype)
-            if is_another and self._can_cast(Value(dtype, value.shape), ir.DataType(to).numpy()):
-                return dtype
-        return None
 
     def _leaner(
         self, schema: onnx.defs.OpSchema, inputs: list[Value | None], attributes: dict[str, Any], count: int
     ) -> dict[str, Any]:
         """The attributes without those that have no effect, if the target takes the node then."""
         leaner = without_defaults(schema, attributes)
-        last = len((inputs and inputs[0] and inputs[0].shape) or ()) - 1
+        first = inputs[0] if inputs else None
+        last = len(first.shape or ()) - 1 if first else -1
         if leaner.get("axis") == last and is_default(schema, "axis", -1) and schema.name != "OneHot":
             del leaner["axis"]
         return attributes if self.refusal(schema.name, inputs, leaner, count) else leaner
@@ -356,12 +327,18 @@ class Emitter:
         if own.itemsize > dtype.itemsize and own.name in self.target.without_types:
             self.narrowed = True
             self.notes.append(f"{own.name} is forbidden, so it is computed in {dtype.name}, which its values must fit")
-        array = value.constant() if own.kind in "iu" and dtype == np.int32 and own.itemsize >= 4 else None
-        if array is not None and (array != array.astype(dtype)).any():
-            if op_type not in _SATURATING.split() or (abs(array[array != array.astype(dtype)] / 2) < 2**61).any():
-                raise Unsupported(f"{op_type} has a constant that needs {own.name}")
-            value = self.constant(array.clip(0 if own.kind == "u" else -(2**31), 2**31 - 1))
+        if dtype == np.int32 and own.kind in "iu" and own.itemsize >= 4:
+            value = self._within_int32(op_type, value)
         return self.cast(value, dtype)
+
+    def _within_int32(self, op_type: str, value: Value) -> Value:
+        """A constant that stands for no bound becomes int32's end. Any other that does not fit is refused."""
+        array = value.constant()
+        if array is None or not (too_large := array[array != array.astype(np.int32)]).size:
+            return value
+        if op_type not in _SATURATING.split() or (abs(too_large.astype(float)) < _NO_BOUND).any():
+            raise Unsupported(f"{op_type} has a constant that needs {array.dtype.name}")
+        return self.constant(array.clip(0 if array.dtype.kind == "u" else -(2**31), 2**31 - 1))
 
     def _without_type(
         self, op_type: str, inputs: list[Value | None], attributes: dict[str, Any], count: int, dtype: DType
@@ -390,12 +367,6 @@ class Emitter:
         return Unsupported(f"ONNX Runtime has no {what} at any opset from {self.opset} on")
 
 
-def _as_if_cast(value: Value, dtype: DType) -> Value:
-    array = value.constant(_FOLD_UP_TO)
-    with np.errstate(all="ignore"):
-        return Value(dtype, value.shape) if array is None else constant_value(array.astype(dtype))
-
-
 def _has_a_narrow_float(inputs: Sequence[Value | None]) -> bool:
     """NumPy does not round the types that it borrows, such as bfloat16, as a runtime would."""
     return any(value and value.dtype is not None and value.dtype.isbuiltin == 2 for value in inputs)
@@ -404,9 +375,11 @@ def _has_a_narrow_float(inputs: Sequence[Value | None]) -> bool:
 def _before_widening(value: Value) -> Value | None:
     """What a Cast made `value` from, if that lost nothing."""
     node = value.producer
-    source = node.inputs[0] if node and node.op_type == "Cast" else None
-    is_safe = source and source.dtype and value.dtype and source.dtype.kind == value.dtype.kind
-    return source if source and is_safe and np.can_cast(np.dtype(source.dtype), np.dtype(value.dtype)) else None
+    if node is None or node.op_type != "Cast" or (source := node.inputs[0]) is None:
+        return None
+    if source.dtype is None or value.dtype is None or source.dtype.kind != value.dtype.kind:
+        return None
+    return source if np.can_cast(source.dtype, value.dtype) else None
 
 
 def _undone(total: Value | None, term: Value | None) -> Value | None:
