@@ -11,8 +11,8 @@ from rewriter import Op, Tensor, Unsupported
 from ..standard.convolution import Convolution
 
 ELEMENTWISE = frozenset(
-    """Abs Add Cast Clip Div Elu Erf Exp Gelu HardSigmoid HardSwish IsNaN LeakyRelu Log Max Min Mul Neg Pow Reciprocal Relu
-    Sigmoid Softplus Sqrt Sub Swish Tanh Where""".split()  # noqa: SIM905
+    """Abs Add Cast Clip Div Elu Erf Exp Gelu HardSigmoid HardSwish IsNaN LeakyRelu Log Max Min Mul Neg Pow Reciprocal
+    Relu Sigmoid Softplus Sqrt Sub Swish Tanh Where""".split()  # noqa: SIM905
 )
 
 
