@@ -114,7 +114,7 @@ def test_nodes_may_share_a_name():
 def test_a_rule_that_rewrites_to_itself():
     rule = rewriter.node("Exp")(lambda op, x: op.Exp(x))
     with pytest.raises(rewriter.UnsupportedError, match="rewrites it to itself"):
-        rewriter.rewrite(parse("g (float[2] x) => (y) { y = Exp(x) }"), rules=[rule], forbid=["Exp"])
+        rewriter.rewrite(parse("g (double[2] x) => (y) { y = Exp(x) }"), rules=[rule], forbid=["Exp"])
 
 
 def nested(depth, inner="v0 = aten.relu(x)"):

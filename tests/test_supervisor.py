@@ -80,7 +80,7 @@ def test_a_signal_ends_a_run_that_does_not_hear_it(number):
 def test_a_killed_command_takes_its_work_along():
     save(parse(ENDLESS), "in.onnx")
     process = started()
-    wait_for(lambda: list(Path("out").glob(".rewriter-*/*.onnx")))
+    wait_for(lambda: list(Path("out").glob(".rewriter-*/**/*.onnx")))
     process.kill()
     process.communicate(timeout=60)  # the child holds the pipe too
     assert is_as_before()

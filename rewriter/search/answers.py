@@ -27,6 +27,7 @@ class Refused:
 
     words: str
     feed: int = 0
+    is_a_hang: bool = False
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ _PROCESSES, _PROCESSES_IF_ERRATIC = 2, 6  # that must agree on a whole model
 _MERGED_PROBES, _MERGED_BYTES = 48, 2**25
 # Work is counted in about the seconds that it takes on one core.
 _NODES_A_UNIT, _BYTES_A_UNIT = 5000, 1e8
-_MOST_HANGS = 3  # that the budget pays for
+_MOST_HANGS = 4  # that the budget pays for
 _LARGEST = {"float16": 65504.0}
 _NOTHING_TO_COMPARE = Unknown("nothing says what the original gives")
 
@@ -111,7 +111,9 @@ class Oracle:
         if not isinstance(results, Refused) and not all(re.search(r"p\d+_", it) for it in left_to_cpu):
             results = Refused(" ".join(left_to_cpu))
         if isinstance(results, Refused):
-            for group in _split(probes, results.words):
+            # Halves would each cost another wait.
+            groups = [[probe] for probe in probes] if results.is_a_hang else _split(probes, results.words)
+            for group in groups:
                 yield from self._together(group)
             return
         for number, probe in enumerate(probes):
@@ -266,9 +268,9 @@ class Oracle:
         return self._worker.fell_back(seconds) if self.runtime.fell_back else []
 
     def _refused(self, error: CannotLoad, file: Path, feed: int) -> Refused:
-        if isinstance(error, TooSlow):
+        if is_a_hang := isinstance(error, TooSlow):
             self.spend(self._budget / _MOST_HANGS)
-        return Refused(str(error).replace(f"{file.parent}/", ""), feed)
+        return Refused(str(error).replace(f"{file.parent}/", ""), feed, is_a_hang)
 
     def _seconds_for(self, nodes: int, size: int) -> float:
         slowness = max(self.runtime.effort / Runtime.effort, 1)

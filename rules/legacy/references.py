@@ -37,7 +37,9 @@ def gemm(a: Array, b: Array, c: Array, **given: Any) -> Array:
 
 def mean_variance_normalization(x: Array, *, across_channels: bool, normalize_variance: bool) -> Array:
     axes = None if across_channels else (0, *range(2, x.ndim))
-    return np.asarray((x - x.mean(axes, keepdims=True)) / (x.std(axes, keepdims=True) if normalize_variance else 1))
+    x = x - x.max(axes, keepdims=True)  # so that a constant input has a mean of exactly 0
+    deviation = np.maximum(x.std(axes, keepdims=True), 1e-9) if normalize_variance else 1
+    return np.asarray((x - x.mean(axes, keepdims=True)) / deviation)
 
 
 def crop(x: Array, *, border: list[int], scale: list[int] | None) -> Array:

@@ -6,6 +6,7 @@ import onnx
 from rewriter import Op, Size, Tensor, Unsupported, node
 
 from ..kernels.elementary import softplus
+from ..standard import normalization
 from . import references as reference
 
 
@@ -46,8 +47,9 @@ def mean_variance_normalization(
 ) -> Tensor:
     """The experimental form, with the statistics of the whole batch."""
     dims = [dim for dim in range(x.rank) if across_channels or dim != 1]
-    centred = x - x.mean(dims, keepdim=True)
-    return centred / op.Sqrt((centred**2).mean(dims, keepdim=True)) if normalize_variance else centred
+    if normalize_variance:
+        return normalization.mean_variance_normalization(op, x, axes=dims)
+    return x - x.mean(dims, keepdim=True)
 
 
 @node("Crop", reference=reference.crop)

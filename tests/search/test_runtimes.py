@@ -51,12 +51,13 @@ def test_a_lucky_run_in_opencv_does_not_keep_a_float16_exponent(exponent):
     np.testing.assert_allclose(run(result.model, {"x": x})[0], np.float32(x) ** exponent, 1e-3)
 
 
-@pytest.mark.parametrize(("outputs", "stays"), [("y", False), ('"", y', False), ("y, h, c", True)])
-def test_mnn_keeps_only_an_lstm_with_all_its_outputs(outputs, stays):
+@pytest.mark.parametrize("outputs", ["y", '"", y', "y, h, c"])
+def test_mnn_gets_an_lstm_with_all_its_outputs(outputs):
     """With fewer, stray memory decides whether it crashes, so the runtime is not asked about them."""
     model = parse(f"""g (float[3, 2, 1] x) => (y) <float[1, 4, 1] w = {{0.5, -1, 1, 0.3}},
         float[1, 4, 1] r = {{1, 0, -0.5, 1}}, float[1, 8] b = {{0, 1, 0, 0, 0, 0, 1, 0}}> {{
         {outputs} = LSTM<hidden_size = 1>(x, w, r, b) }}""")
     result = repaired(model, "mnn")
-    assert ("LSTM" in op_types(result.model)) == stays
+    (lstm,) = (node for node in result.model.graph.node if node.op_type == "LSTM")
+    assert len(lstm.output) == 3 and all(lstm.output)
     assert "LSTM" not in {it.subject for it in result.report.repairs}

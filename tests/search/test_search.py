@@ -102,7 +102,7 @@ def test_axes_of_one_name_are_named_apart_unless_the_graph_needs_them_equal(body
 
 def test_names_of_axes_stay_where_another_repair_needs_them_too():
     result = rewriter.rewrite(parse(NET.replace("[n,", "[?,")), target=faulty(named=True, pairs=[("Tanh", "Softplus")]))
-    assert [it.subject for it in result.report.repairs] == ["Softplus", "the declared shapes"]
+    assert {it.subject for it in result.report.repairs} == {"Softplus", "the declared shapes"}
     assert result.model.graph.input[0].type.tensor_type.shape.dim[0].dim_param
 
 

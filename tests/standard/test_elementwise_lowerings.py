@@ -72,7 +72,7 @@ def test_concat_of_two_types(other):
 
 
 @pytest.mark.parametrize(
-    ("op_type", "inputs"), [("Add", [X, X]), ("MatMul", [randn(2, 65), randn(3, 65, 2)]), ("Exp", [X])]
+    ("op_type", "inputs"), [("Add", [X, X]), ("MatMul", [randn(2, 65), randn(3, 65, 2)]), ("Exp", [np.float64(X)])]
 )
 def test_a_valid_node_is_not_rewritten_to_itself(op_type, inputs):
     with pytest.raises(UnsupportedError, match="forbidden"):
