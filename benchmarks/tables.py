@@ -32,11 +32,12 @@ from rewriter_rules.targets.tables import features, typed_input
 
 TYPES = ["bool", "float16", "float32", "float64"] + [f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)]
 USUAL_OPSET = 21
+MOST_PER_FORM = 5
 TABLES = Path(__file__).parents[1] / "rules" / "targets"
 
 
-def tests(newest, types, per_form):
-    """Each test of one standard node on plain tensors: the node, its opset and its inputs."""
+def tests(newest, types):
+    """Each test of one standard node on plain tensors, after its place among those of its form."""
     with warnings.catch_warnings(action="ignore"):
         cases, seen = collect_testcases(None), Counter()
     for case in cases:
@@ -44,16 +45,27 @@ def tests(newest, types, per_form):
         opset = next((it.version for it in case.model.opset_import if not it.domain), 0)
         is_plain = all(isinstance(it, np.ndarray | np.generic) and it.dtype.name in TYPES for it in arrays)
         if len(graph.node) == 1 and "expanded" not in case.name and is_plain and opset >= OLDEST_OPSET:
-            node, named = graph.node[0], {info.name: np.asarray(it) for info, it in zip(graph.input, arrays)}
-            attributes = {it.name: onnx.helper.get_attribute_value(it) for it in node.attribute}
-            form = node.op_type, type_of(node, named), frozenset(features(attributes, len(node.output)))
-            # Most tests are written for an operator's newest version, which may only have added types.
-            # Those of one opset can share a call.
-            older = (it for it in (min(USUAL_OPSET, newest), min(opset, newest)) if probe_of(node, it, named))
-            is_wanted = form[1] in types or node.op_type == "DequantizeLinear"  # which has no test in a float type
-            if is_wanted and seen[form] < per_form and (runnable := next(older, None)):
-                seen[form] += 1
-                yield node, runnable, named
+            named = {info.name: np.asarray(it) for info, it in zip(graph.input, arrays)}
+            for node in variants(graph.node[0]):
+                attributes = {it.name: onnx.helper.get_attribute_value(it) for it in node.attribute}
+                form = node.op_type, type_of(node, named), frozenset(features(attributes, len(node.output)))
+                # Most tests are written for an operator's newest version, which may only have added types.
+                # Those of one opset can share a call.
+                older = (it for it in (min(USUAL_OPSET, newest), min(opset, newest)) if probe_of(node, it, named))
+                is_wanted = form[1] in types or node.op_type == "DequantizeLinear"  # which has no test in a float type
+                if is_wanted and seen[form] < MOST_PER_FORM and (runnable := next(older, None)):
+                    seen[form] += 1
+                    yield seen[form], (node, runnable, named)
+
+
+def variants(node):
+    """The tests of a norm ask for its statistics too, which real models seldom do."""
+    yield node
+    if len(node.output) > 1 and node.op_type.endswith("Normalization"):
+        plain = onnx.NodeProto()
+        plain.CopyFrom(node)
+        del plain.output[1:]
+        yield plain
 
 
 def probe_of(node, opset, arrays):
@@ -98,7 +110,7 @@ def type_of(node, arrays):
     return arrays[node.input[typed_input(node.op_type)]].dtype.name if any(node.input[:1]) else "float32"
 
 
-def table(oracle, cases, types):
+def table(oracle, cases, types, per_form):
     def asked(tests):
         """Each test that ONNX Runtime runs, with the answer. The oracle merges them into few calls."""
         probes = [(test, probe) for test in tests if (probe := probe_of(*test))]
@@ -108,7 +120,11 @@ def table(oracle, cases, types):
         return isinstance(answer, Right) or (test[0].op_type in RANDOM and isinstance(answer, Wrong))
 
     results = defaultdict(list)
-    for test, answer in asked(cases):
+    for test, answer in asked(test for place, test in cases if place <= per_form):
+        results[test[0].op_type].append((test, answer))
+    # One odd test, such as a Transpose of the batch axis, must not rule a whole operator out.
+    failed = {op_type for op_type, outcomes in results.items() if not any(is_good(*it) for it in outcomes)}
+    for test, answer in asked(test for place, test in cases if place > per_form and test[0].op_type in failed):
         results[test[0].op_type].append((test, answer))
     others = []
     for outcomes in results.values():
@@ -144,9 +160,9 @@ def regenerate(target, python, types, per_form):
     started = start(Target(target, runtime=target), options, will_run=True)
     if started.runtime is None:
         sys.exit(f"{target} cannot be asked, because {started.not_run_because}")
-    cases = list(tests(started.runtime.opset or NEWEST_OPSET, types, per_form))
+    cases = list(tests(started.runtime.opset or NEWEST_OPSET, types))
     with tempfile.TemporaryDirectory() as folder:
-        found = table(Oracle(started, Path(folder), options, model_work=float("inf")), cases, types)
+        found = table(Oracle(started, Path(folder), options, model_work=float("inf")), cases, types, per_form)
     rows = ",\n".join(f"  {json.dumps(name)}: {json.dumps(it)}" for name, it in found.items())
     (TABLES / f"{target}.json").write_text(f'{{"runtime": "{started.name}", "operators": {{\n{rows}\n}}}}\n', "utf-8")
 

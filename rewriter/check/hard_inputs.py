@@ -22,7 +22,7 @@ from ..graph.nodes import Value
 from ..graph.ranges import may_be_flat
 from ..graph.signature import signature
 from ..graph.traits import NORMS, UNSAFE_WHEN_EMPTY
-from ..graph.traversal import all_nodes
+from ..graph.traversal import all_nodes, is_read
 from ..passes.records import Legalized, Rewrite
 from ..record import Comparison
 from ..runtimes.failures import CannotLoad, Rejected
@@ -244,6 +244,9 @@ class HardInputs:
         """None if the reference does not take this input."""
         known = ChainMap(dict(case), self._held)  # type: ignore[arg-type]
         fetch = functools.partial(self._argument, case)
+        if self._scans_nothing(fetch):
+            self._check.allow(Allowance.UNFIT_INPUT)
+            return None
         try:
             return self._check.compare(fetch, lambda: self._results(known), strain, outliers)
         except (CannotLoad, Rejected):
@@ -252,6 +255,14 @@ class HardInputs:
         except Different as difference:
             difference.comparison.problem = f"on {what}, {difference.comparison.problem}"
             raise
+
+    def _scans_nothing(self, fetch: Fetch) -> bool:
+        """ONNX leaves the shape of a scan output open when its Loop never starts, and ONNX Runtime makes one up."""
+        node = self._check.rewrite.node
+        if node.op_type != "Loop" or not any(map(is_read, node.outputs[len(node.inputs) - 2 :])):
+            return False
+        condition = node.inputs[1] if len(node.inputs) > 1 else None
+        return condition is not None and not np.all(fetch(condition))
 
     def _results(self, known: Case) -> list[Any]:
         computed = self._piece.run(self._pieces, known)

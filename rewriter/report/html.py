@@ -75,7 +75,7 @@ def _sections(report: Report) -> Iterator[tuple[str, str]]:
         groups = sorted(kinds(report), key=lambda group: not any(it.check and it.check.problem for it in group))
         yield "Rewrites", "".join(_kind(group, place < _OPEN_KINDS) for place, group in enumerate(groups))
     if report.input_sets:
-        yield "Inputs", bullets(report.input_sets)
+        yield "Inputs", bullets(list(dict.fromkeys(report.input_sets)))
     if report.notes:
         yield "Notes", bullets(report.notes)
 

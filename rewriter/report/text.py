@@ -97,7 +97,7 @@ def _lines(report: Report, verbose: bool) -> Iterator[str]:
         if (check := worst(checks)) and not check.problem:
             error = f"largest error {check.error:.1e} of {check.tolerance:.1e} allowed, at {check.subject}"
             yield f"against {check.against}: {error if check.error else 'exact'}"
-    yield from (f"checked on {name}" for name in report.input_sets)
+    yield from (f"checked on {name}" for name in dict.fromkeys(report.input_sets))
     if report.fell_back:
         yield f"left to the CPU: {_listed(report.fell_back, verbose)}"
     if report.converted:

@@ -56,3 +56,17 @@ def test_a_runtime_without_loop_gets_a_scan_and_not_a_copy_for_each_step():
     result, feed = rewriter.rewrite(model, target=faulty(refuses=["GRU", "Loop"])).model, {"x": randn(200, 2, 1)}
     assert "Scan" in op_types(result) and len(op_types(result)) < 100
     np.testing.assert_allclose(run(result, feed)[0], run(model, feed)[0], atol=1e-5)
+
+
+def test_a_loop_that_may_never_start_becomes_a_scan():
+    model = parse("""g (float[n] x, bool go) => (last, total) <int64 most = {40}, float limit = {100}> {
+        last, rows = Loop(most, go, x) <body = b (int64 i, bool going, float[n] v) => (on, w, row) {
+            w = Add(v, v)  row = Abs(w)  top = ReduceMax<keepdims = 0>(row)  on = Less(top, limit) }>
+        total = ReduceSum(rows) }""")
+    inputs = {"x": randn(3), "go": np.array(True)}
+    result = rewriter.rewrite(model, target=faulty(refuses=["Loop"]), inputs=inputs).model
+    assert "Scan" in op_types(result)
+    for go in (True, False):
+        feed = {"x": randn(5), "go": np.array(go)}
+        for got, want in zip(run(result, feed), run(model, feed)):
+            np.testing.assert_allclose(got, want, 1e-6)

@@ -9,7 +9,7 @@ import onnx
 import pytest
 from cases import ints, randn
 from graphs import command, op_types, parse, run, save
-from masks import faulty
+from masks import altering, faulty
 
 import rewriter
 from rewriter import Runtime, Target
@@ -86,6 +86,17 @@ def test_the_opset_follows_the_runtime():
     assert (model.opset_import[0].version, model.ir_version) == (12, 7)
     with pytest.raises(rewriter.UnsupportedError, match="no opset above 12"):
         rewriter.rewrite(parse(NET, opset=21, ir_version=10), target=faulty(newest=12), keep_opset=True)
+
+
+def test_a_node_that_breaks_its_schema_is_no_bad_input_where_the_runtime_fails_on_its_repair():
+    def refuses_long_signals(outputs, operators, feed):
+        if any(it.size >= 32 for it in feed.values()):
+            raise RuntimeError("too long")
+        return outputs
+
+    model = parse('g (float[1, 32] x) => (y) <int64 n = {8}> { y = STFT(x, n, "", n) }', 17)
+    with pytest.raises(rewriter.UnsupportedError, match="too long"):
+        rewriter.rewrite(model, target=altering(refuses_long_signals))
 
 
 def test_axes_get_names_for_a_runtime_that_needs_them():

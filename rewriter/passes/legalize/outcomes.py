@@ -121,7 +121,7 @@ class Outcomes:
         if rules is None:
             own, self.op._may_stay = self.model.opset_imports[""], False
             rules = [rule for rule in self.registry.rules_for(call.operator) if own <= (rule.until or own)]
-        rules = [rule for rule in rules if not self.plan.choices.passes_over(call.operator, rule)]
+        rules = [rule for rule in rules if rule.repairs or not self.plan.choices.passes_over(call.operator, rule)]
         try:
             rewrite = self._try(node, call, rules)
             self.op._lowering.adopt(rewrite.results, inferred, values_of([self.values[it] for it in call.values()]))

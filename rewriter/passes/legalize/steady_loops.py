@@ -82,11 +82,12 @@ class _Loop:
         def turn(index: Size, going: Tensor, taken: Tensor, *both: Tensor) -> list[Tensor]:
             taken = taken + going.cast(np.int64)
             given = [op.Where(going, after, before) for before, after in zip(both[:carried], both[carried:])]
-            still, *results = self._inlined(taken - 1, given)
+            still, *results = self._inlined(taken - 1 if self._starts else op.maximum(taken - 1, 0), given)
             return [going & still.reshape([]), taken, *given, *results]
 
-        if not self._starts:
-            turns = op.Where(self._going.reshape([]), op.tensor(turns, np.int64), 0)
-        start = op.tensor(True), op.tensor(0, np.int64), *self.state, *self.state
+        start = self._going.reshape([]), op.tensor(0, np.int64), *self.state, *self.state
         _, taken, *results = op.loop(turns, turn, *start, until=lambda going, *_: ~going)
-        return [*results[carried : 2 * carried], *(rows.slice(0, 0, taken) for rows in results[2 * carried :])]
+        last = results[carried : 2 * carried]
+        if not self._starts:  # ONNX Runtime has no Scan of no turns, so the first one ran anyway
+            last = [op.Where(taken > 0, after, before) for before, after in zip(self.state, last)]
+        return [*last, *(rows.slice(0, 0, taken) for rows in results[2 * carried :])]
