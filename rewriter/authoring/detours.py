@@ -57,7 +57,10 @@ class Detours:
         """A type that holds every value of this one, for a Cast that the runtime cannot do in one step."""
         if to == ir.DataType.BOOL:
             return None
-        for dtype in kernels.wider_types(np.dtype(value.dtype)):
+        own = np.dtype(value.dtype)
+        # A GPU without float16 leaves a Cast with float64 to the CPU, which can do it.
+        doubles = [np.dtype(np.float64)] if own == np.float16 else []
+        for dtype in (*kernels.wider_types(own), *doubles):
             is_reachable = onnx_type(dtype) != to and self.can_cast(value, dtype)
             if is_reachable and self.can_cast(Value(dtype, value.shape), to.numpy()):
                 return dtype

@@ -154,6 +154,8 @@ class Emitter:
             return value
         if value in self._wider:
             return self.cast(self._wider[value], dtype)
+        if self.legality.choices.avoided and (levels := self._before_truncation(value)):
+            return self.cast(self.emit("Floor", [levels], {})[0], dtype)
         source = _before_widening(value) if self.target.without_types else None
         if source and source.dtype == dtype:
             return source
@@ -288,14 +290,25 @@ class Emitter:
         return results
 
     def _cast_another_way(self, value: Value | None, to: ir.DataType) -> Value | None:
-        """For a Cast that is refused: from the same numbers in a wider type, or by way of a third type."""
+        """For a Cast that is refused: from the same numbers in a wider type, now for a weight, or by a third type."""
         if value is None:
             return None
         if value in self._wider:
             return self.cast(value, to.numpy())
+        if value.is_stored and value.dtype in (np.int8, np.uint8) and self.legality.choices.avoided:
+            return self.repacked(value, value.shape or (), to.numpy(), np.asarray, to.numpy())
         if middle := self._detours.between(value, to):
             return self.cast(self.cast(value, middle), to.numpy())
         return None
+
+    def _before_truncation(self, value: Value) -> Value | None:
+        """The floats that these bytes were cast from, if they all fit. TensorRT holds no uint8 inside a model."""
+        node = value.producer
+        if value.dtype != np.uint8 or node is None or node.op_type != "Cast" or (source := node.inputs[0]) is None:
+            return None
+        reach = self.ranges[source]
+        fits = source.dtype == np.float32 and reach.low >= 0 and reach.high <= 255
+        return source if fits and not self.refusal("Floor", [source], {}, 1) else None
 
     def _with_hidden_sizes(
         self, op_type: str, inputs: list[Value | None], attributes: dict[str, Any], count: int

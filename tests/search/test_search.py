@@ -184,3 +184,23 @@ def test_the_codes_of_an_input_may_not_be_one_step_off():
     model = parse("g (float[n, 6] x) => (y) <float s = {0.1}, uint8 z = {128}> { y = QuantizeLinear(x, s, z) }")
     result = rewriter.rewrite(model, target=Target("off", runtime=Runtime("Off", run, "onnxruntime")))
     assert "QuantizeLinear" not in op_types(result.model)
+
+
+def test_a_quantised_product_needs_no_bytes_inside_the_model():
+    def refuses_bytes(path, feed, outputs):
+        import onnx
+        import onnxruntime
+
+        graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
+        types = {it.type.tensor_type.elem_type for it in graph.value_info} | {it.data_type for it in graph.initializer}
+        if types & {onnx.TensorProto.UINT8, onnx.TensorProto.INT8} or "Dynamic" in graph.node[0].op_type:
+            raise RuntimeError("no bytes")
+        return onnxruntime.InferenceSession(path).run(outputs, feed)
+
+    model = parse("""g (float[n, 300] x) => (y) {
+        codes, scale, zero = DynamicQuantizeLinear(x)  sums = MatMulInteger(codes, w, zero)
+        levels = Cast<to = 1>(sums)  y = Mul(levels, scale) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.int8(ints(300, 300, high=60)), "w"))
+    target = rewriter.Target("strict", runtime=rewriter.Runtime("Strict", refuses_bytes))
+    result, feed = rewriter.rewrite(model, target=target).model, {"x": randn(3, 300)}
+    np.testing.assert_allclose(run(result, feed)[0], run(model, feed)[0], 1e-5)
