@@ -147,7 +147,11 @@ class _Driver:
         repairs = proposal.repairs if proposal.starts_over else [*parent.repairs, *proposal.repairs]
         if attempt.transformed.is_blocked:
             return Candidate(attempt, (), Refused("nodes are blocked"), repairs)
-        return self._judged(attempt, self._stage(attempt), repairs)
+        files = self._stage(attempt)
+        is_for_placement = parent.on_the_cpu and not any(it.is_for_values for it in proposal.repairs)
+        if is_for_placement and not placement.may_be_better(attempt, files, parent, self._context):
+            return Candidate(attempt, files, Unknown("it leaves no less to the CPU"), repairs)
+        return self._judged(attempt, files, repairs)
 
     def _judged(self, attempt: Attempt, files: Sequence[Path], repairs: Sequence[Repair]) -> Candidate:
         newest = self._oracle.runtime.opset

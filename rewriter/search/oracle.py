@@ -56,6 +56,7 @@ class Oracle:
         self._budget = self._left = limits.SEARCH_WORK + limits.SEARCH_PASSES * model_work
         self._memo: dict[Hashable, Answer] = {}
         self._processes, self._has_probed = _PROCESSES, False
+        self._compiles_each_size = bool(self.runtime.effort_per_node) and not started.target.static
 
     # The budget and the memo
 
@@ -191,12 +192,25 @@ class Oracle:
             self._memo[key] = self._confirmed(file, draft, yardstick)
         return self._memo[key]
 
+    def ask_placement(self, file: Path, draft: Draft) -> Sequence[str] | None:
+        """The nodes that are left to the CPU, or None if it does not load. Nothing is run, so this is no verdict."""
+        nodes = len(draft.skeleton.graph.node)
+        self._spend_on(0 if self._compiles_each_size else nodes, draft.nbytes)
+        seconds, self._has_probed = self._seconds_for(nodes, draft.nbytes), False
+        try:
+            self._worker.begin_session()
+            self._worker.load(file, seconds)
+            return self._left_to_cpu(seconds)
+        except CannotLoad:
+            return None
+
     def _confirmed(self, file: Path, draft: Draft, yardstick: Yardstick) -> Answer:
         runs = runs_of(yardstick)
         first = self._in_a_fresh_process(file, draft, yardstick, runs, 0)
         if not isinstance(first, Right):
             return first
-        is_cheap = self.runtime.load is not None and self.runtime.computes  # to run more inputs, once it is loaded
+        # Whether more inputs cost little, once it is loaded.
+        is_cheap = self.runtime.load is not None and self.runtime.computes and not self._compiles_each_size
         for turn in range(1, self._processes):
             again = self._in_a_fresh_process(file, draft, yardstick, runs if is_cheap else runs[:1], turn)
             if isinstance(again, Refused | Wrong):
@@ -209,7 +223,8 @@ class Oracle:
     ) -> Answer:
         size, converted = draft.nbytes, None
         self.spend(self.runtime.effort)  # for the new process
-        self._spend_on(len(draft.skeleton.graph.node), size)
+        compilations = max(len(runs), 1) if self._compiles_each_size else 1
+        self._spend_on(compilations * len(draft.skeleton.graph.node), size)
         self._options.progress(f"running in {self.name}", 0, 1)
         seconds, self._has_probed = self._seconds_for(len(draft.skeleton.graph.node), size), False
         names = [info.name for info in draft.skeleton.graph.output]

@@ -83,7 +83,7 @@ RUNTIMES = {
         settings={"swiftshader": "/usr/lib/chromium/vk_swiftshader_icd.json"},
         integer_bits=32,
         effort=0.06,
-        effort_per_node=0.006,
+        effort_per_node=0.015,
         stand_in="on a software GPU",
     ),
     "ncnn": Runtime(

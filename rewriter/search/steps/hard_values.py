@@ -22,7 +22,7 @@ from ...graph.traversal import label
 from ...record import Unchecked
 from ...runtimes.failures import CannotLoad, Rejected
 from ..answers import OUT_OF_BUDGET, Answer, Refused, Right, Wrong
-from ..candidate import Candidate, Context, Proposal, avoiding, for_values
+from ..candidate import Candidate, Context, Proposal, Repair, avoiding, for_values
 from ..outcome import Outcome, Unmended
 from ..probes import Known, Probe
 
@@ -55,6 +55,32 @@ class _Trial:
 
 def right_on_them(best: Candidate, context: Context) -> Iterator[Proposal]:
     """All that fail at once, and then each alone, in case one's other form is refused."""
+    faults, sources = _new_faults(best, context)
+    if not faults:
+        return
+    together = _with_what_they_become(best, context)
+    yield together
+    if len(together.repairs) == 1:
+        return
+    for signature, words in faults.items():
+        yield for_values(avoiding(best.attempt, {signature: words}, context.oracle.name, only_in=sources))
+
+
+def _with_what_they_become(best: Candidate, context: Context) -> Proposal:
+    """A plainer form often has the same fault. Probes show that at less cost than the whole model."""
+    latest, repairs = best, list[Repair]()
+    while not latest.attempt.transformed.is_blocked:
+        faults, sources = _new_faults(latest, context)
+        if not faults:
+            break
+        proposal = for_values(avoiding(latest.attempt, faults, context.oracle.name, only_in=sources))
+        repairs += proposal.repairs
+        latest = replace(best, attempt=context.attempt(proposal.plan))
+    return Proposal(proposal.plan, repairs)
+
+
+def _new_faults(best: Candidate, context: Context) -> tuple[dict[Signature, str], dict[Signature, frozenset[str]]]:
+    """For each signature that is not avoided yet: how it is wrong, and for which nodes of the original."""
     faults: dict[Signature, str] = {}
     sources: dict[Signature, frozenset[str]] = {}
     for trial in (it for it in _trials(best, context) if isinstance(it.answer, Wrong)):
@@ -64,11 +90,7 @@ def right_on_them(best: Candidate, context: Context) -> Iterator[Proposal]:
             continue
         faults.setdefault(signature, trial.words)
         sources[signature] = sources.get(signature, (known and known.sources) or frozenset()) | names
-    groups = [faults] if faults else []
-    if len(faults) > 1:
-        groups += [{signature: words} for signature, words in faults.items()]
-    for group in groups:
-        yield for_values(avoiding(best.attempt, group, context.oracle.name, only_in=sources))
+    return faults, sources
 
 
 def with_what_is_left(outcome: Outcome, best: Candidate, context: Context) -> Outcome:

@@ -38,8 +38,9 @@ def to_fewer_axes(best: Candidate, context: Context) -> Iterator[Proposal]:
     """For a node on many axes that fails or falls back. Its neighbours have to go around those axes too."""
     if not context.oracle.runtime.stand_in:
         return
-    avoided, plan = best.plan.choices.avoided, best.plan
-    left = [*nodes_on_the_cpu(best), *(it for it in best.attempt.cutter.nodes if signature_of(it) in avoided)]
+    avoided, plan, cutter = best.plan.choices.avoided, best.plan, best.attempt.cutter
+    left = [*nodes_on_the_cpu(best), *(it for it in cutter.nodes if signature_of(it) in avoided)]
+    left = [node for node in left if node.outputs[0] not in cutter.sizes]
     rank = max((len(it.shape or ()) for node in left for it in (*node.inputs, *node.outputs) if it), default=0)
     words = best.fault.words if best.fault else "it leaves nodes to the CPU"
     for most in range(_USUAL_RANK, min(rank, plan.target.max_rank or rank)):

@@ -4,12 +4,14 @@ A form counts only if all its nodes are on the accelerator, since each change of
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from ...graph.nodes import Node, Value
 from ...graph.parts import reads
 from ...graph.signature import Signature, signature_of
-from ..candidate import Candidate, Context, Proposal, avoiding
+from ..answers import FellBack
+from ..candidate import Attempt, Candidate, Context, Proposal, avoiding
 from .signatures import avoiding_all_that_fail
 
 _WHY = "it leaves this node to the CPU"
@@ -28,6 +30,12 @@ def on_the_accelerator(best: Candidate, context: Context) -> Iterator[Proposal]:
         proposal = avoiding(best.attempt, {signature: _WHY}, context.oracle.name)
         if _moves_something(proposal, best, context):
             yield proposal
+
+
+def may_be_better(attempt: Attempt, files: Sequence[Path], best: Candidate, context: Context) -> bool:
+    """Loading a file shows its placement, at much less cost than a verdict."""
+    nodes = context.oracle.ask_placement(files[-1], attempt.transformed.draft)
+    return nodes is None or cost(Candidate(attempt, files, FellBack(nodes=nodes))) < cost(best)
 
 
 def cost(candidate: Candidate) -> tuple[int, int]:
