@@ -77,6 +77,11 @@ def test_a_node_that_falls_back_only_behind_its_neighbour_moves():
     assert "Softsign" not in op_types(result.model) and not result.report.fell_back
 
 
+def test_an_input_of_many_axes_is_not_held_to_fewer():
+    model = parse("g (float[1, 2, 1, 2, 1, 3] x) => (y) { y = Sin(x) }")
+    assert rewriter.rewrite(model, target=accelerator(lacks=("Sin",))).report.fell_back
+
+
 def test_no_fallback_refuses_what_cannot_move():
     target = accelerator(lacks=("Softsign", "Sin"))
     assert not rewriter.rewrite(net("y = Softsign(x)"), target=target, no_fallback=True).report.fell_back

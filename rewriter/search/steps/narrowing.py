@@ -43,7 +43,9 @@ def to_fewer_axes(best: Candidate, context: Context) -> Iterator[Proposal]:
     left = [node for node in left if node.outputs[0] not in cutter.sizes]
     rank = max((len(it.shape or ()) for node in left for it in (*node.inputs, *node.outputs) if it), default=0)
     words = best.fault.words if best.fault else "it leaves nodes to the CPU"
-    for most in range(_USUAL_RANK, min(rank, plan.target.max_rank or rank)):
+    graph = best.attempt.transformed.first.legalized.graph
+    least = max(_USUAL_RANK, *(len(it.shape or ()) for it in (*graph.inputs, *graph.outputs)))  # those have to stay
+    for most in range(least, min(rank, plan.target.max_rank or rank)):
         other = replace(plan, target=with_shapes(plan.target, False, most))
         if not context.attempt(other).transformed.is_blocked:
             yield Proposal(other, [Repair("the values of many axes", words, f"at most {most} axes")])
