@@ -7,7 +7,9 @@ finds hangs. No question is put to the runtime twice.
 import functools
 import hashlib
 import itertools
+import math
 import re
+import time
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -37,6 +39,8 @@ _PROCESSES, _PROCESSES_IF_ERRATIC = 2, 6  # that must agree on a whole model
 _MERGED_PROBES, _MERGED_BYTES = 48, 2**25
 # Work is counted in about the seconds that it takes on one core.
 _NODES_A_UNIT, _BYTES_A_UNIT = 5000, 1e8
+_SLOWEST = 3  # times as long for a slow converter, whose effort is mostly its start
+_TIMES_THE_RIGHT_ONE = 4  # once a file was right, another form of it that takes this much longer hangs
 _MOST_HANGS = 4  # that the budget pays for
 _LARGEST = {"float16": 65504.0}
 _NOTHING_TO_COMPARE = Unknown("nothing says what the original gives")
@@ -56,6 +60,7 @@ class Oracle:
         self._budget = self._left = limits.SEARCH_WORK + limits.SEARCH_PASSES * model_work
         self._memo: dict[Hashable, Answer] = {}
         self._processes, self._has_probed = _PROCESSES, False
+        self._seconds_a_node = math.inf  # that the first right file took, with all its inputs
         self._compiles_each_size = bool(self.runtime.effort_per_node) and not started.target.static
 
     # The budget and the memo
@@ -192,23 +197,25 @@ class Oracle:
             self._memo[key] = self._confirmed(file, draft, yardstick)
         return self._memo[key]
 
-    def ask_placement(self, file: Path, draft: Draft) -> Sequence[str] | None:
-        """The nodes that are left to the CPU, or None if it does not load. Nothing is run, so this is no verdict."""
-        nodes = len(draft.skeleton.graph.node)
-        self._spend_on(0 if self._compiles_each_size else nodes, draft.nbytes)
-        seconds, self._has_probed = self._seconds_for(nodes, draft.nbytes), False
+    def ask_placement(self, file: Path, draft: Draft) -> Refused | Sequence[str]:
+        """The nodes that are left to the CPU. Nothing is run, so this is no verdict."""
+        self._spend_on(0 if self._compiles_each_size else len(draft.skeleton.graph.node), draft.nbytes)
+        seconds, self._has_probed = self._seconds_for_whole(draft), False
         try:
             self._worker.begin_session()
             self._worker.load(file, seconds)
             return self._left_to_cpu(seconds)
-        except CannotLoad:
-            return None
+        except CannotLoad as error:
+            return self._refused(error, file, 0)
 
     def _confirmed(self, file: Path, draft: Draft, yardstick: Yardstick) -> Answer:
         runs = runs_of(yardstick)
+        began = time.monotonic()
         first = self._in_a_fresh_process(file, draft, yardstick, runs, 0)
         if not isinstance(first, Right):
             return first
+        if self._seconds_a_node == math.inf:
+            self._seconds_a_node = (time.monotonic() - began) / max(len(draft.skeleton.graph.node), 1)
         # Whether more inputs cost little, once it is loaded.
         is_cheap = self.runtime.load is not None and self.runtime.computes and not self._compiles_each_size
         for turn in range(1, self._processes):
@@ -226,7 +233,7 @@ class Oracle:
         compilations = max(len(runs), 1) if self._compiles_each_size else 1
         self._spend_on(compilations * len(draft.skeleton.graph.node), size)
         self._options.progress(f"running in {self.name}", 0, 1)
-        seconds, self._has_probed = self._seconds_for(len(draft.skeleton.graph.node), size), False
+        seconds, self._has_probed = self._seconds_for_whole(draft), False
         names = [info.name for info in draft.skeleton.graph.output]
         tally, form = _Tally(yardstick, self._judge(yardstick.judge, allowances.in_a_runtime), self._compare), None
         try:
@@ -288,9 +295,14 @@ class Oracle:
         return Refused(str(error).replace(f"{file.parent}/", ""), feed, is_a_hang)
 
     def _seconds_for(self, nodes: int, size: int) -> float:
-        slowness = max(self.runtime.effort / Runtime.effort, 1)
+        slowness = min(max(self.runtime.effort / Runtime.effort, 1), _SLOWEST)
         seconds = _HANG_SECONDS + slowness * (nodes / _NODES_A_SECOND + size / _BYTES_A_SECOND)
         return min(seconds, limits.SECONDS_PER_RUN) * self._patience
+
+    def _seconds_for_whole(self, draft: Draft) -> float:
+        nodes = len(draft.skeleton.graph.node)
+        by_the_right_one = _HANG_SECONDS * self._patience + _TIMES_THE_RIGHT_ONE * self._seconds_a_node * max(nodes, 1)
+        return min(self._seconds_for(nodes, draft.nbytes), by_the_right_one)
 
     def _judge(self, judge: OutputJudge, policy: Any) -> OutputJudge:
         return replace(judge, policy=policy, in_half=self.runtime.precision == "float16")

@@ -40,8 +40,8 @@ RUNTIMES = {
         narrows=True,
         precision="float16",
         opset=19,
-        effort=0.06,
-        effort_per_node=0.005,
+        effort=0.12,
+        effort_per_node=0.01,
         stand_in="in its simulator",
     ),
     "litert": Runtime(

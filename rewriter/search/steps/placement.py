@@ -10,7 +10,7 @@ from pathlib import Path
 from ...graph.nodes import Node, Value
 from ...graph.parts import reads
 from ...graph.signature import Signature, signature_of
-from ..answers import FellBack
+from ..answers import FellBack, Refused
 from ..candidate import Attempt, Candidate, Context, Proposal, avoiding
 from .signatures import avoiding_all_that_fail
 
@@ -34,8 +34,10 @@ def on_the_accelerator(best: Candidate, context: Context) -> Iterator[Proposal]:
 
 def may_be_better(attempt: Attempt, files: Sequence[Path], best: Candidate, context: Context) -> bool:
     """Loading a file shows its placement, at much less cost than a verdict."""
-    nodes = context.oracle.ask_placement(files[-1], attempt.transformed.draft)
-    return nodes is None or cost(Candidate(attempt, files, FellBack(nodes=nodes))) < cost(best)
+    answer = context.oracle.ask_placement(files[-1], attempt.transformed.draft)
+    if isinstance(answer, Refused):  # which may be mended
+        return not answer.is_a_hang
+    return cost(Candidate(attempt, files, FellBack(nodes=answer))) < cost(best)
 
 
 def cost(candidate: Candidate) -> tuple[int, int]:
