@@ -105,13 +105,27 @@ class _Driver:
 
     def search(self, first: Attempt, files: Sequence[Path]) -> tuple[Candidate, Outcome]:
         self._first_files = files
-        best = self._mended(self._judged(first, files, ()))
+        best = self._confirmed(self._improved(self._judged(first, files, ())))
+        return best, self._outcome(best)
+
+    def _improved(self, candidate: Candidate) -> Candidate:
+        best = self._mended(candidate)
         if best.fault and best.files:
             best = self._climbed(best, RESTARTING, self._mended, _is_right)
         if isinstance(best.verdict, Right):
             self._oracle.reserve(_FOR_POLISHING)
             best = self._climbed(best, POLISHING, self._mended, _is_more_polished)
-        return best, self._outcome(best)
+        return best
+
+    def _confirmed(self, best: Candidate) -> Candidate:
+        """So far one process spoke for each file. If another disagrees, the oracle asks several from then on."""
+        if not isinstance(best.verdict, Right):
+            return best
+        verdict = self._oracle.ask_whole(best.files[-1], best.attempt.transformed.draft, self._yardstick)
+        if isinstance(verdict, Right):
+            return best
+        self._oracle.reserve(_FOR_POLISHING)
+        return self._improved(replace(best, verdict=verdict))
 
     def _mended(self, candidate: Candidate) -> Candidate:
         fails_later = functools.partial(_fails_later, context=self._context)
@@ -157,7 +171,7 @@ class _Driver:
         newest = self._oracle.runtime.opset
         if newest and attempt.plan.opset > newest:
             return Candidate(attempt, files, Refused(f"it takes no opset above {newest}"), repairs)
-        verdict = self._oracle.ask_whole(files[-1], attempt.transformed.draft, self._yardstick)
+        verdict = self._oracle.ask_whole(files[-1], attempt.transformed.draft, self._yardstick, is_final=False)
         if isinstance(verdict, Wrong) and verdict.noise:  # only the very same arithmetic would agree
             self._oracle.limit(_FOR_NOISE)
         return Candidate(attempt, files, verdict, repairs)

@@ -29,7 +29,7 @@ from ..options import Options
 from ..record import Comparison
 from ..runtimes.adapters import narrows
 from ..runtimes.failures import CannotLoad, Crashed, TooSlow
-from .answers import OUT_OF_BUDGET, Answer, FellBack, Refused, Right, Unknown, Wrong
+from .answers import OUT_OF_BUDGET, Answer, Fault, FellBack, Refused, Right, Unknown, Wrong
 from .comparing import Comparer, where_it_counts
 from .probes import Probe, merged, prefix_of
 from .start import Started
@@ -189,13 +189,18 @@ class Oracle:
 
     # The whole model
 
-    def ask_whole(self, file: Path, draft: Draft, yardstick: Yardstick) -> Answer:
-        """Right only if fresh processes agree, since a runtime that reads stray memory is right in some of them."""
+    def ask_whole(self, file: Path, draft: Draft, yardstick: Yardstick, is_final: bool = True) -> Answer:
+        """A runtime that reads stray memory is right in some processes only, so a final answer needs several."""
         with file.open("rb") as stream:
             key = hashlib.file_digest(stream, "sha256").digest()
         if key not in self._memo:
-            self._memo[key] = self._confirmed(file, draft, yardstick)
-        return self._memo[key]
+            self._memo[key] = self._first_answer(file, draft, yardstick)
+        first = self._memo[key]
+        if not isinstance(first, Right) or not (is_final or self._processes == _PROCESSES_IF_ERRATIC):
+            return first
+        if (key, "final") not in self._memo:
+            self._memo[key, "final"] = self._fault_in_other_processes(file, draft, yardstick) or first
+        return self._memo[key, "final"]
 
     def ask_placement(self, file: Path, draft: Draft) -> Refused | Sequence[str]:
         """The nodes that are left to the CPU. Nothing is run, so this is no verdict."""
@@ -208,22 +213,23 @@ class Oracle:
         except CannotLoad as error:
             return self._refused(error, file, 0)
 
-    def _confirmed(self, file: Path, draft: Draft, yardstick: Yardstick) -> Answer:
-        runs = runs_of(yardstick)
+    def _first_answer(self, file: Path, draft: Draft, yardstick: Yardstick) -> Answer:
         began = time.monotonic()
-        first = self._in_a_fresh_process(file, draft, yardstick, runs, 0)
-        if not isinstance(first, Right):
-            return first
-        if self._seconds_a_node == math.inf:
+        answer = self._in_a_fresh_process(file, draft, yardstick, runs_of(yardstick), 0)
+        if isinstance(answer, Right) and self._seconds_a_node == math.inf:
             self._seconds_a_node = (time.monotonic() - began) / max(len(draft.skeleton.graph.node), 1)
+        return answer
+
+    def _fault_in_other_processes(self, file: Path, draft: Draft, yardstick: Yardstick) -> Fault | None:
         # Whether more inputs cost little, once it is loaded.
         is_cheap = self.runtime.load is not None and self.runtime.computes and not self._compiles_each_size
+        runs = runs_of(yardstick)[: None if is_cheap else 1]
         for turn in range(1, self._processes):
-            again = self._in_a_fresh_process(file, draft, yardstick, runs if is_cheap else runs[:1], turn)
+            again = self._in_a_fresh_process(file, draft, yardstick, runs, turn)
             if isinstance(again, Refused | Wrong):
                 self._processes = _PROCESSES_IF_ERRATIC
                 return replace(again, words=f"in some runs only, {again.words}")
-        return first
+        return None
 
     def _in_a_fresh_process(
         self, file: Path, draft: Draft, yardstick: Yardstick, runs: Sequence[Run], turn: int
