@@ -5,6 +5,7 @@ candidate  a plan with its file and its verdict; what a step proposes
 steps/     plain functions from the best candidate to other plans
 oracle     owns the runtime's process, the budget and the memo; `answers` are what it can say
 comparing  holds what a runtime gave to what it should have
+tally      adds up the runs of the whole model in one process
 probes     cuts a few nodes out of the result, with the values that reach them
 locating   finds the smallest part that fails
 outcome    what the search returns

@@ -16,8 +16,9 @@ from ..options import Options
 from ..passes.plan import Plan
 from ..passes.records import Transformed
 from .answers import Answer, Fault, FellBack, Refused, Wrong
-from .oracle import Oracle, runs_of
+from .oracle import Oracle
 from .probes import Cutter
+from .tally import runs_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -118,7 +118,7 @@ class _Driver:
         return best
 
     def _confirmed(self, best: Candidate) -> Candidate:
-        """So far one process spoke for each file. If another disagrees, the oracle asks several from then on."""
+        """If a further process disagrees, the search goes on, and the oracle then asks several about each file."""
         if not isinstance(best.verdict, Right):
             return best
         verdict = self._oracle.ask_whole(best.files[-1], best.attempt.transformed.draft, self._yardstick)
@@ -171,7 +171,8 @@ class _Driver:
         newest = self._oracle.runtime.opset
         if newest and attempt.plan.opset > newest:
             return Candidate(attempt, files, Refused(f"it takes no opset above {newest}"), repairs)
-        verdict = self._oracle.ask_whole(files[-1], attempt.transformed.draft, self._yardstick, is_final=False)
+        is_slow = bool(self._oracle.runtime.stand_in)  # so only the last candidate gets its second process
+        verdict = self._oracle.ask_whole(files[-1], attempt.transformed.draft, self._yardstick, is_final=not is_slow)
         if isinstance(verdict, Wrong) and verdict.noise:  # only the very same arithmetic would agree
             self._oracle.limit(_FOR_NOISE)
         return Candidate(attempt, files, verdict, repairs)

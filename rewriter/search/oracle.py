@@ -19,8 +19,7 @@ import numpy as np
 
 from .. import limits
 from ..check import allowances
-from ..check.allowances import Allowance, Ledger
-from ..check.outputs import OutputJudge, is_decided_by_rounding, no_spread
+from ..check.outputs import OutputJudge, no_spread
 from ..check.whole_model import Outputs, WholeModel
 from ..check.yardstick import Run, Yardstick
 from ..graph.draft import Draft
@@ -33,6 +32,7 @@ from .answers import OUT_OF_BUDGET, Answer, Fault, FellBack, Refused, Right, Unk
 from .comparing import Comparer, where_it_counts
 from .probes import Probe, merged, prefix_of
 from .start import Started
+from .tally import Tally, runs_of
 
 _HANG_SECONDS, _NODES_A_SECOND, _BYTES_A_SECOND = 12, 25, 1e6  # a runtime that takes longer over a model hangs
 _PROCESSES, _PROCESSES_IF_ERRATIC = 2, 6  # that must agree on a whole model
@@ -241,7 +241,7 @@ class Oracle:
         self._options.progress(f"running in {self.name}", 0, 1)
         seconds, self._has_probed = self._seconds_for_whole(draft), False
         names = [info.name for info in draft.skeleton.graph.output]
-        tally, form = _Tally(yardstick, self._judge(yardstick.judge, allowances.in_a_runtime), self._compare), None
+        tally, form = Tally(yardstick, self._judge(yardstick.judge, allowances.in_a_runtime), self._compare), None
         try:
             self._worker.begin_session(scramble=turn % 2 == 1)
             self._worker.load(file, seconds)
@@ -312,49 +312,6 @@ class Oracle:
 
     def _judge(self, judge: OutputJudge, policy: Any) -> OutputJudge:
         return replace(judge, policy=policy, in_half=self.runtime.precision == "float16")
-
-
-def runs_of(yardstick: Yardstick) -> list[Run]:
-    """In the order in which a runtime meets them: small images late, and last a witness, which has its own file."""
-    return sorted(yardstick.runs, key=lambda run: (run.is_witness, run.has_a_small_image and not run.is_given))
-
-
-class _Tally:
-    """The comparisons of one process's runs of the whole model."""
-
-    def __init__(self, yardstick: Yardstick, judge: OutputJudge, compare: Comparer) -> None:
-        self._yardstick, self._judge, self._compare = yardstick, judge, compare
-        self.comparisons: list[Comparison] = []
-        self.used = Ledger()
-        self.has_compared = self._has_run_a_usual_size = False
-
-    def may_refuse(self, run: Run) -> bool:
-        if run.is_given or not run.has_a_small_image or not self._has_run_a_usual_size or run.is_witness:
-            return False
-        self.used.add(Allowance.SMALL_IMAGE, run.sample.name)
-        return True
-
-    def add(self, run: Run, got: Outputs, number: int) -> Wrong | None:
-        self._has_run_a_usual_size |= run.is_given or not run.has_a_small_image
-        want = self._yardstick.wanted(run) if run.outputs else run.sample.expected
-        if run.has_missing_values:
-            counted = {name: where_it_counts(it, want.get(name)) for name, it in got.items()}
-            if any(counted[name] is not it for name, it in got.items()):
-                self.used.add(Allowance.MISSING_STAYS, run.sample.name)
-            got = counted
-        spread = self._yardstick.spread(run)
-        found = self._compare(got, want, self._judge, spread)
-        if found and (problem := found[-1].problem):
-            if not is_decided_by_rounding(found[-1], spread):
-                return Wrong(problem, found[-1], number)
-            if run.is_given or not self.has_compared:
-                return Wrong(problem, found[-1], number, self._judge.noise_beyond_excuse(found[-1], want, spread))
-            self.used.add(Allowance.UNDECIDED_INPUT, run.sample.name)
-            return None
-        self.has_compared |= bool(run.outputs or want)
-        self.comparisons += found
-        self.used.add_those_of(found)
-        return None
 
 
 def _ruled_out(left_to_cpu: Sequence[str]) -> Refused:

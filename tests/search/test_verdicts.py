@@ -163,6 +163,17 @@ def test_a_runtime_that_is_right_in_every_second_process(tmp_path):
         (tmp_path / "shift").touch()
 
 
+def test_a_slow_converter_is_asked_again_about_the_last_file(tmp_path):
+    def right_at_first(outputs, operators, feed):
+        if "Softplus" not in operators or "Neg" not in operators:
+            return outputs
+        (tmp_path / str(os.getpid())).touch()
+        return [it + np.float32(len(list(tmp_path.iterdir())) > 1) for it in outputs]
+
+    result = rewriter.rewrite(parse(SOFTPLUS), target=altering(right_at_first, stand_in="in a mock"))
+    assert not {"Softplus", "Neg"} <= set(op_types(result.model))
+
+
 def test_a_repair_that_keeps_the_operator_says_what_changed():
     def no_negative_axis(path, feed, outputs):
         import onnx
