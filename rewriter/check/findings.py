@@ -17,9 +17,11 @@ _PASS_OUTPUTS = "pass --inputs and --expected with the framework's own results"
 class Different(Exception):
     """The rewritten model does not do what the original does. `rewrite` is the one at fault, if that is known."""
 
-    def __init__(self, comparison: Comparison, rewrite: Rewrite | None = None, advice: str = "") -> None:
+    def __init__(
+        self, comparison: Comparison, rewrite: Rewrite | None = None, advice: str = "", way_out: str = ""
+    ) -> None:
         super().__init__(comparison.problem)
-        self.comparison, self.rewrite, self.advice = comparison, rewrite, advice
+        self.comparison, self.rewrite, self.advice, self.way_out = comparison, rewrite, advice, way_out
 
 
 class Remedy(enum.Enum):

@@ -1,6 +1,6 @@
 """A whole model in ONNX Runtime: its outputs, and how far one rounding moves them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -64,31 +64,36 @@ class WholeModel:
         self._open = None
 
     def spread(self, feeds: Mapping[str, Any], is_quantised: bool = False) -> dict[str, float]:
-        """How far each output moves when the inputs and the small weights move by one rounding.
+        """How far each output moves at most in the runs of `moved`."""
+        centre = self.run(feeds)
+        found = dict.fromkeys(centre, 0.0)
+        for moved in self.moved(feeds, is_quantised):
+            found = {name: max(it, _distance(moved[name], centre[name])) for name, it in found.items()}
+        return found
+
+    def moved(self, feeds: Mapping[str, Any], is_quantised: bool = False) -> Iterator[Outputs]:
+        """The outputs of a few runs in which the inputs and the small weights move by one rounding.
 
         The weights count because a language model has no float input. A quantised model does not move at all until an
         activation flips, which some rounding is bound to cause; so there the step is large enough to flip a few.
         """
-        centre, random = self.run(feeds), np.random.default_rng(0)
+        random = np.random.default_rng(0)
         self.close()
         small = {name: array_of(it) for name, it in self._weights.items() if _is_small(it) and name not in self._pinned}
         # A number with few digits, such as 2 or 0.5, is exact, and may be a scale that decides a size.
         with np.errstate(over="ignore"):
             small = {name: it for name, it in small.items() if (it != it.astype(np.float16)).any()}
-        found = dict.fromkeys(centre, 0.0)
         for _ in range(_PERTURBATIONS):
             weights, inputs = (
                 {name: _moved(it, random, _TO_FLIP if is_quantised else 0) for name, it in arrays.items()}
                 for arrays in (small, feeds)
             )
             try:
-                moved = _outputs(
+                yield _outputs(
                     open_session(self._model, folder=self._folder, weights=weights), {**inputs, **self._pinned}
                 )
             except (CannotLoad, Rejected):
                 continue
-            found = {name: max(it, _distance(moved[name], centre[name])) for name, it in found.items()}
-        return found
 
 
 def _outputs(session: Any, feeds: Mapping[str, Any]) -> Outputs:

@@ -41,6 +41,8 @@ from .variations import left_padded, variations
 MAX_ERROR = 0.01
 _FEWEST_VARIATIONS, _MOST_VARIATIONS, _WORK_ON_VARIATIONS = 3, 12, 3
 _UNCHANGED = 1e-5  # the error of a form that is meant to be equal
+_FOR_FLOAT32 = 0.6  # of the limit. The choice may use 0.8, and the squares of the two add up
+_WAY_OUT = "raise --max-error, or stop before the nodes that magnify it with --end-at"
 _HALF_OPSET = {"float16": 7, "bfloat16": 13}  # the oldest that we write, or from which Cast has the type
 
 _ERROR = "it costs too much error"
@@ -49,7 +51,7 @@ _ISLAND = "it lies between nodes in float32"
 
 @dataclass(frozen=True)
 class Narrowed:
-    record: Precision
+    record: Precision | None  # None if no choice could be judged
     checked: Checked
     draft: Draft | None = None  # None if the float32 result stays
     files: Sequence[Path] = ()
@@ -109,6 +111,8 @@ class _Narrowing:
         return Index(draft, self._half, self._needs_cpu_kernels and self._name != "float16")
 
     def result(self, started: Started, stage: Callable[[Draft], Sequence[Path]], folder: Path) -> Narrowed:
+        if unsteady := self._moved_by_float32_rounding():
+            return Narrowed(None, Checked(difference=Different(unsteady, way_out=_WAY_OUT)))
         self._options.progress("measuring ranges", 0, 1)
         cases, observed = self._observed()
         index, hazards = self._index, Hazards(self._index, observed, self._values)
@@ -160,6 +164,20 @@ class _Narrowing:
         self._index, self._simulator = index, simulator
         self._notes.append(f"attention masks now add {HIDDEN:,.0f}, which differs only for a row that is all hidden")
         return observed
+
+    def _moved_by_float32_rounding(self) -> Comparison | None:
+        """A device rounds even the nodes that stay in float32 in its own way."""
+        run = self._yardstick.runs[0]
+        for got in run.original.moved(run.feeds) if run.original else ():
+            for name, error in errors_of(got, self._yardstick.wanted(run)).items():
+                if error > _FOR_FLOAT32 * self._max_error:
+                    problem = (
+                        f"its error is then {error:.2g} of its norm. The original magnifies rounding, so no device can "
+                        f"be shown to stay within {self._max_error:g}"
+                    )
+                    against = "itself when weights and inputs move by one rounding of float32"
+                    return Comparison(f"output {name}", against, problem=problem)
+        return None
 
     def _making_draws(self) -> list[str]:
         """The check feeds their results, in float32."""

@@ -109,8 +109,8 @@ def _add_difference(report: Report, plan: Plan, difference: Different, record: R
         record.check = found
         what = ", ".join(filter(None, (record.operator, record.where)))
         subject = f"the node {found.subject} ({what}), rewritten by the rule {record.rule},"
-    way_out = f"Way out: {way_out}, or accept the difference with --rtol and --atol"
-    sentences = f"{subject} differs from {found.against}: {found.problem}", difference.advice, way_out
+    way_out = difference.way_out or f"{way_out}, or accept the difference with --rtol and --atol"
+    sentences = f"{subject} differs from {found.against}: {found.problem}", difference.advice, f"Way out: {way_out}"
     report.verdict, report.message = "different", ". ".join(filter(None, sentences))
 
 

@@ -151,6 +151,12 @@ def test_a_weight_is_stored_in_float16_where_its_node_overflows():
     assert true_error(result, model, {"x": normal(8, 32, scale=1e5)}) < 0.01
 
 
+def test_a_model_that_magnifies_float32_rounding_is_refused():
+    model = model_of("p = MatMul(x, w)  m = Mul(p, large)  y = Sin(m)", large=np.float32(1e5))
+    with pytest.raises(rewriter.CheckError, match=r"magnifies rounding.*raise --max-error"):
+        narrowed(model, {"x": normal(4, 32)})
+
+
 def test_a_limit_that_leaves_nothing_is_said_plainly(tmp_path, capsys):
     flags = "--precision", "float16", "--max-error", "1e-5", "--report"
     file = save(model_of(LAYERS), tmp_path / "in.onnx")
