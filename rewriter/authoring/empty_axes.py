@@ -79,16 +79,20 @@ def _plain(op: Builder, op_type: str, *inputs: Tensor, **attributes: object) -> 
 def hidden_from_fusion(emitter: Emitter, sizes: Value, x: Value) -> Value:
     """ONNX Runtime's optimiser makes a -1 of the one size in a Concat that it does not know, even beside a copied one.
 
-    Where it is our folding that left only one, an Abs keeps the Concat out of its sight.
+    An Abs keeps the Concat out of its sight, where our folding or our declared shapes would lead it to that.
     """
     concat, symbols = sizes.producer, emitter.inference.symbols
     if concat is None or concat.op_type != "Concat" or sizes.sizes is None or x.shape is None:
         return sizes
     names = sizes.sizes.tolist()
-    was_folded = sum(not (it and it.is_stored) for it in concat.inputs) < _computed_parts(concat.source)
+    parts = [it for it in concat.inputs if it and not it.is_constant]
+    was_folded = len(parts) < _computed_parts(concat.source)
     unknown = [it for i, it in enumerate(names) if isinstance(it, str) and x.shape[i : i + 1] != (it,)]
     copies = any(it == 0 or (isinstance(it, str) and it not in unknown) for it in names)
-    is_at_risk = copies and len(unknown) == 1 and was_folded
+    measured = [source for part in parts if (source := _measured(part))]
+    has_one_unknown = len(unknown) == 1 or (not unknown and len(parts) - len(measured) == 1 and 0 in names)
+    goes_by_names = emitter.target.runtime in (None, "onnxruntime") and any(it is not x for it in measured)
+    is_at_risk = copies and has_one_unknown and (was_folded or goes_by_names)
     if not is_at_risk or not all(map(symbols.is_natural, names)):
         return sizes
     try:
@@ -96,6 +100,16 @@ def hidden_from_fusion(emitter: Emitter, sizes: Value, x: Value) -> Value:
             return emitter.emit("Abs", [sizes], {})[0]
     except Unsupported:
         return sizes
+
+
+def _measured(part: Value) -> Value | None:
+    """The tensor of which this is one size, in the form that ONNX Runtime knows."""
+    value: Value | None = part
+    for op_type in ("Unsqueeze", "Gather", "Shape"):
+        if value is None or value.producer is None or value.producer.op_type != op_type:
+            return None
+        value = value.producer.inputs[0]
+    return value
 
 
 def _computed_parts(concat: ir.Node) -> int:

@@ -196,3 +196,11 @@ def test_weights_that_pytorch_lists_as_inputs_become_constants(producer, weight,
     result = rewriter.rewrite(model, optimize=True, inputs={name: arrays[name] for name in given.split()})
     assert [it.name for it in result.model.graph.input] == inputs.split()
     assert any("made them constants" in note for note in result.report.notes) == (inputs == "x")
+
+
+def test_two_roundings_do_not_become_neighbours():
+    model = parse("""g (float[n, 8] x) => (y) <float fine = {0.11}, float coarse = {0.37}, uint8 zero = {100},
+        int64[2] same = {0, 8}> {
+        a = QuantizeLinear(x, fine, zero)  b = DequantizeLinear(a, fine, zero)  c = Reshape(b, same)
+        d = QuantizeLinear(c, coarse, zero)  y = DequantizeLinear(d, coarse, zero) }""")
+    assert op_types(rewriter.rewrite(model, optimize=True).model)[2] == "Reshape"

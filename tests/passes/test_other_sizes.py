@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from cases import randn
 from graphs import op_types, parse, run
@@ -173,3 +174,13 @@ def test_a_conv_transpose_of_opset_10_gets_its_pads_stated(length):
     result = rewriter.rewrite(model, opset=13).model
     assert "auto_pad" not in {it.name for node in result.graph.node for it in node.attribute}
     np.testing.assert_allclose(run(result, feeds), run(model, feeds), atol=1e-6)
+
+
+def test_our_declared_shapes_do_not_lead_the_runtimes_optimiser_to_fail_on_an_empty_batch():
+    model = parse("""g (float[batch, 2, width] x) => (y) <int64 first = {0}, int64[1] front = {0},
+        int64[1] last = {2}, int64[1] two = {2}, int64[1] rest = {-1}> {
+        s = Shape(x)  w = Gather(s, last)  same = Concat<axis = 0>(rest, w, two)  v = Reshape(x, same)
+        b = Gather(s, first)  n = Unsqueeze(b, front)  m = Mul(w, two)
+        flat = Concat<axis = 0>(n, m)  y = Reshape(v, flat) }""")
+    session = onnxruntime.InferenceSession(rewriter.rewrite(model).model.SerializeToString())
+    assert session.run(None, {"x": np.zeros((0, 2, 3), np.float32)})[0].shape == (0, 6)

@@ -27,7 +27,15 @@ def same_shape(editor: Editor, node: Node) -> Value | None:
     x = operand(node)
     if node.op_type == "Slice" and has(node, 4) and set(ints(node, 4) or [0]) != {1}:
         return None
+    if _was_just_rounded(x):
+        return None
     return x if x.shape is not None and x.shape == node.outputs[0].shape else None
+
+
+def _was_just_rounded(x: Value) -> bool:
+    """ONNX Runtime's optimiser drops one of two roundings that follow each other directly."""
+    dequantize = made_by(x, "DequantizeLinear")
+    return dequantize is not None and made_by(operand(dequantize), "QuantizeLinear") is not None
 
 
 @simplifies("Pad")
