@@ -24,7 +24,11 @@ def takes_empty_axes(target: Target, source: ir.Node) -> bool:
     Other runtimes fail on empty tensors anyway, and often on computed sizes too.
     """
     is_standard = not source.domain and onnx.defs.has(source.op_type)
-    return is_standard and target.runtime in (None, "onnxruntime")
+    return is_standard and _is_for_onnx_runtime(target)
+
+
+def _is_for_onnx_runtime(target: Target) -> bool:
+    return target.runtime in (None, "onnxruntime")
 
 
 def as_constant(sizes: Sequence[Dim | None], old: Shape) -> list[int] | None:
@@ -91,7 +95,7 @@ def hidden_from_fusion(emitter: Emitter, sizes: Value, x: Value) -> Value:
     copies = any(it == 0 or (isinstance(it, str) and it not in unknown) for it in names)
     measured = [source for part in parts if (source := _measured(part))]
     has_one_unknown = len(unknown) == 1 or (not unknown and len(parts) - len(measured) == 1 and 0 in names)
-    goes_by_names = emitter.target.runtime in (None, "onnxruntime") and any(it is not x for it in measured)
+    goes_by_names = _is_for_onnx_runtime(emitter.target) and any(it is not x for it in measured)
     is_at_risk = copies and has_one_unknown and (was_folded or goes_by_names)
     if not is_at_risk or not all(map(symbols.is_natural, names)):
         return sizes

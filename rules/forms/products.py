@@ -56,6 +56,13 @@ def _centred(codes: Array, zero_points: tuple[int, ...]) -> Array:
     return codes.astype(np.float32) - np.array(zero_points, np.float32)
 
 
+def _float_operands(x: Tensor, weight: Tensor, x_zero: Tensor | None, zero_points: Array) -> tuple[Tensor, Tensor]:
+    """Each without its zero points. Those of the weight go along its last axis."""
+    weight = weight.repacked(weight.shape, np.float32, _centred, tuple(zero_points.ravel().tolist()))
+    x = x.cast(np.float32)
+    return (x if x_zero is None else x - x_zero.cast(np.float32).reshape([])), weight
+
+
 @node("Cast", scope="tune", name="MatMulInteger.in_floats")
 def integer_product(op: Op, sums: Tensor, *, to: int, saturate: int = 1) -> Tensor:
     """The sums become floats anyway, so adding them up in floats only rounds a little more often."""
@@ -65,9 +72,8 @@ def integer_product(op: Op, sums: Tensor, *, to: int, saturate: int = 1) -> Tens
     zero_points = np.zeros(1) if weight_zero is None else weight_zero.constant
     if zero_points is None or zero_points.ndim > 1 or (x_zero is not None and x_zero.shape not in ((), (1,))):
         raise Unsupported
-    weight = product[1].repacked(product[1].shape, np.float32, _centred, tuple(zero_points.ravel().tolist()))
-    x = product[0].cast(np.float32)
-    return (x if x_zero is None else x - x_zero.cast(np.float32).reshape([])) @ weight
+    x, weight = _float_operands(product[0], product[1], x_zero, zero_points)
+    return x @ weight
 
 
 @node("Cast", scope="tune", name="ConvInteger.in_floats")
@@ -79,9 +85,7 @@ def integer_convolution(op: Op, sums: Tensor, *, to: int, saturate: int = 1) -> 
     zero_points = np.zeros(1) if weight_zero is None else weight_zero.constant
     if zero_points is None or zero_points.size > 1:
         raise Unsupported
-    weight = layer[1].repacked(layer[1].shape, np.float32, _centred, (zero_points.item(),))
-    x = layer[0].cast(np.float32)
-    return op.Conv(x if x_zero is None else x - x_zero.cast(np.float32).reshape([]), weight, **layer.attributes)
+    return op.Conv(*_float_operands(layer[0], layer[1], x_zero, zero_points), **layer.attributes)
 
 
 def _dequantized(codes: Array, zero_points: tuple[int, ...], scales: tuple[float, ...], axis: int) -> Array:

@@ -331,8 +331,9 @@ class _Sweep(Outcomes):
     def _repair(self, node: ir.Node, standard: Standard, rules: Sequence[Rule], invalid: Invalid) -> None:
         """Exporters write standard nodes that break the schema, such as an Add of two types. A rule may know them."""
         known = [rule for rule in rules if rule.repairs or (rule.reference and not rule.until)]
-        if self._rewritten(node, [*known, *standard.repairs()], quietly=True):
+        known += standard.repairs()
+        if self._rewritten(node, known, quietly=True):
             return
         with self.emitter.legality.last_resort():  # a form that the runtime fails on is still a reading of the node
-            if not self._rewritten(node, [*known, *standard.repairs()], quietly=True):
+            if not self._rewritten(node, known, quietly=True):
                 raise InputError(f"the node {label(node)} is not valid ONNX: {invalid}")
