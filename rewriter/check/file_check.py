@@ -98,7 +98,7 @@ class FileCheck:
             raise Different(optimised[-1])
 
     def _optimiser_is_as_rough(self, run: Run, got: Outputs, want: Outputs) -> bool:
-        """Whether the optimiser's integer kernels, the optimiser itself or one rounding move the original as far."""
+        """Whether the optimiser, or one rounding, moves the original as far."""
         judge, spread = self.yardstick.judge, self.yardstick.spread(run)
 
         def misses(outputs: Outputs) -> dict[str, Comparison]:
@@ -107,9 +107,10 @@ class FileCheck:
             }
             return {name: it[0] for name, it in found.items() if it and it[0].problem}
 
-        ours = {name: it for name, it in misses(got).items() if not judge.ancestry[name].is_quantised}
-        if not ours or run.original is None:
-            return not ours
+        ours = misses(got)
+        if run.original is None:
+            may_move = all(judge.ancestry[name].is_quantised for name in ours)
+            return may_move and all(is_decided_by_rounding(it, spread) for it in ours.values())
         try:
             if misses(run.original.run(run.feeds, optimise=True)):
                 return True

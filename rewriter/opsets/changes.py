@@ -4,7 +4,7 @@ ONNX Runtime and ONNX's checker let many of these pass at an old opset. The runt
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,7 +89,25 @@ def changed_attribute(
         return "the old way to divide its padding"
     if op_type.endswith("Pool") and new < 22 <= old and _may_drop_a_window(inputs, attributes):
         return "a last window that is dropped"
+    if op_type == "AveragePool" and (old < 19) != (new < 19) and attributes.get("count_include_pad"):
+        shape = (inputs[0] or Value()).shape
+        return "this divisor for an input below its window" if _may_overhang(shape, attributes) else ""
     return ""
+
+
+def _may_overhang(shape: Shape | None, attributes: Mapping[str, Any]) -> bool:
+    """Whether a pool's padded input may be shorter than one window, by less than a stride.
+
+    The specification then has no result. ONNX Runtime rounds the count towards zero, and so gives one.
+    """
+    if attributes.get("ceil_mode") or attributes.get("auto_pad", "NOTSET").startswith("SAME"):
+        return False
+    kernel = attributes.get("kernel_shape", ())
+    n = len(kernel)
+    sizes = [size if isinstance(size, int) else 1 for size in shape[2:]] if shape else [1] * n
+    pads, dilations = attributes.get("pads") or [0] * 2 * n, attributes.get("dilations") or [1] * n
+    axes = zip(sizes, pads[:n], pads[n:], kernel, dilations, attributes.get("strides") or [1] * n)
+    return any(stride > 1 and before + size + after <= d * (k - 1) for size, before, after, k, d, stride in axes)
 
 
 def _finds_its_own_pads(attributes: dict[str, Any]) -> bool:

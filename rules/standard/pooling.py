@@ -117,15 +117,32 @@ def _mean_by(
     return pool(x.pad(margins).pad(overhang)) / pool(counted)
 
 
+def _over_a_padded_input(op: Op, x: Tensor, window: Window, margins: Margins) -> Tensor:
+    """An axis that lacks less than a stride of one window gets that window from ONNX Runtime.
+
+    What it lacks counts towards the divisor below opset 19, and not from there on.
+    """
+    padded, counts_it = x.pad(margins), op.source_opset < 19
+    if counts_it == (op.opset < 19) or (padded is x and not counts_it):
+        return op.AveragePool(padded, **window.attributes)
+    scale = op.tensor(1, x.dtype)
+    for axis, (k, stride) in enumerate(zip(window.kernel, window.stride), 2):
+        if stride > 1 and window.before[axis - 2] + window.after[axis - 2] + 1 < k:
+            lack = op.maximum(k - padded.size(axis), 0)
+            lack *= 1 - op.minimum(lack // stride, 1)
+            padded, scale = padded.pad({axis: (0, lack)}), scale * k / op.tensor(k - lack, x.dtype)
+    mean = op.AveragePool(padded, **window.attributes)
+    return mean if counts_it else mean * scale
+
+
 @node("AveragePool", name="AveragePool.unpadded", plainer=True)
 def unpadded_average(op: Op, x: Tensor, count_include_pad: bool = False, **attributes: Any) -> Tensor:
     window, margins = _geometry(x, **attributes)
+    if count_include_pad and not window.ceil_mode:
+        return _over_a_padded_input(op, x, window, margins)
     if not window.ceil_mode and all(pair == (0, 0) for pair in margins.values()):
         raise Unsupported
-    pool = partial(op.AveragePool, **window.attributes)
-    if count_include_pad and not window.ceil_mode:
-        return pool(x.pad(margins))
-    return _mean_by(op, pool, x, window, margins, count_include_pad)
+    return _mean_by(op, partial(op.AveragePool, **window.attributes), x, window, margins, count_include_pad)
 
 
 @node("AveragePool", widen=True)

@@ -1,11 +1,12 @@
 """ONNX Runtime's own kernels are the reference here."""
 
 import numpy as np
+import onnxruntime
 import pytest
 from cases import randn
 
-from rewriter import Limit, Target
-from rewriter.testing import check_rule
+from rewriter import Limit, Target, rewrite
+from rewriter.testing import check_rule, one_node_model
 
 PLAIN = Target(
     "plain",
@@ -56,3 +57,15 @@ def test_a_dropped_window_is_rewritten_where_inference_would_count_it():
     check_rule("MaxPool", IMAGE, attributes=CEILING, opsets=[11, 19], dynamic=[False])
     with pytest.raises(AssertionError, match="not rewritten"):
         check_rule("MaxPool", IMAGE, attributes=CEILING, opsets=[22])
+
+
+@pytest.mark.parametrize(("old", "new"), [(21, 11), (19, 18), (13, 20)])
+@pytest.mark.parametrize("pads", [[0, 0, 0, 0], [1, 0, 2, 1]])
+def test_an_image_below_the_window_keeps_its_divisor_at_another_opset(old, new, pads):
+    attributes = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": pads, "count_include_pad": 1}
+    model, feeds = one_node_model("AveragePool", IMAGE, attributes=attributes, opset=old, dynamic=True)
+    result = rewrite(model, opset=new).model
+    sessions = [onnxruntime.InferenceSession(it.SerializeToString()) for it in (model, result)]
+    for sizes in [(2, 2), (5, 2), (4, 1), (3, 3), (6, 7)]:
+        want, got = (it.run(None, dict.fromkeys(feeds, randn(2, 3, *sizes)))[0] for it in sessions)
+        np.testing.assert_allclose(got, want, atol=1e-6)
