@@ -77,27 +77,10 @@ def with_shapes(target: Target, static: bool, max_rank: int | None) -> Target:
     computing = " ".join(_parts().keys() - {*VIEWS, "Constant", "Shape", "Size"})
     added = []
     if most:
-        added.append(Limit(computing, f"it has more than {most} axes", lambda use: _rank(use) > most))
+        added.append(Limit(computing, f"it has more than {most} axes", lambda use: use.rank > most))
     if static:
         added.append(Limit(" ".join(SEQUENCES), "a sequence has no static shape"))
     return replace(target, limits=[*added, *target.limits], static=static, max_rank=most, functions=False)
-
-
-def _rank(use: Use) -> int:
-    """The most axes among a node's inputs and results."""
-    ranks = [len(use.shape(i) or ()) for i in range(max(len(use._inputs), 2))]
-    if use.op_type in ("ConstantOfShape", "Expand"):
-        sizes = use.shape(1 if use.op_type == "Expand" else 0)  # the result has an axis for each
-        ranks += [count for count in sizes or () if isinstance(count, int)]
-    elif use.op_type == "Gather":
-        ranks.append(ranks[0] + ranks[1] - 1)
-    elif use.op_type == "OneHot":
-        ranks.append(ranks[0] + 1)
-    elif use.op_type == "GatherND" and isinstance(depth := (use.shape(1) or "?")[-1], int):
-        ranks.append(ranks[0] + ranks[1] - 1 - depth - use.attributes.get("batch_dims", 0))
-    elif use.op_type == "Einsum":
-        ranks.append(sum(map(str.isalpha, use.attributes.get("equation", "").partition("->")[2])))
-    return max(ranks)
 
 
 def _forbidden(name: str) -> Limit:

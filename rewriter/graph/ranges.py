@@ -90,7 +90,7 @@ class Ranges:
         if node is None or node.op_type not in _FORMULAS or (node.kept and node.source.domain):
             return whole
         if value is not node.outputs[0] and node.op_type != "Split":
-            return Range(0, LONGEST_AXIS) if node.op_type in ("MaxPool", "TopK") else whole
+            return {"MaxPool": Range(0, LONGEST_AXIS), "TopK": _places(node, -1)}.get(node.op_type, whole)
         found = _FORMULAS[node.op_type](node, *(self._found.get(it, Range()) if it else None for it in node.inputs))
         if math.isnan(found.low) or math.isnan(found.high) or found.within(whole) != found:  # an integer wraps
             return whole
@@ -142,6 +142,13 @@ def _content(value: Value) -> Array:
 
 
 # Each formula gets the node, and a range for each of its inputs.
+
+
+def _places(node: Node, default_axis: int) -> Range:
+    """Of the positions along the node's axis."""
+    shape, axis = node.inputs[0].shape if node.inputs[0] else None, node.attributes.get("axis", default_axis)
+    length = shape[axis] if shape and -len(shape) <= axis < len(shape) else None
+    return Range(0, max(length - 1, 0) if isinstance(length, int) else LONGEST_AXIS)
 
 
 def _product(a: Range, b: Range) -> Range:
@@ -269,7 +276,7 @@ _FIXED = {
     **dict.fromkeys(("Cos", "Sign", "Sin"), around(1)),
     **dict.fromkeys(("Erf", "LpNormalization", "Softsign", "Tanh"), around(1)),
     **dict.fromkeys(("HardSigmoid", "Hardmax", "Sigmoid", "Softmax"), Range(0, 1)),
-    **dict.fromkeys((*MEASURES, "ArgMax", "ArgMin", "NonMaxSuppression", "NonZero"), Range(0, LONGEST_AXIS)),
+    **dict.fromkeys((*MEASURES, "NonMaxSuppression", "NonZero"), Range(0, LONGEST_AXIS)),
     "LogSoftmax": Range(-math.inf, 0),
 }
 _FORMULAS: dict[str, Callable[..., Range]] = {
@@ -283,6 +290,7 @@ _FORMULAS: dict[str, Callable[..., Range]] = {
     **dict.fromkeys(("ReduceL1", "ReduceL2", "ReduceSumSquare"), lambda *_: Range(0, math.inf)),
     **dict.fromkeys(("Conv", "Gemm", "MatMul"), _linear),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _layer_norm),
+    **dict.fromkeys(("ArgMax", "ArgMin"), lambda node, _: _places(node, 0)),
     **dict.fromkeys(("Add", "Sum"), lambda _, *terms: _sum(*terms)),
     "Abs": lambda _, x: Range(x.least, x.peak),
     "Cast": _cast,

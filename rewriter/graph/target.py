@@ -40,6 +40,23 @@ class Use:
         """Whether the input is a constant in the file, and not just computed from constants."""
         return self._input(position).is_stored
 
+    @property
+    def rank(self) -> int:
+        """The most axes among the node's inputs and results."""
+        ranks = [len(self.shape(i) or ()) for i in range(max(len(self._inputs), 2))]
+        if self.op_type in ("ConstantOfShape", "Expand"):
+            sizes = self.shape(1 if self.op_type == "Expand" else 0)  # the result has an axis for each
+            ranks += [count for count in sizes or () if isinstance(count, int)]
+        elif self.op_type == "Gather":
+            ranks.append(ranks[0] + ranks[1] - 1)
+        elif self.op_type == "OneHot":
+            ranks.append(ranks[0] + 1)
+        elif self.op_type == "GatherND" and isinstance(depth := (self.shape(1) or "?")[-1], int):
+            ranks.append(ranks[0] + ranks[1] - 1 - depth - self.attributes.get("batch_dims", 0))
+        elif self.op_type == "Einsum":
+            ranks.append(sum(map(str.isalpha, self.attributes.get("equation", "").partition("->")[2])))
+        return max(ranks)
+
     def _input(self, position: int) -> Value:
         return (self._inputs[position] if self.has(position) else None) or Value()
 
@@ -69,6 +86,7 @@ class Runtime:
     converted: Callable[[Any], Mapping[str, Any]] | None = None  # a handle's `files`, `inputs` and `outputs`
     precision: str = "float32"  # or float16, if it computes all floats in that
     integer_bits: int = 64  # or 32, if it computes int64 in int32
+    max_rank: int | None = None  # the most axes that it handles well, if it has such a limit
     opset: int | None = None  # the newest that it takes, if that is known
     effort: float = 0.02  # about how many seconds a tiny model takes; a slow converter is asked less often
     effort_per_node: float = 0.0  # and how many more for each node

@@ -13,6 +13,9 @@ SELECTORS = _named("Compress NonMaxSuppression NonZero")  # data decides the siz
 NORMS = _named("""GroupNormalization InstanceNormalization LayerNormalization LpNormalization MeanVarianceNormalization
     RMSNormalization SimplifiedLayerNormalization""")
 COMPARISONS = _named("Equal Greater GreaterOrEqual Less LessOrEqual")
+LOGIC = _named("And Not Or Xor")
+# On floats that are whole numbers, they give what they give on integers.
+KEEP_INTEGERS = _named("Abs Add Clip Max Min Mul Neg ReduceMax ReduceMin ReduceSum Relu Sign Sub")
 # Each element of the result follows from the elements at the same place, after broadcasting.
 ELEMENTWISE = COMPARISONS | _named("""Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot
     BitwiseOr BitwiseXor Cast Ceil Celu Clip Cos Cosh Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity IsInf

@@ -43,5 +43,6 @@ def fuse(so_far: Transformed, plan: Plan) -> Assembled | None:
     matches = find(model, forms, in_scope)
     if not matches:
         return None
-    legalized = sweep(model, replace(plan, keep_opset=True), matches, first=False)
+    strict = replace(plan.target, floats_up_to=0)  # no float arithmetic follows
+    legalized = sweep(model, replace(plan, keep_opset=True, target=strict), matches, first=False)
     return assemble(legalized, shell_of(draft.skeleton), plan.oldest_ir) if legalized.rewrites else None

@@ -37,6 +37,8 @@ def transform(source: Source, plan: Plan) -> Transformed:
         return result
     if plan.optimize or plan.target.floats_up_to:
         result = optimize(result, plan)
+    if result.is_blocked:
+        return result
     result = replace(result, fused=fuse(result, plan))
     return finished(result, plan)
 

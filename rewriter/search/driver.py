@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..check.yardstick import Yardstick
+from ..graph.nodes import Node
 from ..graph.signature import signature_of
 from ..options import Options
 from ..passes.plan import Plan
@@ -37,9 +38,11 @@ from .steps import (
 # These avoid what the runtime is known to fail on, so they are always followed.
 SETTLING: Sequence[Step] = (
     opset.one_that_it_takes,
+    narrowing.to_a_plain_graph,
     declarations.plainer_if_blamed,
     data_sizes.where_they_fail_alone,
     signatures.that_fail_alone,
+    narrowing.to_floats_without_comparisons,
 )
 # Each is tried on a candidate that fails, and kept if it gets further.
 MENDING: Sequence[Step] = (
@@ -210,14 +213,21 @@ class _Driver:
             return Unmended(fault)
         if words := opset.conflict(best, self._context):
             return Unmended(Refused(f"{words}. {fault.words}"))
+        is_a_hang = isinstance(fault, Refused) and fault.is_a_hang
+        if is_a_hang and not self._context.found.get((best, "part")):  # each further question could be another wait
+            return Unmended(fault, _first_avoided(best))
         if failing_part(best, self._context) is None:
             self._context.found.pop((best, "part"))  # the budget may have ended that search
         locator, found = locator_for(best, self._context, fault), failing_part(best, self._context)
         if locator and found:
             found = locator.shrunk(found)
             return Unmended(found.fault, found.nodes[-1], found.probe)
-        nodes = best.attempt.transformed.sweeps[-1].nodes
-        return Unmended(fault, next((it for it in nodes if signature_of(it) in best.plan.choices.avoided), None))
+        return Unmended(fault, _first_avoided(best))
+
+
+def _first_avoided(best: Candidate) -> Node | None:
+    nodes = best.attempt.transformed.sweeps[-1].nodes
+    return next((it for it in nodes if signature_of(it) in best.plan.choices.avoided), None)
 
 
 def _is_right(new: Candidate, old: Candidate) -> bool:

@@ -155,6 +155,7 @@ class Cutter:
                 continue
             for feed, arrays in zip(feeds, known):
                 feed[name] = arrays[value]
+        model.graph.input.sort(key=lambda info: info.name not in feeds[0])  # pnnx needs the listed weights last
         # A runtime may mix up the outputs of a node that leaves one out, so the probe leaves it out too.
         omitted = {piece.names[it] for node in piece.nodes for it in {*node.outputs} - {*results_of(node)}}
         for number, proto in enumerate(model.graph.node):

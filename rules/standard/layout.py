@@ -14,7 +14,7 @@ _MOST_SLICES = 256
 def from_front(op: Op, index: Tensor, size: Size) -> Tensor:
     """`index` as int64, with negative entries counted from the end."""
     index = index.cast(np.int64)
-    return op.Where(index < 0, index + size, index)
+    return index if index.range.low >= 0 else op.Where(index < 0, index + size, index)
 
 
 def positions_along(op: Op, size: Size, dim: int, rank: int) -> Tensor:
@@ -38,11 +38,18 @@ def flat_rows(op: Op, sizes: list[Size], index: Tensor) -> Tensor:
     return rows
 
 
+@node("Gather", name="Gather.vector", plainer=True)
+def gather_by_vector(op: Op, x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
+    if index.rank == 1:
+        raise Unsupported
+    return x.take(axis, index.reshape([index.numel])).unflatten(axis, index.sizes)
+
+
 def _from_front_only(
     op_type: str, op: Op, x: Tensor, index: Tensor, *rest: Tensor, axis: int = 0, **attributes: str
 ) -> Tensor:
     """An index may be negative only from opset 11 on."""
-    if index.constant is not None and (index.constant >= 0).all():
+    if index.range.low >= 0 or 0 in index.shape:
         raise Unsupported
     size = x.size(axis)
     if op.allows("Where") or index.constant is not None:
@@ -53,13 +60,6 @@ def _from_front_only(
 
 for _op_type in ("Gather", "GatherElements", "ScatterElements"):
     node(_op_type, name=f"{_op_type}.from_front", plainer=True)(partial(_from_front_only, _op_type))
-
-
-@node("Gather", name="Gather.vector", plainer=True)
-def gather_by_vector(op: Op, x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
-    if index.rank == 1:
-        raise Unsupported
-    return x.take(axis, index.reshape([index.numel])).unflatten(axis, index.sizes)
 
 
 @node("Gather", limits="constant indices, in few runs")

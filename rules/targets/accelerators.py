@@ -1,8 +1,13 @@
 """The accelerators that `--target` knows. docs/accelerators.md describes them for users."""
 
-from rewriter import Target
+from rewriter import Limit, Target
 
+from . import conditions as when
 from .tables import left_to_cpu, shipped
+
+_NO_LAYER = """And ArgMax ArgMin CumSum Equal GatherElements GatherND Greater GreaterOrEqual If IsInf IsNaN Less
+    LessOrEqual Loop MaxUnpool Not OneHot Or Scan ScatterElements ScatterND Tile TopK Trilu Where Xor"""
+_ARITHMETIC = "Abs Add Clip Div MatMul Max Min Mod Mul Neg Pow ReduceMax ReduceMin ReduceSum Relu Sign Sub"
 
 # A converter makes a file for one size of input, and QNN leaves nearly all that is dynamic to the CPU.
 RKNN = Target(
@@ -27,6 +32,15 @@ QNN = Target(
 )
 NCNN = Target(
     "ncnn",
+    # pnnx writes even the layers that ncnn lacks, and is slow to ask. These are from its source.
+    [
+        Limit(_NO_LAYER, "pnnx has no ncnn layer for it"),
+        Limit("MaxPool", "ncnn gives no indices", when.has_more_outputs),
+        Limit("Cast", "ncnn has no casts", when.changes_a_computed_type),
+        Limit("Gather", "ncnn picks only one slice, or the rows of a matrix", when.is_no_slice_or_lookup),
+        Limit("Add Div Max Min Mul Sub", "pnnx crashes on a lone infinity", when.has_a_lone_infinity),
+        Limit(_ARITHMETIC, "ncnn computes only in floats", when.computes_on_integers),
+    ],
     version="ncnn and pnnx 20261020",
     runtime="ncnn",
     table=shipped("ncnn"),

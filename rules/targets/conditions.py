@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+import onnx
+
 from rewriter import Use
 
 Condition = Callable[[Use], object]
@@ -194,3 +197,23 @@ def shares_its_angles(use: Use) -> bool:
     """Whether one row of angles, or of positions, may have to serve a whole batch."""
     x, angles = use.shape(0), use.shape(3 if use.has(3) else 1)
     return bool(x and angles and angles[0] == 1 != x[0])
+
+
+def changes_a_computed_type(use: Use) -> bool:
+    return use.dtype() != onnx.helper.tensor_dtype_to_np_dtype(use.attributes["to"]) and bool(computed(0)(use))
+
+
+def computes_on_integers(use: Use) -> bool:
+    return bool(kind_is("biu")(use) and computed(0, 1)(use))
+
+
+def is_no_slice_or_lookup(use: Use) -> bool:
+    """Whether a Gather has neither one constant index, nor computed ones into a matrix and no stated axis."""
+    if use.constant(1) is not None:
+        return use.shape(1) != () and not use.is_stored(0)
+    return len(use.shape() or ()) != 2 or "axis" in use.attributes
+
+
+def has_a_lone_infinity(use: Use) -> bool:
+    lone = (use.constant(position) for position in (0, 1) if set(use.shape(position) or ()) <= {1})
+    return bool(computed(0, 1)(use)) and any(it is not None and np.isinf(it).any() for it in lone)

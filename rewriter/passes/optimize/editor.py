@@ -21,9 +21,11 @@ from ...authoring.tensor import Tensor
 from ...errors import InputError, Unsupported
 from ...graph.attributes import frozen
 from ...graph.nodes import Array, Graph, Node, Value, is_stored_tensor
+from ...graph.parts import results_of
 from ...graph.signature import signature
 from ...opsets.changes import Misfit
-from ...opsets.respell import spell
+from ...opsets.respell import in_rule_spelling, spell
+from ...reasons import Illegal
 from ...shapes.inference import Invalid
 from ..records import Legalized
 from .matching import arguments_of, is_pure, made_by, operator_of, plain_producer
@@ -51,8 +53,8 @@ class Editor:
     def __init__(self, legalized: Legalized, registry: Registry) -> None:
         self.emitter, self.target = Emitter(legalized.opset, legalized.target, legalized.choices), legalized.target
         self.emitter.inference.symbols = legalized.symbols
-        self._op = Op(self.emitter, registry.rules_for)
-        self._op._look_back = plain_producer
+        self.op = Op(self.emitter, registry.rules_for)
+        self.op._look_back = plain_producer
         self.readers: Counter[Value] = Counter()  # an estimate, so it decides what pays and never what is right
         self.known: dict[object, list[Value]] = {}  # what is in scope, by recipe and by the sizes that it holds
         self.scanned: set[Value] = set()  # weights that have been read through
@@ -102,29 +104,50 @@ class Editor:
 
     def by_rule(self, node: Node, rule: Rule) -> list[Value]:
         """What a public rule gives for the node. Raises Unsupported if it declines, and InputError if it fails."""
-        op, emitter, operator = self._op, self.emitter, operator_of(node)
+        op, operator = self.op, operator_of(node)
         given = (node.inputs, node.attributes) if rule.tree is None else ([], arguments_of(rule.tree, node))
         if given[1] is None:
             raise Unsupported("its form does not match")
         inputs = each(list(given[0]), partial(Tensor, op), Value)
         attributes = {name: each(it, partial(Tensor, op), Value) for name, it in given[1].items()}
         form = signature(operator, node.inputs, node.attributes, len(node.outputs), exact=True)
-        emitter.begin(node.source)
         try:
-            with op._lowering.step(operator, form, rule, [True] * len(node.outputs)), emitter.attempt():
+            with self._replacing(node), op._lowering.step(operator, form, rule, [True] * len(node.outputs)):
                 returned = apply(op, rule, bind(op, rule, inputs, attributes))[0]
                 results = [op.tensor(it)._value for it in itertools.takewhile(_is_given, leaves(returned))]
-                if emitter.narrowed:
-                    raise Unsupported("it computes in a narrower type")
-        except Invalid as error:
-            raise Unsupported(str(error)) from None
         except Unsupported:
             raise
         except Exception as error:  # the rule's own code, which may be the user's
             file = getattr(getattr(rule.function, "__code__", None), "co_filename", "")
             raise InputError(f"the rule {rule.name} raised {failure_in(error, file)}") from error
-        self.readers.update(value for new in emitter.new_nodes for value in new.inputs if value)
         return results[: len(node.outputs)]
+
+    def refusal(self, node: Node) -> Illegal | None:
+        if not self.emitter.legality.may_refuse(node.op_type):
+            return None
+        return self.emitter.refusal(node.op_type, node.inputs, node.attributes, len(results_of(node)))
+
+    def lowered(self, node: Node) -> list[Value]:
+        """Another form of a node that may not stay, as a sweep would find it. Raises Unsupported."""
+        if not is_pure(node):
+            raise Unsupported("only a sweep replaces such a node")
+        inputs = each(list(node.inputs), partial(Tensor, self.op), Value)
+        attributes = in_rule_spelling(node.op_type, node.attributes, self.op.opset)
+        with self._replacing(node):
+            return [x._value for x in self.op.several(len(results_of(node)), node.op_type, *inputs, **attributes)]
+
+    @contextmanager
+    def _replacing(self, node: Node) -> Iterator[None]:
+        emitter = self.emitter
+        emitter.begin(node.source)
+        try:
+            with emitter.attempt():
+                yield
+                if emitter.narrowed:
+                    raise Unsupported("it computes in a narrower type")
+        except Invalid as error:
+            raise Unsupported(str(error)) from None
+        self.readers.update(value for new in emitter.new_nodes for value in new.inputs if value)
 
     def constant(self, content: Array | list[int]) -> Value:
         """Raises Unsupported once too much is held, as along a long chain of arithmetic on one weight."""

@@ -5,8 +5,8 @@
 No rule can do that, since each has to give its node's own types. Here such a value gets a *twin*: a float that is equal
 to it. Its readers take the twin, and the Cast that stands for it is dropped once none is left that needs it.
 
-Each form is exact for infinities too, but for that of a Gather. None can hide a NaN, so a node stays if the nodes just
-before it may make one.
+Each form is exact for infinities too, but for those of Gather and MaxUnpool. None can hide a NaN, so a node stays if
+the nodes just before it may make one. The sweep left all these nodes unjudged, so one that stays is judged here.
 """
 
 import functools
@@ -15,46 +15,61 @@ from typing import Any
 
 import numpy as np
 
-from ...authoring.builder import Op
 from ...authoring.tensor import Tensor
 from ...errors import Unsupported
 from ...graph.nodes import Graph, Node, Value, onnx_type
 from ...graph.ranges import Range, Ranges, index_ranges
-from ...graph.traits import COMPARISONS, MOVERS
+from ...graph.traits import COMPARISONS, KEEP_INTEGERS, LOGIC, MOVERS
 from ...opsets.respell import in_rule_spelling
 from ...opsets.versions import schema_at
 from ...shapes.inference import Invalid
 from ..legalize.static_shapes import Evaluator
-from .editor import Editor
+from .editor import Editor, Simplification
 from .matching import made_by, operand, operator_of
+from .unpooling import unpooled
 from .walk import Round
 
 NOTE = "truth values and small integers are computed in floats, which is exact unless a NaN reaches a comparison"
 GATHER_NOTE = "a Gather became a product with rows of 0 and 1, so its table must be finite"
+UNPOOL_NOTE = "a MaxUnpool became products with masks, so its values and those of its MaxPool must be finite"
 
-_KEEP_INTEGERS = frozenset({"Abs", "Add", "Clip", "Max", "Min", "Mul", "Neg", "Relu", "Sign", "Sub"})
-_KEEP_INTEGERS |= {"ReduceMax", "ReduceMin", "ReduceSum"}
-_PASS_NAN_ON = _KEEP_INTEGERS | MOVERS | {"Cast", "Div", "Exp", "Floor", "Log", "Pow", "Reciprocal", "Sqrt", "Tanh"}
+_PASS_NAN_ON = KEEP_INTEGERS | MOVERS | {"Cast", "Div", "Exp", "Floor", "Log", "Pow", "Reciprocal", "Sqrt", "Tanh"}
 _DOMAINS = {
     **dict.fromkeys(("Log", "Pow", "Sqrt"), Range(0, np.inf)),
     **dict.fromkeys(("Acos", "Asin", "Atanh"), Range(-1, 1)),
     "Acosh": Range(1, np.inf),
 }
 _MOST_PAIRS = 2**24  # of an index and a row of its table
+_LONGEST_TABLE = 2**18  # above any vocabulary
+_TRACED_INDEX = 7  # pnnx runs a model once, with this for every integer
+
+_Form = Callable[[Node, Node], Tensor]  # from a node of the old graph and its copy, the twin of its result
 
 
 class FloatRound(Round):
     """`largest` is the integer up to which the runtime's floats hold every one."""
 
-    def __init__(self, editor: Editor, evaluator: Evaluator, op: Op, graph: Graph, largest: int) -> None:
+    def __init__(self, editor: Editor, evaluator: Evaluator, graph: Graph, largest: int) -> None:
         super().__init__(editor, evaluator)
-        self._op, self._largest, self._ranges = op, largest, Ranges(index_ranges(graph.nodes))
+        self._op, self._largest, self._ranges = editor.op, largest, Ranges(index_ranges(graph.nodes))
         self._twins: dict[Value, Tensor] = {}
         self.notes: dict[str, None] = {}
 
     def _simplified(self, old: Node, node: Node) -> Sequence[Value] | None:
-        form, result, emitter = self._form_of(node), node.outputs[0], self._editor.emitter
-        if form is None or len(node.outputs) > 1 or result.count is None or result.dtype is None:
+        ways: list[Simplification] = []
+        if operator_of(node) == "MaxPool" and len(node.outputs) > 1:
+            ways.append(_values_apart)
+        elif form := self._form_of(node):
+            ways.append(lambda *_: self._by(form, old, node))
+        if self._editor.refusal(node):
+            ways.append(Editor.lowered)
+            if forced := self._form_of(node, is_needed=True):
+                ways.append(lambda *_: self._by(forced, old, node))
+        return self._by_first_of(ways, old, node)
+
+    def _by(self, form: _Form, old: Node, node: Node) -> Value | None:
+        result, emitter = node.outputs[0], self._editor.emitter
+        if len(node.outputs) > 1 or result.count is None or result.dtype is None:
             return None
         emitter.begin(node.source)
         try:
@@ -64,27 +79,35 @@ class FloatRound(Round):
                     twin = twin.expand(list(map(int, result.shape or ())))
                 self.notes[NOTE] = None
                 if result.dtype.kind == "f":
-                    return [twin.cast(result.dtype)._value]
-        except (Unsupported, Invalid):
+                    return twin.cast(result.dtype)._value
+        except Invalid:
             return None
         # The runtime may lack this Cast, so it is not asked whether it may be written.
         attributes, schema = {"to": int(onnx_type(result.dtype))}, schema_at("Cast", emitter.opset)
         stand_in = Value(result.dtype, result.shape)
         emitter.graph.nodes.append(Node("Cast", [twin._value], attributes, [stand_in], node.source, schema=schema))
         self._twins[stand_in] = twin
-        return [stand_in]
+        return stand_in
 
-    def _form_of(self, node: Node) -> Callable[[Node, Node], Tensor] | None:
-        operator = operator_of(node)
+    def _form_of(self, node: Node, is_needed: bool = False) -> _Form | None:
+        """Integers that never meet a float, such as tokens on their way to a table, stay as they are if they can."""
+        operator, gives_floats = operator_of(node), _is_float(node.outputs[0])
+        reads_a_twin = is_needed or any(value in self._twins for value in node.inputs)
         if operator in COMPARISONS:
             return self._comparison
-        if operator in ("Gather", "GatherElements") and operand(node, 1) in self._twins:
+        if operator in LOGIC:
+            return self._logic
+        if operator in ("Gather", "GatherElements") and (is_needed or operand(node, 1) in self._twins):
             return self._gather
-        if operator in MOVERS | _KEEP_INTEGERS:
+        if operator == "Cast" and _is_float(operand(node)):
+            return None if gives_floats else self._cast
+        if operator == "Cast":
+            return self._cast if reads_a_twin else None
+        if reads_a_twin and not gives_floats and operator in MOVERS | KEEP_INTEGERS:
             return self._same_operator
-        forms = {"Cast": self._cast, "Where": self._where, "IsNaN": self._is_nan}
-        forms |= dict.fromkeys(("And", "Not", "Or", "Xor"), self._logic) | dict.fromkeys(("Div", "Mod"), self._division)
-        return forms.get(operator)
+        if reads_a_twin and not gives_floats and operator in ("Div", "Mod"):
+            return self._division
+        return {"IsNaN": self._is_nan, "MaxUnpool": self._unpool, "Where": self._where}.get(operator)
 
     # Operands
 
@@ -95,7 +118,18 @@ class FloatRound(Round):
         if _is_float(value):
             return Tensor(self._op, value)
         self._require_small(operand(old, position))
-        return Tensor(self._op, value).cast(np.float32)
+        try:
+            return Tensor(self._op, value).cast(np.float32)
+        except Unsupported:
+            return self._looked_up(Tensor(self._op, value), self._ranges[operand(old, position)])
+
+    def _looked_up(self, x: Tensor, reach: Range) -> Tensor:
+        """For a runtime whose only use for an integer is to pick a row. Negative ones count from the table's end."""
+        if x.dtype not in (np.int32, np.int64) or reach.peak > _LONGEST_TABLE:
+            raise Unsupported
+        numbers = np.r_[np.arange(max(reach.high, _TRACED_INDEX) + 1), np.arange(min(reach.low, 0), 0)]
+        table = self._op.tensor(numbers[:, None], np.float32)
+        return self._op.Gather(table, x.reshape([x.numel])).reshape(x.sizes)
 
     def _operands(self, old: Node, node: Node, positions: Sequence[int]) -> list[Tensor]:
         """In one type."""
@@ -105,11 +139,6 @@ class FloatRound(Round):
 
     def _require_small(self, old: Value) -> None:
         if old.dtype is None or old.dtype.kind not in "biu" or self._ranges[old].peak > self._largest:
-            raise Unsupported
-
-    def _require_a_twin(self, node: Node) -> None:
-        """Integers that never meet a float, such as tokens on their way to a table, are better left as they are."""
-        if _is_float(node.outputs[0]) or not any(value in self._twins for value in node.inputs):
             raise Unsupported
 
     def _require_no_nan(self, values: Sequence[Value]) -> None:
@@ -178,12 +207,16 @@ class FloatRound(Round):
         self._require_no_nan([operand(old, 1), operand(old, 2)])
         if max(self._ranges[operand(old, position)].peak for position in (1, 2)) < np.inf:
             return mask * a + (1 - mask) * b
-        gate = (mask - 0.5) * np.inf  # zero times an infinite branch would be NaN
+        gate = (mask - 0.5) / 0  # an infinity of either sign, since zero times an infinite branch would be NaN
+        if a.range.high == -np.inf:
+            return op.Min(b, -gate)
+        if b.range.high == -np.inf:
+            return op.Min(a, gate)
         return op.Max(op.Min(a, gate), op.Min(b, -gate))
 
     def _cast(self, old: Node, node: Node) -> Tensor:
         op, source, kind = self._op, operand(node), np.dtype(node.outputs[0].dtype).kind
-        if kind not in "biuf" or (source not in self._twins and (kind == "f" or not _is_float(source))):
+        if kind not in "biuf":
             raise Unsupported
         x = self._twin(old, node, 0)
         if kind == "f" or source.dtype == bool:
@@ -201,7 +234,6 @@ class FloatRound(Round):
         return op.Floor(op.Relu(x)) - op.Floor(op.Relu(-x))
 
     def _same_operator(self, old: Node, node: Node) -> Tensor:
-        self._require_a_twin(node)
         dtype, operator = np.dtype(node.outputs[0].dtype), node.op_type
         has_one_operand = operator.startswith("Reduce") or (operator in MOVERS and operator != "Concat")
         positions = [it for it, value in enumerate(node.inputs) if value and not (has_one_operand and it)]
@@ -219,7 +251,6 @@ class FloatRound(Round):
 
     def _division(self, old: Node, node: Node) -> Tensor:
         """Of natural numbers. Half a unit keeps the quotient away from the integers, where its rounding would show."""
-        self._require_a_twin(node)
         dividend, divisor = self._ranges[operand(old, 0)], self._ranges[operand(old, 1)]
         if dividend.low < 0 or divisor.low < 1 or dividend.high > self._largest / 8:
             raise Unsupported
@@ -254,6 +285,24 @@ class FloatRound(Round):
         if _is_float(operand(node)) and known is None:
             self.notes[GATHER_NOTE] = None
         return picked
+
+    def _unpool(self, old: Node, node: Node) -> Tensor:
+        pool = operand(node, 1).producer
+        if pool is None or operator_of(pool) != "MaxPool" or operand(pool).shape != node.outputs[0].shape:
+            raise Unsupported
+        result = unpooled(Tensor(self._op, operand(node)), Tensor(self._op, operand(pool)), pool.attributes)
+        self.notes[UNPOOL_NOTE] = None
+        return result
+
+
+def _values_apart(editor: Editor, pool: Node) -> list[Value]:
+    """So the MaxPool that gives indices is dead once no node reads those."""
+    values = Value(pool.outputs[0].dtype, pool.outputs[0].shape)
+    attributes = {name: it for name, it in pool.attributes.items() if name != "storage_order"}
+    plain = Node(
+        "MaxPool", pool.inputs, attributes, [values], pool.source, schema=schema_at("MaxPool", editor.op.opset)
+    )
+    return [*editor.lowered(plain), editor.add(pool)[1]]
 
 
 def _is_float(value: Value) -> bool:

@@ -1,22 +1,22 @@
 """Simplifies a swept graph in rounds, and assembles the result."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import onnx_ir as ir
 
-from ...authoring.builder import Op
+from ...authoring.dialects import read_call
 from ...authoring.registry import Registry
 from ...errors import Unsupported
 from ...graph.draft import shell_of
 from ...graph.nodes import RANDOM, Graph
-from ...graph.parts import results_of
+from ...reasons import Avoided
 from ..assemble import assemble
 from ..legalize.leftovers import leftovers, live_nodes
 from ..legalize.static_shapes import Evaluator
 from ..plan import Plan
-from ..records import Assembled, Legalized, Optimized, Transformed
+from ..records import Assembled, Blocked, Legalized, Optimized, Transformed
 from .editor import SIMPLIFICATIONS, Editor, Simplification
 from .floats import FloatRound
 from .forms import FormRound
@@ -27,7 +27,7 @@ _ROUNDS = 4  # a round sees what the one before left unread; few models gain fro
 
 
 def optimize(so_far: Transformed, plan: Plan) -> Transformed:
-    """If the target would refuse the result, only a note is added."""
+    """If the target would refuse the result, only a note is added. What float arithmetic leaves in its way blocks."""
     before, legalized = so_far.first, so_far.first.legalized
     editor, graph = Editor(legalized, plan.registry), legalized.graph
     evaluator, clean_ups = _evaluator_for(legalized), _clean_ups(plan.registry)
@@ -37,24 +37,28 @@ def optimize(so_far: Transformed, plan: Plan) -> Transformed:
         rounds.append(Round(editor, evaluator, clean_ups))
         graph = rounds[-1].of(graph)
     if largest := plan.target.floats_up_to:
-        floats = FloatRound(editor, evaluator, Op(editor.emitter, plan.registry.rules_for), graph, largest)
+        editor = _strict_editor(legalized, plan)
+        floats = FloatRound(editor, evaluator, graph, largest)
         graph = floats.of(graph)
         rounds.append(floats)
-        notes += floats.notes
-        if not plan.optimize and not floats.changes:
+        blocked = _blocked(editor, graph, legalized.model, plan.registry)
+        if not (plan.optimize or floats.changes or blocked):
             return so_far
+        return replace(
+            so_far, optimized=_assembled(before, graph, editor, rounds, plan, [*notes, *floats.notes], blocked)
+        )
     try:
+        _require_legal(editor, legalized.graph, graph)
         return replace(so_far, optimized=_assembled(before, graph, editor, rounds, plan, notes))
     except Unsupported as reason:
-        what = "--optimize" if plan.optimize else "float arithmetic"
-        notes = [*before.notes, f"{what} was left out, because the target would refuse its result: {reason}"]
+        notes = [*before.notes, f"--optimize was left out, because the target would refuse its result: {reason}"]
         return replace(so_far, first=replace(before, notes=notes))
 
 
 def with_forms(so_far: Transformed, plan: Plan) -> Transformed:
     """Puts the plan's forms in place, and cancels what they move back and forth. Without those that are refused."""
     before = so_far.sweeps[-1]
-    editor, evaluator = Editor(before.legalized, plan.registry), _evaluator_for(before.legalized)
+    editor, evaluator = _strict_editor(before.legalized, plan), _evaluator_for(before.legalized)
     forms = FormRound(editor, evaluator, before.names, plan.forms)
     rounds: list[Round] = [forms]
     graph = forms.of(before.legalized.graph)
@@ -62,10 +66,16 @@ def with_forms(so_far: Transformed, plan: Plan) -> Transformed:
         rounds.append(SinkingRound(editor, evaluator, forms.sources))
         graph = rounds[-1].of(graph)
     try:
+        _require_legal(editor, before.legalized.graph, graph)
         tuned = _assembled(before, graph, editor, rounds, plan, [])
     except Unsupported:
         return so_far
     return replace(so_far, tuned=replace(tuned, forms=forms.taken))
+
+
+def _strict_editor(legalized: Legalized, plan: Plan) -> Editor:
+    """One that lets no node wait for float arithmetic."""
+    return Editor(replace(legalized, target=replace(legalized.target, floats_up_to=0)), plan.registry)
 
 
 def _evaluator_for(legalized: Legalized) -> Evaluator:
@@ -81,18 +91,25 @@ def _clean_ups(registry: Registry) -> dict[str, list[Simplification]]:
 
 
 def _assembled(
-    before: Assembled, graph: Graph, editor: Editor, rounds: Sequence[Round], plan: Plan, notes: Sequence[str]
+    before: Assembled,
+    graph: Graph,
+    editor: Editor,
+    rounds: Sequence[Round],
+    plan: Plan,
+    notes: Sequence[str],
+    blocked: Mapping[ir.Node, Blocked] | None = None,
 ) -> Optimized:
-    """Raises Unsupported if the target would refuse the graph."""
+    """Raises Unsupported if the target allows no node that could give an output its name."""
     legalized, became = before.legalized, rounds[0].became
     for later in rounds[1:]:
         became = {old: later.became[new] for old, new in became.items() if new in later.became}
     _name_outputs(editor, graph, list(legalized.model.graph.outputs))
-    _require_legal(editor, legalized.graph, graph)
     after = assemble(replace(legalized, graph=graph, swept=graph), shell_of(before.draft.skeleton), plan.oldest_ir)
     del after.draft.skeleton.graph.output[:]
     after.draft.skeleton.graph.output.extend(before.draft.skeleton.graph.output)
-    after = replace(after, legalized=replace(after.legalized, rewrites={}, decided={}), notes=notes)
+    after = replace(
+        after, legalized=replace(after.legalized, rewrites={}, decided={}, blocked=blocked or {}), notes=notes
+    )
     return Optimized(legalized, after, became)
 
 
@@ -120,20 +137,19 @@ def _name_outputs(editor: Editor, graph: Graph, outputs: list[ir.Value] | None =
                 graph.outputs[position] = editor.emitter.copy(value)
 
 
+def _refusals(editor: Editor, graph: Graph) -> dict[ir.Node, Unsupported]:
+    found = {node.source: why for node in live_nodes(graph) if (why := editor.refusal(node))}
+    return {**found, **leftovers(graph, editor.emitter)}
+
+
 def _require_legal(editor: Editor, before: Graph, after: Graph) -> None:
     """A node that was only copied may have inputs of another kind now, such as constants."""
-    emitter = editor.emitter
-
-    def refusals(graph: Graph) -> dict[ir.Node, Unsupported]:
-        nodes = (it for it in live_nodes(graph) if emitter.legality.may_refuse(it.op_type))
-        found = {
-            it.source: why
-            for it in nodes
-            if (why := emitter.refusal(it.op_type, it.inputs, it.attributes, len(results_of(it))))
-        }
-        return {**found, **leftovers(graph, emitter)}
-
-    if now := refusals(after):
-        tolerated = refusals(before)
+    if now := _refusals(editor, after):
+        tolerated = _refusals(editor, before)
         for reason in (why for node, why in now.items() if node not in tolerated):
             raise reason
+
+
+def _blocked(editor: Editor, graph: Graph, model: ir.Model, registry: Registry) -> dict[ir.Node, Blocked]:
+    refused = {node: why for node, why in _refusals(editor, graph).items() if not isinstance(why, Avoided)}
+    return {node: Blocked(read_call(node, registry, model), why) for node, why in refused.items()}

@@ -104,7 +104,10 @@ class Round:
                     value.shape, value.array = better.shape, better.array
 
     def _simplified(self, old: Node, node: Node) -> Sequence[Value] | None:
-        return self._by_first_of((sizes.already_computed, *self._by_operator.get(operator_of(node), ())), old, node)
+        ways: list[Simplification] = [sizes.already_computed, *self._by_operator.get(operator_of(node), ())]
+        if self._editor.refusal(node) and not self._editor.refusal(old):  # as when an input has become a constant
+            ways.append(Editor.lowered)
+        return self._by_first_of(ways, old, node)
 
     def _by_first_of(self, simplifications: Sequence[Simplification], old: Node, node: Node) -> Sequence[Value] | None:
         for simplify in simplifications:

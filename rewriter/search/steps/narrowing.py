@@ -8,12 +8,42 @@ import numpy as np
 from ...authoring.choices import Choices
 from ...authoring.restrictions import with_shapes
 from ...graph.signature import signature_of
-from ...graph.target import Target
+from ...graph.target import Runtime, Target
+from ...graph.traits import COMPARISONS
 from ..candidate import Candidate, Context, Proposal, Repair
 from .placement import nodes_on_the_cpu
 
 _USUAL_RANK = 4
 _WHOLE_IN = {"float16": 2**11, "float32": 2**24}  # up to which each format holds every integer
+
+
+def to_a_plain_graph(best: Candidate, context: Context) -> Iterator[Proposal]:
+    """Comes before any probe. A converter with few axes fails on most nodes that have more, and is slow to say so."""
+    limit, plan = context.oracle.runtime.max_rank, best.plan
+    if limit is None or best.fault is None or (plan.optimize and plan.target.max_rank):
+        return
+    least = max(limit, _rank_of_the_interface(best))
+    for most in (least, least + 1):  # a convolution of volumes needs five
+        other = replace(plan, optimize=True, target=with_shapes(plan.target, False, most))
+        if not context.attempt(other).transformed.is_blocked:
+            yield Proposal(other, [Repair("the graph", best.fault.words, f"a clean-up, on at most {most} axes")])
+            return
+
+
+def to_floats_without_comparisons(best: Candidate, context: Context) -> Iterator[Proposal]:
+    """A runtime that cannot compare two floats has no truth values, and no form of a single node avoids those."""
+    plan, runtime = best.plan, context.oracle.runtime
+    if best.fault is None or not runtime.stand_in or plan.target.floats_up_to:
+        return
+    failing = (it for it in best.attempt.sources if it.op_type in COMPARISONS and it in plan.choices.avoided)
+    if any(it.inputs[0] and it.inputs[0].dtype == np.float32 for it in failing):
+        target, repair = _in_floats(plan.target, runtime, best.fault.words)
+        yield Proposal(replace(plan, target=target), [repair])
+
+
+def _in_floats(target: Target, runtime: Runtime, words: str) -> tuple[Target, Repair]:
+    floating = replace(target, floats_up_to=_WHOLE_IN[runtime.precision])
+    return floating, Repair("truth values and integers", words, "float arithmetic")
 
 
 def to_its_types(best: Candidate, context: Context) -> Iterator[Proposal]:
@@ -27,8 +57,7 @@ def to_its_types(best: Candidate, context: Context) -> Iterator[Proposal]:
         narrow = replace(target, without_types=[*target.without_types, "int64"])
         targets.append((narrow, Repair("int64", words, "int32, in which the runtime computes it anyway")))
     if not target.floats_up_to and _computes_in(best, np.bool_, np.int32, np.int64):
-        floating = replace(target, floats_up_to=_WHOLE_IN[runtime.precision])
-        targets.append((floating, Repair("truth values and integers", words, "float arithmetic")))
+        targets.append(_in_floats(target, runtime, words))
     kept = [it for it in best.repairs if it.signature is None and not it.nodes]
     for other, repair in targets:
         yield Proposal(replace(best.plan, target=other, choices=Choices()), [repair, *kept], starts_over=True)
@@ -43,13 +72,17 @@ def to_fewer_axes(best: Candidate, context: Context) -> Iterator[Proposal]:
     left = [node for node in left if node.outputs[0] not in cutter.sizes]
     rank = max((len(it.shape or ()) for node in left for it in (*node.inputs, *node.outputs) if it), default=0)
     words = best.fault.words if best.fault else "it leaves nodes to the CPU"
-    graph = best.attempt.transformed.first.legalized.graph
-    least = max(_USUAL_RANK, *(len(it.shape or ()) for it in (*graph.inputs, *graph.outputs)))  # those have to stay
+    least = max(_USUAL_RANK, _rank_of_the_interface(best))
     for most in range(least, min(rank, plan.target.max_rank or rank)):
         other = replace(plan, target=with_shapes(plan.target, False, most))
         if not context.attempt(other).transformed.is_blocked:
             yield Proposal(other, [Repair("the values of many axes", words, f"at most {most} axes")])
             return
+
+
+def _rank_of_the_interface(best: Candidate) -> int:
+    graph = best.attempt.transformed.first.legalized.graph
+    return max(len(it.shape or ()) for it in (*graph.inputs, *graph.outputs))
 
 
 def _computes_in(best: Candidate, *dtypes: type) -> bool:
