@@ -3,6 +3,7 @@
 None is advised unless the whole run was tried with it, and ended right.
 """
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,7 +15,7 @@ from .check.allowances import OUTPUT_SPREAD
 from .check.inputs import CannotGenerate, Generator
 from .check.yardstick import Run
 from .files.samples import Sample
-from .graph.nodes import shown
+from .graph.nodes import Node, shown
 from .options import Options
 from .passes.records import Legalized
 from .reasons import NoRule
@@ -23,6 +24,7 @@ from .search.outcome import Outcome
 
 _USUAL_SIZES = (1, 224)  # the batch, and the other axes
 _DETECTIONS = 100  # as many as COCO scores
+_RARE_INTEGERS = ("int8", "int16", "uint8", "uint16")  # that int32 holds
 
 
 def retry(
@@ -37,10 +39,15 @@ def retry(
     if any(isinstance(it.reason, NoRule) for it in legalized.blocked.values()):
         return None
     quiet = replace(options, report=None, partial=False, advises=False)
-    changes = _changes(legalized, samples, runs, quiet)
+    blamed = outcome.unmended.node if outcome and outcome.unmended else None
+    changes = itertools.chain(
+        _changes(legalized, samples, runs, quiet),
+        _with_one_branch(legalized, blamed, samples, quiet),
+        _with_plain_types(legalized, blamed, quiet) if blamed or not runs else (),
+    )
     if outcome and isinstance(outcome.verdict, Wrong) and outcome.verdict.noise:
         atol = f"{OUTPUT_SPREAD * outcome.verdict.noise:.1g}"
-        changes = iter([(["--atol", atol], replace(quiet, atol=float(atol)))])
+        changes = itertools.chain([(["--atol", atol], replace(quiet, atol=float(atol)))])
     for flags, changed in changes:
         options.progress(f"trying again with {flags[0]}", 0, 1)
         if succeeds(changed):
@@ -71,6 +78,40 @@ def _changes(
         shapes = _with_one_row({name: array.shape for name, array in arrays.items()}, legalized)
     if dynamic or options.shape or any(node.subgraphs for node in legalized.graph.nodes):
         yield [*flags, "--static", *_as_flags(shapes)], replace(options, static=True, shape={**options.shape, **shapes})
+
+
+def _with_one_branch(
+    legalized: Legalized, blamed: Node | None, samples: Sequence[Sample], options: Options
+) -> Iterator[tuple[list[str], Options]]:
+    """A merged decoder has an input that picks its branch. With that pinned, it becomes a file for each."""
+    for node in [blamed.source] if blamed else legalized.blocked:
+        switch = node.inputs[0] if node.op_type == "If" else None
+        if switch and switch.is_graph_input() and (name := str(switch.name)) not in options.pin:
+            given = [sample.inputs[name] for sample in samples if name in sample.inputs]
+            is_on = bool(np.all(given[0])) if given else True
+            yield ["--pin", f"{name}={str(is_on).lower()}"], replace(options, pin={**options.pin, name: is_on})
+            return
+
+
+def _with_plain_types(
+    legalized: Legalized, blamed: Node | None, options: Options
+) -> Iterator[tuple[list[str], Options]]:
+    """No form helps where a runtime lacks the type of an input or an output."""
+    graph, types = legalized.model.graph, {}
+    ends = [it for it in (*graph.inputs, *graph.outputs) if not it.is_initializer() and it.name not in options.io_type]
+    for value in ends:
+        dtype = getattr(legalized.values.get(value), "dtype", None)
+        if dtype is None or dtype == np.float32 or dtype.kind not in "biuf":
+            continue
+        is_a_token = any(user.op_type == "Gather" and position == 1 for user, position in value.uses())
+        if legalized.target.floats_up_to and not is_a_token:
+            types[str(value.name)] = "float32"
+        elif blamed and dtype.name in _RARE_INTEGERS and value in (*blamed.source.inputs, *blamed.source.outputs):
+            types[str(value.name)] = "int32"
+    is_near = blamed is None or any(it and it.name in types for it in (*blamed.source.inputs, *blamed.source.outputs))
+    if types and is_near:
+        flags = [word for name, kind in types.items() for word in ("--io-type", f"{name}={kind}")]
+        yield flags, replace(options, io_type={**options.io_type, **types})
 
 
 def _as_flags(shapes: Mapping[str, Sequence[int]]) -> list[str]:

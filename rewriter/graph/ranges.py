@@ -100,10 +100,10 @@ class Ranges:
 
 
 def index_ranges(nodes: Sequence[Node]) -> dict[Value, Range]:
-    """For the values that become the indices of a Gather. The original fails on any beyond its table."""
+    """For the values that become the indices of a gather or a scatter. The original fails on any beyond its table."""
     found: dict[Value, Range] = {}
     for node in reversed(nodes):
-        table = node.inputs[0] if node.op_type == "Gather" else None
+        table = node.inputs[0] if node.op_type in ("Gather", "GatherElements", "ScatterElements") else None
         if table and table.shape and node.inputs[1]:
             length = table.shape[node.attributes.get("axis", 0)]
             found[node.inputs[1]] = around(length if isinstance(length, int) else LONGEST_AXIS)
@@ -113,6 +113,8 @@ def index_ranges(nodes: Sequence[Node]) -> dict[Value, Range]:
             found.update((it, limit) for it in node.inputs[:1] if it)
         elif node.op_type == "Where" and (index := _wrapped(node)):
             found[index] = around(2 * limit.peak)
+        elif node.op_type == "Where" and (ignored := _ignored(node)) is not None and (label := node.inputs[2]):
+            found[label] = hull([limit, Range(ignored, ignored)])
     return found
 
 
@@ -122,6 +124,15 @@ def _wrapped(where: Node) -> Value | None:
         if shifted and shifted.producer and shifted.producer.op_type == "Add" and plain in shifted.producer.inputs:
             return plain
     return None
+
+
+def _ignored(where: Node) -> int | None:
+    """`k` in `Where(i == k, 0, i)`, by which a loss passes over a label. Only a natural number counts."""
+    test = where.inputs[0] and where.inputs[0].producer
+    if not test or test.op_type != "Equal" or test.inputs[0] is not where.inputs[2] or not test.inputs[1]:
+        return None
+    number = test.inputs[1].constant(1)
+    return int(number.item()) if number is not None and number.size == 1 and number.item() >= 0 else None
 
 
 def may_be_flat(value: Value) -> bool:

@@ -86,6 +86,7 @@ class Runtime:
     converted: Callable[[Any], Mapping[str, Any]] | None = None  # a handle's `files`, `inputs` and `outputs`
     precision: str = "float32"  # or float16, if it computes all floats in that
     integer_bits: int = 64  # or 32, if it computes int64 in int32
+    negative_indices: bool = True  # whether an index may count from the end
     max_rank: int | None = None  # the most axes that it handles well, if it has such a limit
     opset: int | None = None  # the newest that it takes, if that is known
     effort: float = 0.02  # about how many seconds a tiny model takes; a slow converter is asked less often

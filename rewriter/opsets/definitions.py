@@ -31,7 +31,10 @@ def definition(
         body = api.get_function_with_opset_version(opset)
     else:
         return None
-    return (ir.serde.deserialize_function(onnx.FunctionProto.FromString(body)), opset) if body else None
+    try:
+        return (ir.serde.deserialize_function(onnx.FunctionProto.FromString(body)), opset) if body else None
+    except ir.serde.SerdeError:  # for some calls ONNX builds a body that is not valid
+        return None
 
 
 @functools.cache

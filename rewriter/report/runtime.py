@@ -88,6 +88,8 @@ def where_it_ran(outcome: Outcome | None, has_wide_integers: bool) -> str:
     formats = (runtime.precision, runtime.integer_bits if has_wide_integers else None)
     if ranges := [_RANGES[it] for it in formats if it in _RANGES]:
         remarks.append(f"it computes {' and '.join(ranges)}")
+    if has_wide_integers and not runtime.negative_indices:
+        remarks.append("no index may be negative")
     done = "right" if runtime.computes else "built"
     if isinstance(verdict, Unknown):
         done = "loaded"

@@ -23,9 +23,10 @@ def copysign(x: Tensor, sign: Tensor) -> Tensor:
 
 
 def log1p(x: Tensor) -> Tensor:
-    """Takes back, to first order, what rounding `1 + x` added."""
-    rounded = 1 + x
-    return x.op.Log(rounded) - x.op.Where(abs(x) < 0.5, (rounded - 1 - x) / rounded, 0)
+    """Takes back, to first order, what rounding `1 + x` added. That is nothing at the ends of the clipped range."""
+    near = x.op.Clip(x, -0.5, 0.5)
+    rounded = 1 + near
+    return x.op.Log(1 + x) - (rounded - 1 - near) / rounded
 
 
 def expm1(x: Tensor) -> Tensor:

@@ -30,8 +30,7 @@ for _op_type in ("Max", "Min"):
     node(_op_type, name=f"{_op_type}.clip", limits="one bound")(partial(_bounded, _op_type))
 
 
-@node("Max", name="Max.image", plainer=True, limits="static sizes")
-def maximum_of_images(op: Op, a: Tensor, b: Tensor) -> Tensor:
+def _of_images(op_type: str, op: Op, a: Tensor, b: Tensor) -> Tensor:
     """An NPU may have an elementwise operator only for two images of one shape."""
     _require_floats(a, b)
     if a.shape == b.shape and a.rank == 4 and a.shape[0] == 1:
@@ -40,7 +39,13 @@ def maximum_of_images(op: Op, a: Tensor, b: Tensor) -> Tensor:
     sizes = [a.static(dim) for dim in range(a.rank)]
     padded = [1, 1, *sizes]
     image = [1, math.prod(padded[:-2]), *padded[-2:]]
-    return op.Max(a.reshape(image), b.reshape(image)).reshape(sizes)
+    if image[2:] == [1, 1]:
+        image = [1, 1, 1, image[1]]
+    return op.several(1, op_type, a.reshape(image), b.reshape(image))[0].reshape(sizes)
+
+
+for _op_type in ("Div", "Max"):
+    node(_op_type, name=f"{_op_type}.image", plainer=True, limits="static sizes")(partial(_of_images, _op_type))
 
 
 @node("Min", name="Min.mirrored", limits="floats")
@@ -70,11 +75,13 @@ def exponential(op: Op, x: Tensor) -> Tensor:
     return (root * root).reshape(x.sizes)
 
 
-@node("Reciprocal", name="Reciprocal.ones", limits="floats")
-def ones_divided(op: Op, x: Tensor) -> Tensor:
-    """For a runtime that cannot divide a constant by a tensor."""
-    _require_floats(x)
-    return (op.Clip(x, -1, 1) * 0 + 1) / x
+@node("Div", name="Div.computed", limits="floats, and a constant dividend")
+def of_computed_tensors(op: Op, a: Tensor, b: Tensor) -> Tensor:
+    """For a runtime that cannot divide a constant by a tensor. It would fold a plainer way to ones."""
+    _require_floats(a, b)
+    if not a.is_constant or b.is_constant:
+        raise Unsupported
+    return op.Clip(b, 1, 1) * a / b
 
 
 @node("LpNormalization", name="LpNormalization.unguarded", widen=True)

@@ -10,6 +10,7 @@ from rewriter import Use
 Condition = Callable[[Use], object]
 
 TOO_MANY = 3840  # for TensorRT's TopK
+_TRACED_INDEX = 7  # pnnx runs a model once with this for every integer, and crashes if a table is too short for it
 
 
 def sets(*names: str) -> Condition:
@@ -211,7 +212,8 @@ def is_no_slice_or_lookup(use: Use) -> bool:
     """Whether a Gather has neither one constant index, nor computed ones into a matrix and no stated axis."""
     if use.constant(1) is not None:
         return use.shape(1) != () and not use.is_stored(0)
-    return len(use.shape() or ()) != 2 or "axis" in use.attributes
+    shape = use.shape() or ()
+    return len(shape) != 2 or "axis" in use.attributes or shape[0] in range(_TRACED_INDEX + 1)
 
 
 def has_a_lone_infinity(use: Use) -> bool:

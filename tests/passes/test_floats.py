@@ -1,10 +1,12 @@
 """Truth values and integers in float arithmetic, against ONNX Runtime on the original."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from graphs import op_types, parse, run
 
-from rewriter import Target, rewrite
+from rewriter import Limit, Target, UnsupportedError, rewrite
 
 FLOATS = Target("floats", floats_up_to=2**24, static=True)
 CONSTANTS = """float zero = {0}, float four = {4}, float low = {-3}, float lowest = {-inf}, int64 two = {2},
@@ -69,3 +71,46 @@ def test_a_float_of_unknown_size_needs_no_integer_for_its_whole_part():
 def test_the_check_holds_it_and_the_report_says_so(opset):
     report = rewritten(f"{INDEX}  y = GatherElements<axis = 1>(z, i)", opset=opset)[1].report
     assert report.verdict == "equivalent" and any("must be finite" in note for note in report.notes)
+
+
+@pytest.mark.parametrize(
+    ("shape", "window"),
+    [
+        ("2, 3, 6, 8", "kernel_shape = [2, 2], strides = [2, 2]"),
+        ("2, 3, 7, 9", "kernel_shape = [2, 2], strides = [2, 2]"),
+        ("1, 2, 7, 8", "kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]"),
+        ("1, 2, 5, 8", "kernel_shape = [3, 2], strides = [1, 3], pads = [0, 1, 2, 0]"),
+        ("2, 2, 11", "kernel_shape = [3], strides = [2]"),
+    ],
+)
+def test_an_unpooling_needs_no_indices_even_with_ties_and_overlaps(shape, window):
+    sizes = list(map(int, shape.split(",")))
+    body = f"""p, i = MaxPool<{window}>(x)  w = MaxPool<{window}>(z)  v = Add(p, w)
+        y = MaxUnpool<{window}>(v, i, s)"""
+    model = parse(f"g (float[{shape}] x, float[{shape}] z) => (y) <int64[{len(sizes)}] s = {{{shape}}}> {{ {body} }}")
+    result, random = rewrite(model, target=FLOATS, no_check=True).model, np.random.default_rng(0)
+    feeds = {"x": random.integers(-2, 1, sizes).astype(np.float32), "z": random.normal(size=sizes).astype(np.float32)}
+    assert "MaxUnpool" not in op_types(result) and all(len(it.output) == 1 for it in result.graph.node)
+    np.testing.assert_array_equal(run(result, feeds)[0], run(model, feeds)[0])
+
+
+def test_ncnn_gets_floats_by_its_table_too():
+    body = "i = ArgMax<axis = 1, keepdims = 0>(x)  t = Gather(z, i)  c = Less(t, x)  y = Where(c, t, x)"
+    model = parse(f"g (float[9, 9] x, float[9, 9] z) => (float[9, 9] y) {{ {body} }}")
+    result = rewrite(model, target="ncnn")
+    assert result.report.verdict == "equivalent" and NOT_FLOAT.isdisjoint(op_types(result.model))
+
+
+def test_what_floats_cannot_replace_is_blocked_by_a_limit():
+    model = parse("g (float[9] x) => (bool[9] y) { s = Tanh(x)  [last] y = Less(s, x) }")
+    with pytest.raises(UnsupportedError, match=r"(?s)ncnn has no casts.*last"):
+        rewrite(model, target="ncnn")
+
+
+def test_an_index_becomes_a_float_without_a_cast():
+    body = "e = Gather(table, i)  c = Equal(i, two)  f = Cast<to = 1>(c)  y = MatMul(f, e)"
+    model = parse(f"g (int64[1, 4] i) => (y) <{CONSTANTS}> {{ {body} }}")
+    result = rewrite(model, target=replace(FLOATS, limits=[Limit("Cast", "lacks it")])).model
+    feeds = {"i": np.array([[2, -3, 4, -5]])}
+    assert {"Cast", "Equal"}.isdisjoint(op_types(result))
+    np.testing.assert_array_equal(run(result, feeds)[0], run(model, feeds)[0])

@@ -172,3 +172,20 @@ def test_a_real_accelerator(tmp_path, name):
     report = rewriter.rewrite(model, tmp_path / "out.onnx", target=name, runtime_python=python, converted=kept).report
     assert report.verdict == "equivalent" and "not on a device" in report.message
     assert kept is None or (kept.stat().st_size and report.converted.inputs[0]["onnx_name"] == "x")
+
+
+def test_a_mask_that_floats_cannot_hold_gets_the_advice_to_change_its_type():
+    body = "m = Cast<to = 1>(mask)  e = Gather(table, ids)  y = Mul(e, m)"
+    table = f"float[9, 1] table = {set(range(9))}"
+    with pytest.raises(UnsupportedError) as refusal:
+        rewriter.rewrite(parse(f"g (int64[4] ids, int64[4, 1] mask) => (y) <{table}> {{ {body} }}"), target="ncnn")
+    assert refusal.value.report.retry == ["--io-type", "mask=float32"]
+
+
+def test_a_runtime_with_few_axes_gets_a_plain_graph_before_any_probe():
+    body = "t = Reshape(x, tall)  s = Transpose<perm = [0, 2, 1, 4, 3]>(t)  i = Identity(s)  r = Reshape(i, flat)"
+    shapes = "int64[5] tall = {1, 2, 3, 1, 2}, int64[2] flat = {2, 6}"
+    model = parse(f"g (float[2, 6] x) => (float[2, 6] y) <{shapes}> {{ {body}  y = Softsign(r) }}")
+    result = rewriter.rewrite(model, target=accelerator(lacks=("Softsign",), max_rank=4), no_fallback=True)
+    assert result.report.repairs[0].replacement == "a clean-up, on at most 4 axes"
+    assert max(len(it.type.tensor_type.shape.dim) for it in result.model.graph.value_info) <= 4

@@ -204,3 +204,13 @@ def test_a_quantised_product_needs_no_bytes_inside_the_model():
     target = rewriter.Target("strict", runtime=rewriter.Runtime("Strict", refuses_bytes))
     result, feed = rewriter.rewrite(model, target=target).model, {"x": randn(3, 300)}
     np.testing.assert_allclose(run(result, feed)[0], run(model, feed)[0], 1e-5)
+
+
+def test_an_if_that_cannot_go_gets_the_advice_to_pin_its_switch():
+    branches = (
+        "then_branch = a () => (float[?] p) { p = Concat<axis = 0>(x, x) }, else_branch = b () => (q) { q = Neg(x) }"
+    )
+    model = parse(f"g (float[3] x, bool[1] cached) => (y) {{ y = If<{branches}>(cached) }}")
+    with pytest.raises(UnsupportedError) as refusal:
+        rewriter.rewrite(model, static=True)
+    assert refusal.value.report.retry == ["--pin", "cached=true"]

@@ -27,11 +27,12 @@ NO_CHOICE = Limit("Where Less Greater Gather", "lacks it")
         ),
         ("y = Sign(x)", "float[2, 6]", "Sign.saturated", Limit("Sign", "lacks it")),
         ("y = Exp(x)", "float[2, 6]", "Exp.softmax", Limit("Exp", "lacks it")),
+        ("y = Div(c, x)", "float[2, 6]", "Div.computed", Limit("Div", "not so", lambda it: it.constant(0) is not None)),
         (
-            "y = Reciprocal(x)",
+            "z = Clip(x, n, c)  y = Div(z, x)",
             "float[2, 6]",
-            "Reciprocal.ones",
-            Limit("Reciprocal Div", "not so", lambda it: not it.has(1) or it.is_stored(0)),
+            "Div.image",
+            Limit("Div", "not so", lambda it: len(it.shape()) != 4),
         ),
         (
             "z = Clip(x, n, c)  r = Floor(z)  y = LpNormalization<axis = 0>(r)",

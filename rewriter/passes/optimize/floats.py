@@ -40,8 +40,7 @@ _DOMAINS = {
     "Acosh": Range(1, np.inf),
 }
 _MOST_PAIRS = 2**24  # of an index and a row of its table
-_LONGEST_TABLE = 2**18  # above any vocabulary
-_TRACED_INDEX = 7  # pnnx runs a model once, with this for every integer
+_SHORTEST_TABLE, _LONGEST_TABLE = 16, 2**18  # a converter may try any small index; no vocabulary is as long
 
 _Form = Callable[[Node, Node], Tensor]  # from a node of the old graph and its copy, the twin of its result
 
@@ -127,7 +126,7 @@ class FloatRound(Round):
         """For a runtime whose only use for an integer is to pick a row. Negative ones count from the table's end."""
         if x.dtype not in (np.int32, np.int64) or reach.peak > _LONGEST_TABLE:
             raise Unsupported
-        numbers = np.r_[np.arange(max(reach.high, _TRACED_INDEX) + 1), np.arange(min(reach.low, 0), 0)]
+        numbers = np.r_[np.arange(max(reach.high + 1, _SHORTEST_TABLE)), np.arange(min(reach.low, 0), 0)]
         table = self._op.tensor(numbers[:, None], np.float32)
         return self._op.Gather(table, x.reshape([x.numel])).reshape(x.sizes)
 
@@ -207,7 +206,8 @@ class FloatRound(Round):
         self._require_no_nan([operand(old, 1), operand(old, 2)])
         if max(self._ranges[operand(old, position)].peak for position in (1, 2)) < np.inf:
             return mask * a + (1 - mask) * b
-        gate = (mask - 0.5) / 0  # an infinity of either sign, since zero times an infinite branch would be NaN
+        # Zero times an infinite branch would be NaN. The gate overflows, since converters stumble over infinity itself.
+        gate = (mask - 0.5) * float(np.finfo(a.dtype).max) * 4
         if a.range.high == -np.inf:
             return op.Min(b, -gate)
         if b.range.high == -np.inf:
@@ -287,10 +287,7 @@ class FloatRound(Round):
         return picked
 
     def _unpool(self, old: Node, node: Node) -> Tensor:
-        pool = operand(node, 1).producer
-        if pool is None or operator_of(pool) != "MaxPool" or operand(pool).shape != node.outputs[0].shape:
-            raise Unsupported
-        result = unpooled(Tensor(self._op, operand(node)), Tensor(self._op, operand(pool)), pool.attributes)
+        result = unpooled(Tensor(self._op, operand(node)), operand(old, 1), self._new, node.outputs[0].shape or ())
         self.notes[UNPOOL_NOTE] = None
         return result
 

@@ -96,6 +96,7 @@ RUNTIMES = {
         converted=ncnn.Net.converted,
         narrows=True,
         integer_bits=32,
+        negative_indices=False,
         max_rank=4,
         opset=21,  # pnnx reads up to 26, but writes the later operators as layers that ncnn lacks
         effort=0.35,

@@ -25,8 +25,9 @@ def to_a_plain_graph(best: Candidate, context: Context) -> Iterator[Proposal]:
     least = max(limit, _rank_of_the_interface(best))
     for most in (least, least + 1):  # a convolution of volumes needs five
         other = replace(plan, optimize=True, target=with_shapes(plan.target, False, most))
-        if not context.attempt(other).transformed.is_blocked:
-            yield Proposal(other, [Repair("the graph", best.fault.words, f"a clean-up, on at most {most} axes")])
+        if not (attempt := context.attempt(other)).transformed.is_blocked:
+            repair = Repair("the graph", best.fault.words, f"a clean-up, on at most {most} axes")
+            yield Proposal(other, [] if attempt.has_the_nodes_of(best.attempt) else [repair])
             return
 
 
