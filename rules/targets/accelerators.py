@@ -43,7 +43,10 @@ NCNN = Target(
     ],
     version="ncnn and pnnx 20261020",
     runtime="ncnn",
-    table=shipped("ncnn"),
+    table=[
+        *shipped("ncnn", but="Gather Resize"),
+        Limit("Resize", "ncnn was seen to be right only on images, in two modes", when.is_no_common_resize),
+    ],
     static=True,
     functions=False,
     floats_up_to=2**24,

@@ -219,3 +219,13 @@ def is_no_slice_or_lookup(use: Use) -> bool:
 def has_a_lone_infinity(use: Use) -> bool:
     lone = (use.constant(position) for position in (0, 1) if set(use.shape(position) or ()) <= {1})
     return bool(computed(0, 1)(use)) and any(it is not None and np.isinf(it).any() for it in lone)
+
+
+def is_no_common_resize(use: Use) -> bool:
+    """The common ones repeat an image's pixels, or interpolate linearly between its corners."""
+    get, scales = use.attributes.get, use.constant(2)
+    way = get("mode", "nearest"), get("coordinate_transformation_mode")
+    repeats = way == ("nearest", "asymmetric") and get("nearest_mode") == "floor"
+    is_whole = scales is not None and scales.size == 4 and (scales[:2] == 1).all() and not (scales % 1).any()
+    is_common = (repeats and is_whole) or way == ("linear", "align_corners")
+    return not is_common or bool(rank_is_not(4)(use) or sets("antialias", "axes")(use))

@@ -47,8 +47,10 @@ def left_to_cpu(target: str) -> list[Limit]:
     return [Limit(" ".join(rows), f"{name} left it to the CPU in this type", falls_back)]
 
 
-def shipped(target: str) -> list[Limit]:
+def shipped(target: str, but: str = "") -> list[Limit]:
+    """`but` names operators whose usual form ONNX's tests do not have, so that a written limit judges them better."""
     name, rows = _read(target)
+    listed = " ".join(it for it in rows if it not in but.split())
 
     def has_another_type(use: Use) -> bool:
         dtype = use.dtype(typed_input(use.op_type))
@@ -59,8 +61,9 @@ def shipped(target: str) -> list[Limit]:
 
     return [
         Limit(
-            " ".join(sorted(_STANDARD - {*rows, *_UNTESTED.split()})), f"it is not among what {name} was seen to run"
+            " ".join(sorted(_STANDARD - {*rows, *_UNTESTED.split(), *but.split()})),
+            f"it is not among what {name} was seen to run",
         ),
-        Limit(" ".join(rows), f"{name} was not seen to run it in this type", has_another_type),
-        Limit(" ".join(rows), f"{name} failed on such attributes", has_a_failed_form),
+        Limit(listed, f"{name} was not seen to run it in this type", has_another_type),
+        Limit(listed, f"{name} failed on such attributes", has_a_failed_form),
     ]

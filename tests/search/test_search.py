@@ -211,6 +211,6 @@ def test_an_if_that_cannot_go_gets_the_advice_to_pin_its_switch():
         "then_branch = a () => (float[?] p) { p = Concat<axis = 0>(x, x) }, else_branch = b () => (q) { q = Neg(x) }"
     )
     model = parse(f"g (float[3] x, bool[1] cached) => (y) {{ y = If<{branches}>(cached) }}")
-    with pytest.raises(UnsupportedError) as refusal:
+    with pytest.raises(rewriter.UnsupportedError) as refusal:
         rewriter.rewrite(model, static=True)
     assert refusal.value.report.retry == ["--pin", "cached=true"]
