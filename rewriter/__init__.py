@@ -15,9 +15,11 @@ if TYPE_CHECKING:
     from .errors import CheckError, InputError, RewriterError, UncheckedWarning, Unsupported, UnsupportedError
     from .exporting import export
     from .graph.target import Limit, Runtime, Target, Use
+    from .graph.traits import ELEMENTWISE
     from .record import Report
 
 __all__ = [
+    "ELEMENTWISE",
     "INT_TO_FLOAT",
     "SAME_TYPE",
     "Array",
@@ -58,6 +60,7 @@ _HOMES = {
     "authoring.surgeon": "graphsurgeon",
     "authoring.tensor": "Array DType Producer Size Tensor",
     "graph.target": "Limit Runtime Target Use",
+    "graph.traits": "ELEMENTWISE",
     "errors": "CheckError InputError RewriterError UncheckedWarning Unsupported UnsupportedError",
     "exporting": "export",
     "api": "Result rewrite",

@@ -108,7 +108,7 @@ def _reference(rewrite: Rewrite, fetch: Fetch, op: Op, transform: Transform) -> 
     reference: Any = rewrite.rule.reference
     args, kwargs = reference_arguments(rewrite, fetch, op)
     # A read-only view keeps a careless reference from changing what the replacement is fed.
-    args = each(_floats(args, transform), lambda array: np.broadcast_to(array, array.shape), np.ndarray)
+    args = each(_floats(args, transform), _read_only, np.ndarray)
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             return _per_output(
@@ -120,6 +120,12 @@ def _reference(rewrite: Rewrite, fetch: Fetch, op: Op, transform: Transform) -> 
         raise (BrokenReference if is_bug and not rewrite.rule.module.startswith(BUILT_IN) else Rejected)(
             f"the reference of the rule {rewrite.rule.name} raised {failure_in(error, filename)}"
         ) from None
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def _takes(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> bool:

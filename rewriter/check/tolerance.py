@@ -1,5 +1,6 @@
 """The arithmetic of a comparison. `allowances` says which tolerance holds where."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -42,30 +43,35 @@ class Tolerance:
         return _TOLERANCES[self.precision(dtype)][1]
 
     def precision(self, dtype: DType) -> str:
-        own = np.finfo(dtype).dtype.name if dtype.kind == "c" else dtype.name
-        return max(own if own in ROUNDING else "bfloat16", self.coarsest, key=ROUNDING.__getitem__)
+        return max(_precision_of(dtype), self.coarsest, key=ROUNDING.__getitem__)
 
     def allowed(self, want: Array, dtype: DType, scale: float | None = None) -> Array:
         """`scale` is the typical size of the whole result, where `want` is only a part of it."""
-        rtol, atol = (min(share * self.looseness, 0.05) for share in _TOLERANCES[self.precision(dtype)])
+        precision = self.precision(dtype)
+        rtol, atol = (min(share * self.looseness, 0.05) for share in _TOLERANCES[precision])
         magnitude = np.abs(want)
         scale = typical(magnitude) if scale is None else scale
-        if self.is_foreign and self.precision(dtype) == "float32":
+        if self.is_foreign and precision == "float32":
             rtol, atol = rtol * 0.6, min(atol, _FOREIGN / min(scale or 1, 1))
-        floor = 0.0 if dtype.name != "float16" else 2.0**-23  # its subnormal numbers are that far apart
-        floor += self.noise * (self.precision(dtype) != "float64")
+        floor = 0.0 if dtype != np.float16 else 2.0**-23  # its subnormal numbers are that far apart
+        floor += self.noise * (precision != "float64")
         if self.has_floor:
-            floor += _FLOORS[self.precision(dtype)] * max(1, float(magnitude.max(initial=0)) / 2)
+            floor += _FLOORS[precision] * max(1, float(magnitude.max(initial=0)) / 2)
             # These inputs are our own, so the user's tolerances may widen ours but not narrow them.
             return np.asarray(max(atol * scale, floor, self.atol or 0) + max(rtol, self.rtol or 0) * magnitude)
         absolute = max(atol * scale, floor, 1e-37) if self.atol is None else self.atol
         return np.asarray(absolute + (rtol if self.rtol is None else self.rtol) * magnitude)
 
 
+@functools.cache  # NumPy is slow to name a type
+def _precision_of(dtype: DType) -> str:
+    own = np.finfo(dtype).dtype.name if dtype.kind == "c" else dtype.name
+    return own if own in ROUNDING else "bfloat16"
+
+
 def coarsest(dtypes: Sequence[DType | None]) -> str:
-    return max(
-        ["float64", *(it.name for it in dtypes if it is not None and it.name in ROUNDING)], key=ROUNDING.__getitem__
-    )
+    floats = (_precision_of(it) for it in dtypes if it is not None and is_float(it) and 1 < it.itemsize <= 8)
+    return max(["float64", *floats], key=ROUNDING.__getitem__)
 
 
 def is_inexact(array: Any) -> bool:
@@ -79,7 +85,8 @@ def typical(array: Array) -> float:
     for values in (flat[:: flat.size // 4099 + 1], flat):
         magnitude = np.abs(values[values != 0])
         if (telling := magnitude[magnitude < np.inf]).size:
-            return float(np.median(unhalved(telling)))
+            ordered = np.sort(unhalved(telling))
+            return float(ordered[telling.size // 2]) / 2 + float(ordered[(telling.size - 1) // 2]) / 2
     return 0.0
 
 
@@ -184,7 +191,7 @@ def _worst(got: Array, want: Array, tolerance: Tolerance, slack: Any) -> tuple[i
         part = slice(start, start + _PART)
         error, allowed = _errors(got[part], want[part], tolerance, scale)
         allowed = allowed + (slack[part] if slack.size > 1 else slack) if has_slack else allowed
-        shares = np.where(error > 0, np.nan_to_num(error / allowed, nan=0), 0)
+        shares = np.fmax(error / allowed, 0)  # NaN becomes 0
         if shares[place := int(np.argmax(shares))] > share:
             worst, share = (start + place, float(error[place]), float(allowed[place])), float(shares[place])
         wrong += int(np.count_nonzero(error > allowed))

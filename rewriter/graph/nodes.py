@@ -142,7 +142,7 @@ def is_stored_tensor(value: object) -> TypeGuard[ir.TensorProtocol]:
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f" or dtype.name == "bfloat16"
+    return dtype.kind == "f" or (dtype.kind == "V" and dtype.name == "bfloat16")
 
 
 def describe(value: Value) -> str:

@@ -78,7 +78,9 @@ class Writer:
         for dim in (proto.sequence_type.elem_type if proto.HasField("sequence_type") else proto).tensor_type.shape.dim:
             if not dim.dim_param:
                 continue
-            if label := shown(dim.dim_param):
+            if not self._annotate:  # a part's inputs get names of their own, which these would contradict
+                dim.Clear()
+            elif label := shown(dim.dim_param):
                 dim.dim_param = self.size_name(dim.dim_param, str(label))
             elif dim.dim_param in self._size_names:
                 dim.dim_param = self._size_names[dim.dim_param]

@@ -105,7 +105,7 @@ def disallowed(schema: onnx.defs.OpSchema, inputs: Sequence[Value | None]) -> di
 
 def _is_avoided(schema: onnx.defs.OpSchema, variable: str, value: Value, avoided: Collection[str]) -> bool:
     """Shapes and indices keep the type that ONNX demands, and may be put together in it."""
-    if value.dtype is None or value.dtype.name not in avoided or schema.name in _NO_ARITHMETIC:
+    if not avoided or value.dtype is None or value.dtype.name not in avoided or schema.name in _NO_ARITHMETIC:
         return False
     joins_sizes = schema.name in ("Concat", "Unsqueeze") and value.dtype == np.int64 and len(value.shape or ()) < 2
     return not joins_sizes and variable != type_string(value.dtype) and len(allowed_types(schema, variable)) > 1

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ..authoring.choices import Avoidance
+from ..authoring.choices import Avoidance, Choices
 from ..check.yardstick import Run, Yardstick
 from ..files.loading import Source
 from ..graph.signature import Signature, signature_of
@@ -125,6 +125,12 @@ def avoiding(
         nodes = [name for name in dict.fromkeys(attempt.sources[signature]) if sources is None or name in sources]
         repairs.append(Repair(signature.op_type, words, "", signature, nodes))
     return Proposal(replace(attempt.plan, choices=attempt.plan.choices.avoiding(avoided)), repairs)
+
+
+def afresh(best: Candidate, plan: Plan, repair: Repair) -> Proposal:
+    """A plan that changes the whole model. What was avoided is forgotten, since the nodes in it may now be right."""
+    kept = [it for it in best.repairs if it.signature is None and not it.nodes]
+    return Proposal(replace(plan, choices=Choices()), [*kept, repair], starts_over=True)
 
 
 def for_values(proposal: Proposal) -> Proposal:

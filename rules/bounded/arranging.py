@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rewriter import Op, Tensor, Unsupported
+from rewriter import ELEMENTWISE, Op, Tensor, Unsupported
 
 from ..kernels.ordering import neutral
 from .padded import (
@@ -25,9 +25,6 @@ from .padded import (
     plain,
 )
 
-_ELEMENTWISE = """Abs Add And Atan Cast Ceil Clip Cos Div Equal Erf Exp Floor Greater GreaterOrEqual Identity IsInf
-    IsNaN LeakyRelu Less LessOrEqual Log Max Min Mod Mul Neg Not Or Pow Reciprocal Relu Round Sigmoid Sign Sin Softplus
-    Sqrt Sub Sum Tanh Where Xor"""
 _FOLDS = {"ReduceMax": "max", "ReduceMin": "min", "ReduceProd": "mul", "ReduceSum": "add"}
 _ARITHMETIC = {"Add": operator.add, "Mul": operator.mul, "Sub": operator.sub}
 
@@ -265,7 +262,7 @@ def _moved(op_type: str, op: Op, operands: Sequence[Operand], attributes: dict[s
 
 
 FORMS: dict[str, Callable[..., Any]] = {
-    **{name: partial(elementwise, name) for name in _ELEMENTWISE.split()},
+    **{name: partial(elementwise, name) for name in ELEMENTWISE},
     **{name: partial(along_an_axis, name) for name in ("ArgMax", "ArgMin", "CumSum", "LogSoftmax", "Softmax")},
     **{name: partial(reduce, name) for name in (*_FOLDS, "ReduceL2", "ReduceMean")},
     "Concat": concat,

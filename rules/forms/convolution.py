@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from rewriter import Array, Op, Tensor, Unsupported, node
+from rewriter import ELEMENTWISE, Array, Op, Tensor, Unsupported, node
 
 from ..kernels.windows import tap
 from ..standard.convolution import Convolution
 from ..standard.normalization import affine
-from .layers import ELEMENTWISE, channels_first, channels_last, of_a_layer, require
+from .layers import channels_first, channels_last, of_a_layer, require
 
 _LONGEST_ACTIVATION = 8  # nodes
 _MOST_TAPS = 9  # that become a node each

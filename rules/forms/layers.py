@@ -10,11 +10,6 @@ from rewriter import Op, Tensor, Unsupported
 
 from ..standard.convolution import Convolution
 
-ELEMENTWISE = frozenset(
-    """Abs Add Cast Clip Div Elu Erf Exp Gelu HardSigmoid HardSwish IsNaN LeakyRelu Log Max Min Mul Neg Pow Reciprocal
-    Relu Sigmoid Softplus Sqrt Sub Swish Tanh Where""".split()  # noqa: SIM905
-)
-
 
 def require(condition: object) -> None:
     if not condition:

@@ -6,9 +6,9 @@ values of which the keys are made, since those are needed whole.
 
 import numpy as np
 
-from rewriter import Op, Producer, Tensor, node
+from rewriter import ELEMENTWISE, Op, Producer, Tensor, node
 
-from .layers import ELEMENTWISE, require
+from .layers import require
 
 _ALONG_THE_LAST = ("LayerNormalization", "RMSNormalization", "Softmax")
 _DEEPEST = 120  # nodes in a row

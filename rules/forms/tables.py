@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rewriter import Op, Tensor, Unsupported, node
+from rewriter import ELEMENTWISE, Op, Tensor, Unsupported, node
 
-from .layers import ELEMENTWISE, require
+from .layers import require
 
 _MOST_ELEMENTS = 2**16  # of a table
 _DEEPEST = 24

@@ -8,12 +8,8 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from rewriter import Op, Size, Tensor, Unsupported, node
+from rewriter import ELEMENTWISE, Op, Size, Tensor, Unsupported, node
 
-_ELEMENTWISE = """Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast
-    Ceil Celu Clip Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish IsInf IsNaN
-    LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mod Mul Neg Not Or PRelu Pow Reciprocal Relu Round Selu Shrink
-    Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Tan Tanh ThresholdedRelu Where Xor"""
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 
 
@@ -243,7 +239,7 @@ def padded(
     return x
 
 
-for _op_type in _ELEMENTWISE.split():
+for _op_type in sorted(ELEMENTWISE - {"Identity"}):
     _elementwise(_op_type)
 for _op_type in _REDUCTIONS.split():
     _reduction(f"Reduce{_op_type}")

@@ -37,15 +37,15 @@ class Bodies:
     evaluator: Evaluator
     budget: Budget
     captured: Mapping[ir.Value, Any]
+    is_inlined: bool  # whether the node is itself in such a copy, so that only what follows from it is compared
     rewrites: list[Rewrite] = field(default_factory=list)
 
     def inlined(
         self, graph: ir.Graph, inputs: Sequence[Any], instead: Mapping[ir.Value, Any] | None = None
     ) -> list[Any]:
         """The outputs. `instead` stands in for values that the subgraph reads from outside."""
-        self.budget.nodes += 1 + sum(1 for _ in all_nodes(graph))
-        if self.budget.nodes > limits.UNROLLED_NODES:
-            raise Unsupported(f"unrolling copies more than {limits.UNROLLED_NODES} nodes of this model, the limit")
+        self.require_room(graph, 1)
+        self.budget.nodes += _size_of(graph)
         emitter, given = self.op._emitter, {**dict(zip(graph.inputs, inputs)), **(instead or {})}
         source = emitter.source
         with emitter.legality.last_resort(False):
@@ -55,6 +55,10 @@ class Bodies:
         emitter.begin(source)
         self.rewrites += rewrites
         return [as_argument(self.op, value) for value in outputs]
+
+    def require_room(self, graph: ir.Graph, copies: int) -> None:
+        if self.budget.nodes + copies * _size_of(graph) > limits.UNROLLED_NODES:
+            raise Unsupported(f"unrolling copies more than {limits.UNROLLED_NODES} nodes of this model, the limit")
 
     @contextmanager
     def recording(self) -> Iterator[list[Node]]:
@@ -68,3 +72,7 @@ class Bodies:
         value: Value = x._value
         self.evaluator.compute(value)
         return value.constant()
+
+
+def _size_of(graph: ir.Graph) -> int:
+    return 1 + sum(1 for _ in all_nodes(graph))

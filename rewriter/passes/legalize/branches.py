@@ -21,6 +21,7 @@ from ...errors import Unsupported
 from ...graph.attributes import attributes_of
 from ...graph.nodes import Array, Dim, Node, Value
 from ...graph.serialize import needed
+from ...graph.traits import ELEMENTWISE
 from ...runtimes.failures import CannotLoad, Rejected
 from .bodies import Bodies
 from .static_shapes import SIZED_BY_FLOATS
@@ -171,13 +172,39 @@ def either(op: Op, first: Tensor, a: Any, b: Any) -> Any:
     return op.Reshape(flat, shape, allowzero=1 if op.opset >= 14 else None)
 
 
+def _in_one_rank(result: ir.Value, a: Any, b: Any) -> tuple[Any, Any]:
+    """Paddle's flags are scalars in one branch and vectors in the other, until an addition makes vectors of both."""
+    if isinstance(a, Tensor) and isinstance(b, Tensor) and {*a.shape, *b.shape} == {1}:
+        rank = max(a.rank, b.rank)
+        if _is_broadcast_to(result, rank):
+            return a.reshape([1] * rank), b.reshape([1] * rank)
+    return a, b
+
+
+def _is_broadcast_to(value: ir.Value, rank: int) -> bool:
+    """Whether only elementwise nodes read it, until it meets a constant of at least this rank."""
+    pending, seen = [value], {value}
+    while pending:
+        if (value := pending.pop()).is_graph_output():
+            return False
+        for user, _ in value.uses():
+            if user.domain or user.op_type not in ELEMENTWISE:
+                return False
+            constants = (ir.convenience.get_const_tensor(it) for it in user.inputs if it)
+            if all(it is None or len(it.shape) < rank for it in constants) and user.outputs[0] not in seen:
+                seen.add(user.outputs[0])
+                pending.append(user.outputs[0])
+    return True
+
+
 def selected(bodies: Bodies, node: ir.Node, inputs: Sequence[Any]) -> list[Any]:
     op, attributes, condition = bodies.op, attributes_of(node), inputs[0].reshape([])
     if (known := bodies.content(inputs[0])) is not None:
         return bodies.inlined(attributes["then_branch" if known.all() else "else_branch"], [])
     yes, plain_yes = _branch(bodies, attributes["then_branch"], condition)
     no, plain_no = _branch(bodies, attributes["else_branch"], ~condition)
-    results = [either(op, condition, *pair) for pair in zip(yes, no)]
+    pairs = [_in_one_rank(*it) if bodies.is_inlined else it[1:] for it in zip(node.outputs, yes, no)]
+    results = [either(op, condition, *pair) for pair in pairs]
     for result, a, b in zip(*map(leaves, (results, plain_yes, plain_no))):
         if a.rank == b.rank:  # a size that both branches have is the result's
             op._shaped(result, tuple(m if m == n else -1 for m, n in zip(a.shape, b.shape)))

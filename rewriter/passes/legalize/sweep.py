@@ -293,7 +293,7 @@ class _Sweep(Outcomes):
             return
         try:
             known = {value: as_argument(self.op, self.values[value]) for value in captured(node)}
-            bodies = Bodies(self.op, self._inlined, self._evaluator, self._budget, known)
+            bodies = Bodies(self.op, self._inlined, self._evaluator, self._budget, known, self._is_inlining)
             inputs = [as_argument(self.op, self.values[value]) if value else None for value in node.inputs]
             rewrite = without_control_flow(bodies, node, inputs)
         except Unsupported as reason:

@@ -45,6 +45,8 @@ def unrolled_loop(bodies: Bodies, node: ir.Node, inputs: Sequence[Any]) -> list[
         if known is None and (bound is None or len(node.outputs) > len(state)):
             raise _open_length()
         _require_short(turn + 1 if known is not None or bound is None else int(bound.item()))
+        if known is None and bound is not None:
+            bodies.require_room(body, int(bound.item()) - turn)
         counter = op.tensor(np.full([1] * len(body.inputs[0].shape or ()), turn, np.int64))
         with bodies.recording() as nodes:
             still, *results = bodies.inlined(body, [counter, going, *state])

@@ -9,7 +9,7 @@ from .matching import axes_of, has, ints, made_by, may_draw, number, operand, op
 _MOST_PARTS = 64  # of a Concat that is merged into the next, or a long chain would take quadratic time
 _VIEWS = "Flatten Reshape Squeeze Unsqueeze"
 _REDUCTIONS = "ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
-UNARY = "Abs Cast Elu Erf Exp Gelu HardSigmoid HardSwish LeakyRelu Log Neg Relu Sigmoid Softplus Sqrt Tanh"
+_UNARY = "Abs Cast Elu Erf Exp Gelu HardSigmoid HardSwish LeakyRelu Log Neg Relu Sigmoid Softplus Sqrt Tanh"
 
 
 @simplifies("Identity")
@@ -136,7 +136,7 @@ def one_transpose(editor: Editor, node: Node) -> Value | None:
     x, order = operand(node), _order(node)
     if not order or order == sorted(order):
         return x if order else None
-    between = editor.only_for(x, *UNARY.split())
+    between = editor.only_for(x, *_UNARY.split())
     inner = editor.only_for(operand(between), "Transpose") if between else made_by(x, "Transpose")
     if not inner or not (first := _order(inner)):
         return None

@@ -12,13 +12,13 @@ import numpy as np
 import onnx_ir as ir
 
 from ...graph.nodes import Array, Graph, Node, Value
+from ...graph.traits import ELEMENTWISE
 from ..legalize.static_shapes import Evaluator
 from . import layout
 from .editor import SIMPLIFICATIONS, Editor, Simplification
 from .matching import axes_of, made_by, operand, operator_of
 from .walk import Round
 
-ELEMENTWISE = frozenset(f"{layout.UNARY} Add Clip Div Max Min Mish Mul PRelu Pow Sub Sum Swish".split())
 _SMALL = 2**16  # elements of a constant operand
 
 

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...authoring.choices import Choices
 from ...authoring.restrictions import with_shapes
 from ...graph.signature import signature_of
 from ...graph.target import Runtime, Target
 from ...graph.traits import COMPARISONS
-from ..candidate import Candidate, Context, Proposal, Repair
+from ..candidate import Candidate, Context, Proposal, Repair, afresh
 from .placement import nodes_on_the_cpu
 
 _USUAL_RANK = 4
@@ -48,7 +47,7 @@ def _in_floats(target: Target, runtime: Runtime, words: str) -> tuple[Target, Re
 
 
 def to_its_types(best: Candidate, context: Context) -> Iterator[Proposal]:
-    """What was avoided so far is forgotten, since the forms that hold such nodes may now be the best."""
+    """int32 or floats for the whole model, where the runtime has too few kernels for the types that it is in."""
     runtime, target = context.oracle.runtime, best.plan.target
     if not runtime.stand_in or not (best.fault or best.on_the_cpu):
         return
@@ -59,9 +58,8 @@ def to_its_types(best: Candidate, context: Context) -> Iterator[Proposal]:
         targets.append((narrow, Repair("int64", words, "int32, in which the runtime computes it anyway")))
     if not target.floats_up_to and _computes_in(best, np.bool_, np.int32, np.int64):
         targets.append(_in_floats(target, runtime, words))
-    kept = [it for it in best.repairs if it.signature is None and not it.nodes]
     for other, repair in targets:
-        yield Proposal(replace(best.plan, target=other, choices=Choices()), [repair, *kept], starts_over=True)
+        yield afresh(best, replace(best.plan, target=other), repair)
 
 
 def to_fewer_axes(best: Candidate, context: Context) -> Iterator[Proposal]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...graph.signature import signature_of
 from ...opsets.versions import schema_at
-from ..candidate import Candidate, Context, Proposal, Repair, avoiding
+from ..candidate import Candidate, Context, Proposal, Repair, afresh, avoiding
 
 
 def without_vendor_nodes(best: Candidate, context: Context) -> Iterator[Proposal]:
@@ -29,4 +29,4 @@ def cleaned_up(best: Candidate, context: Context) -> Iterator[Proposal]:
         return
     plan = replace(best.plan, optimize=True)
     if not context.attempt(plan).has_the_nodes_of(best.attempt):
-        yield Proposal(plan, [Repair("the graph", best.fault.words, "a clean-up, as with --optimize")])
+        yield afresh(best, plan, Repair("the graph", best.fault.words, "a clean-up, as with --optimize"))

@@ -75,7 +75,9 @@ class Survey:
         return found
 
     def _key(self, signature: Signature, *more: Hashable) -> Hashable:
-        return self._attempt.plan.opset, signature, *more
+        """A signature says nothing of a node's subgraphs, which a clean-up changes."""
+        plan = self._attempt.plan
+        return plan.opset, plan.optimize and signature.op_type in ("If", "Loop", "Scan"), signature, *more
 
     def _answer(self, signature: Signature) -> Answer | None:
         """A fault holds for all inputs, and any other answer for its own."""

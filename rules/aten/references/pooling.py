@@ -1,5 +1,6 @@
 """Pooling, window by window."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -13,7 +14,8 @@ Windows = list[list[range]]  # for each spatial axis, the positions of each wind
 
 
 def _each(values: list[int] | None, n: int, default: int) -> list[int]:
-    return list(np.broadcast_to(values or default, n))
+    given: list[int] = np.ravel(values or default).tolist()
+    return given * n if len(given) == 1 else given
 
 
 def _sliding(x: Array, n: int, kernel: list[int], stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> Windows:
@@ -41,12 +43,17 @@ def _taps(x: Array, windows: Windows) -> Iterator[tuple[Array, Array, Array]]:
     """For the k-th element of every window at once: its value, whether it lies in the input, and its position."""
     spatial = x.shape[x.ndim - len(windows) :]
     planes = x.reshape(*x.shape[: -len(windows)], math.prod(spatial))
-    for taps in itertools.product(*(range(max(map(len, axis), default=0)) for axis in windows)):
-        along = [np.array([it[tap] if tap < len(it) else -1 for it in axis]) for axis, tap in zip(windows, taps)]
-        grid = np.meshgrid(*along, indexing="ij")
-        inside = np.all([(at >= 0) & (at < size) for at, size in zip(grid, spatial)], axis=0)
-        position = np.ravel_multi_index(tuple(grid), spatial, mode="clip")
-        yield planes[..., position], inside, position
+    by_axis = []
+    for axis, (along, size) in enumerate(zip(windows, spatial)):
+        start, step, length = np.array([(it.start, it.step, len(it)) for it in along], int).reshape(-1, 3).T
+        taps = np.arange(length.max(initial=0))[:, None]
+        at, later = start + taps * step, spatial[axis + 1 :]
+        inside, shape = (taps < length) & (at >= 0) & (at < size), (*at.shape, *[1] * len(later))
+        by_axis.append(list(zip((at * inside * math.prod(later)).reshape(shape), inside.reshape(shape))))
+    for tap in itertools.product(*by_axis):
+        offsets, insides = zip(*tap)
+        position = functools.reduce(np.add, offsets)
+        yield planes[..., position], functools.reduce(np.logical_and, insides), position
 
 
 def _sum_and_count(x: Array, windows: Windows) -> tuple[Any, Any]:
