@@ -226,6 +226,7 @@ class Op:
             return self.Cast(x, to=dtype)
 
     def _range_of(self, x: Tensor) -> Range:
+        self._emitter.reads_ranges = True
         return self._emitter.ranges[x._value]
 
     def _repacked(self, weight: Tensor, *recipe: Any) -> Tensor:

@@ -59,6 +59,7 @@ class Emitter:
         self.graph = Graph()
         self.notes: list[str] = []
         self.narrowed = False  # float64 was computed in float32
+        self.reads_ranges = False  # the rule asked which values can reach it
         self._constants: dict[object, Value] = {}
         self._shared: dict[object, list[Value]] = {}  # what follows from sizes and constants, across rewrites
         self.from_sizes: set[Value] = set()
@@ -70,6 +71,7 @@ class Emitter:
 
     def begin(self, source: ir.Node) -> None:
         self.source, self.notes, self.narrowed, self._local, self._emitted = source, [], False, {}, 0
+        self.reads_ranges = False
         self._marks = len(self.graph.nodes), len(self._shared)
 
     def undo(self) -> None:

@@ -192,6 +192,8 @@ class HardInputs:
     def _on_a_draw(self, values: HardValues, arrays: Case, base: Case) -> list[Any]:
         """The shapes of the results."""
         drawn = [(value, values.like(array, self._random)) for value, array in arrays.items()]
+        if ranges := self._check.rewrite.ranges:
+            drawn = [(value, ranges[value].clip(array)) for value, array in drawn]
         outcome = self._tried(values.name, {**base, **dict(drawn)}, values.strain, values.near_ties)
         if outcome is None and len(drawn) > 1:  # the later arguments may be weights, targets or indices
             outcome = self._tried(values.name, {**base, **dict(drawn[:1])}, values.strain, values.near_ties)

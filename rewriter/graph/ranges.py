@@ -37,6 +37,14 @@ class Range(NamedTuple):
     def holds(self, array: Array) -> bool:
         return not ((array < self.low) | (array > self.high)).any()
 
+    def clip(self, array: Array) -> Array:
+        """Unlike `np.clip`, it does not take large integers through float64."""
+        clipped = array.copy()
+        for is_beyond, end in ((array < self.low, self.low), (array > self.high, self.high)):
+            if is_beyond.any():
+                clipped[is_beyond] = end
+        return clipped
+
 
 def around(peak: float) -> Range:
     return Range(-peak, peak)

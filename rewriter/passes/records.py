@@ -12,6 +12,7 @@ from ..authoring.rule import Rule
 from ..errors import Unsupported
 from ..graph.draft import Draft
 from ..graph.nodes import DType, Graph, Node, Value
+from ..graph.ranges import Ranges
 from ..graph.target import Target
 from ..shapes.symbols import Symbols
 
@@ -31,6 +32,7 @@ class Rewrite:
     declined: Sequence[str] = ()  # why earlier candidates did not take it
     members: Sequence[ir.Node] = ()  # of a pattern, `node` last
     misleads_runtime: bool = False  # ONNX Runtime cannot be asked what the original node gives
+    ranges: Ranges | None = None  # if the rule read any: it answers only for the values that can reach it
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Nearly right rules. Each is right on the sample that the user gives, and must be caught; its right twin must pass."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from cases import ints, rand, randn
@@ -174,6 +176,19 @@ def test_a_rule_may_not_mask_by_multiplying():
     )
     with pytest.raises(rewriter.CheckError, match="an element that should not count"):
         rewriter.rewrite(one_node_model("acme::Op", rand(3, 9), rand(3, 9) > 0.5)[0], rules=[rule])
+
+
+@pytest.mark.parametrize("asks", [True, False])
+def test_a_rule_that_reads_a_range_answers_only_for_that_range(asks):
+    def rule(op, x):
+        return op.Abs(x) if asks and x.range.low < 0 else x * 1.0
+
+    model = parse("g (float[3, 9] x) => (y) { a = Sigmoid(x)  y = acme.Op(a) }")
+    with nullcontext() if asks else pytest.raises(rewriter.CheckError):
+        assert (
+            rewriter.rewrite(model, rules=[rewriter.node("acme::Op", reference=np.abs)(rule)]).report.verdict
+            == "equivalent"
+        )
 
 
 def test_hard_sizes_do_not_blow_up_a_result():

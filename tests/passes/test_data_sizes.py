@@ -70,3 +70,22 @@ def test_a_loop_that_may_never_start_becomes_a_scan():
         feed = {"x": randn(5), "go": np.array(go)}
         for got, want in zip(run(result, feed), run(model, feed)):
             np.testing.assert_allclose(got, want, 1e-6)
+
+
+def test_a_decoder_loop_as_paddle_writes_it():
+    """It passes a weight round, starts a value that it only writes with another shape, and has a flag of two ranks."""
+    model = parse("""g (float[2, 3] x, float[3] w, int64 n) => (float[2, 3] y, float[2, 3] z, float[1] count)
+        <bool yes = {1}, float[1] none = {0}, float one = {1}, float[1] half = {0.5}, int64 many = {5000}> {
+        y, same, z, count = Loop(many, yes, x, w, none, none) <body = turn
+            (int64 i, bool go, float[2, 3] a, float[3] weight, float[] unread, float[1] c)
+            => (bool on, float[2, 3] b, float[3] again, float[2, 3] written, float[1] d) {
+            on = Less(i, n)  sum = Add(a, weight)  b = Tanh(sum)  again = Identity(weight)  written = Neg(a)
+            flag = If(on) <then_branch = t () => (float p) { p = Identity(one) },
+                           else_branch = e () => (float[1] q) { q = Identity(none) }>
+            step = Add(flag, half)  d = Add(c, step) }> }""")
+    feeds = [{"x": randn(2, 3), "w": randn(3), "n": np.array(n)} for n in (3, 0)]
+    result = rewriter.rewrite(model, target=faulty(refuses=["Loop", "If"]), inputs=feeds[0]).model
+    assert "Scan" in op_types(result)
+    for feed in feeds:
+        for got, want in zip(run(result, feed), run(model, feed), strict=True):
+            np.testing.assert_allclose(got, want, rtol=1e-5, strict=True)

@@ -156,3 +156,16 @@ def test_optimize_leaves_a_default_open():
     model = parse("g (float[2] x, float k) => (y) <float k = {1}> { d = Add(k, k)  m = Mul(x, k)  y = Mul(m, d) }")
     feeds = {"x": randn(2), "k": np.array(3, np.float32)}
     np.testing.assert_array_equal(run(rewriter.rewrite(model, optimize=True).model, feeds), run(model, feeds))
+
+
+def test_an_assignment_to_a_slice_that_data_decides_becomes_a_mask():
+    model = parse("""g (float[2, 6] x, float[2, 1] v, int64 a, int64 b) => (y)
+        <int64 one = {1}, int64[2] row = {1, -1}, int64[2] rows = {2, 1}> {
+        places = Range(a, b, one)  view = Reshape(places, row)  indices = Tile(view, rows)
+        shape = Shape(indices)  updates = Expand(v, shape)  y = ScatterElements<axis = 1>(x, indices, updates) }""")
+    bounds = [(1, 4), (0, 6), (-3, -1), (-2, 2), (3, 3)]
+    feeds = [{"x": randn(2, 6), "v": randn(2, 1), "a": np.array(a), "b": np.array(b)} for a, b in bounds]
+    result = rewriter.rewrite(model, optimize=True, inputs=feeds[0]).model
+    assert "ScatterElements" not in op_types(result)
+    for feed in feeds:
+        np.testing.assert_array_equal(run(result, feed), run(model, feed))

@@ -53,9 +53,9 @@ def first_that_works(op: Op, node: ir.Node, call: Call, given: Call, rules: Sequ
                 continue
             raise Declined(refusals[-1], _reasons(rules, refusals)) from error
         declined = _reasons(rules, refusals)
-        return Rewrite(
-            node, call, rule, results, emitter.new_nodes, promoted, emitter.narrowed, emitter.notes, declined
-        )
+        made = emitter.new_nodes, promoted, emitter.narrowed, emitter.notes
+        ranges = emitter.ranges if emitter.reads_ranges else None
+        return Rewrite(node, call, rule, results, *made, declined, ranges=ranges)
     newer = [refusal for refusal in refusals if isinstance(refusal, NeedsOpset)]
     whole = [refusal for rule, refusal in zip(rules, refusals) if not rule.plainer]
     telling = [refusal for rule, refusal in zip(rules, refusals) if _tells(rule, refusal)]

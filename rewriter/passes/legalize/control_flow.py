@@ -68,6 +68,7 @@ def without_control_flow(bodies: Bodies, node: ir.Node, inputs: Sequence[Any]) -
             nodes,
             narrowed=emitter.narrowed or any(it.narrowed for it in inner),
             notes=list(dict.fromkeys(note for it in inner for note in it.notes)),
+            ranges=emitter.ranges if any(it.ranges for it in inner) else None,
         )
     raise Several(reasons)
 
