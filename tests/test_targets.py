@@ -69,6 +69,12 @@ def test_a_runtime_that_lacks_an_operator_gets_another_form(runtime):
         assert "Col2Im" not in op_types(result.model)
 
 
+@pytest.mark.parametrize(("size", "before", "stays"), [(3, -3, True), (3, -4, False), ("n", -1, False), ("n", 1, True)])
+def test_mnn_gets_no_pad_that_may_crop_past_its_axis(size, before, stays):
+    model = parse(f"g (float[{size}] x) => (y) <int64[2] pads = {{{before}, 2}}> {{ y = Pad(x, pads) }}")
+    assert ("Pad" in op_types(rewrite(model, target="mnn", no_check=True).model)) == stays
+
+
 def test_a_resize_that_only_needs_respelling_stays_one_node():
     report = rewrite(CASES["opencv", "axes"][0], target="opencv", no_check=True).report
     assert set(report.rewrites[0].replacement) == {"Resize"}

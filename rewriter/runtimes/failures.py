@@ -28,6 +28,8 @@ class TooSlow(CannotLoad):
 class Crashed(CannotLoad):
     """The runtime's process ended without an answer."""
 
+    WORDS = "it crashed with exit code"
+
 
 class NoDevice(CannotLoad):
     """The runtime is installed, but the hardware or the driver that it needs is not there."""

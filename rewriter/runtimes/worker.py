@@ -187,7 +187,7 @@ class Worker:
             self.stop()
             if late.is_set():
                 raise TooSlow("it gave no answer in the time that it was allowed") from None
-            raise Crashed(f"it crashed with exit code {process.returncode}. {said}".strip()) from None
+            raise Crashed(f"{Crashed.WORDS} {process.returncode}. {said}".strip()) from None
         except BaseException:  # Ctrl-C: the reply would come to the next request
             self.stop()
             raise
@@ -195,7 +195,7 @@ class Worker:
             watch.cancel()
         if status == "ended":
             self._in_session = False
-            raise Crashed(f"it crashed with exit code {content}. {self._said()}".strip())
+            raise Crashed(f"{Crashed.WORDS} {content}. {self._said()}".strip())
         if status == "failed":
             words, number = content
             failure = NoDevice if number == errno.ENODEV else CannotLoad

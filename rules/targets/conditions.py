@@ -229,3 +229,14 @@ def is_no_common_resize(use: Use) -> bool:
     is_whole = scales is not None and scales.size == 4 and (scales[:2] == 1).all() and not (scales % 1).any()
     is_common = (repeats and is_whole) or way == ("linear", "align_corners")
     return not is_common or bool(rank_is_not(4)(use) or sets("antialias", "axes")(use))
+
+
+def may_crop_past_an_axis(use: Use) -> bool:
+    """Of a Pad, which then cuts into its own padding on the other side."""
+    pads = use.constant(1) if use.has(1) else use.attributes.get("pads")
+    if pads is None or min(pads, default=0) >= 0:
+        return False
+    if (shape := use.shape()) is None or use.has(3):
+        return True
+    cropped = np.maximum(-np.reshape(pads, (2, -1)), 0).sum(0)
+    return any(amount and (isinstance(size, str) or amount > size) for size, amount in zip(shape, cropped))

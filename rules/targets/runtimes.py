@@ -121,8 +121,11 @@ OPENCV = Target(
 TRACT = Target("tract", version="tract 0.23", runtime="tract", table=shipped("tract"))
 MNN = Target(
     "mnn",
-    # Its converter always reads three names. What lies past the last decides each run, so asking would not show this.
-    [Limit("LSTM", "MNN crashes in some runs unless it has all three outputs", lambda use: use.outputs < 3)],
+    # Each reaches past the end of a buffer. What lies there decides each run, so asking would not show this.
+    [
+        Limit("LSTM", "MNN crashes in some runs unless it has all three outputs", lambda use: use.outputs < 3),
+        Limit("Pad", "MNN crashes in some runs if it crops more than an axis has", when.may_crop_past_an_axis),
+    ],
     version="MNN 3.6",
     runtime="mnn",
     table=shipped("mnn"),

@@ -155,6 +155,22 @@ def test_two_separate_faults_in_a_long_chain_are_both_mended():
     assert [it.subject for it in report.repairs] == ["Softplus", "Softsign"]
 
 
+@pytest.mark.parametrize("crashes", [True, False])
+def test_a_kernel_that_crashed_is_not_trusted_in_another_type(crashes):
+    def run(path, feed, outputs):
+        import os
+
+        import onnxruntime
+
+        if b"Tanh" in (content := Path(path).read_bytes()) and b"Cast" not in content and feed[min(feed)].itemsize == 2:
+            os.abort() if crashes else 1 / 0
+        return onnxruntime.InferenceSession(path).run(outputs, feed)
+
+    model = parse("g (float16[n, 6] x) => (float16[n, 6] y) { y = Tanh(x) }")
+    result = rewriter.rewrite(model, target=Target("halves", runtime=Runtime("Halves", run, "onnxruntime")))
+    assert ("Tanh" in op_types(result.model)) != crashes
+
+
 def test_the_example_runtime_in_a_named_interpreter(tmp_path, capsys):
     source = save(parse(NET), tmp_path / "in.onnx")
     flags = "--rules", EXAMPLE, "--target", "evaluator", "--runtime-python", sys.executable

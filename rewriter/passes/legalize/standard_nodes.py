@@ -22,8 +22,9 @@ from ...opsets.changes import lost_in_respelling
 from ...opsets.respell import in_rule_spelling, is_spelled_alike
 from ...opsets.upgrade import upgraded
 from ...opsets.versions import NEWEST_OPSET, OLDEST_OPSET, rule_schema, schema_at
-from ...reasons import NeedsOpset
+from ...reasons import Avoided, NeedsOpset
 from ...runtimes import kernels
+from ...runtimes.failures import Crashed
 from ...shapes.inference import Invalid
 from .apply_rule import engine_rule
 
@@ -94,8 +95,11 @@ class Standard:
             return Unsupported()
         return self.refusal()
 
-    def alternatives(self, rules: Sequence[Rule]) -> list[Rule]:
-        """The node itself respelled or between casts, then its rules, then ONNX's definition."""
+    def alternatives(self, rules: Sequence[Rule], why: Unsupported | None = None) -> list[Rule]:
+        """The node itself respelled or between casts, then its rules, then ONNX's definition.
+
+        After a crash the node itself comes last: in another type the same stray write may just go unnoticed.
+        """
         op_type, is_random = self._node.op_type, self._node.op_type in RANDOM
         if self.is_ancient and self._upgraded() is not None:
             return [engine_rule("upgrade", self._replay_upgraded, is_random)]
@@ -105,7 +109,9 @@ class Standard:
         if self._node.domain or rule_schema(op_type) is None:
             return ordered
         name = "cast" if not self.is_of_another_version else "respell" if self._op.opset < self._own else "upgrade"
-        return [engine_rule(name, self._anew, is_random), *ordered, engine_rule("definition", self._defined, is_random)]
+        itself = engine_rule(name, self._anew, is_random)
+        others = [*ordered, engine_rule("definition", self._defined, is_random)]
+        return [*others, itself] if isinstance(why, Avoided) and Crashed.WORDS in why.why else [itself, *others]
 
     def repairs(self) -> list[Rule]:
         """For a node that only has a type which a newer opset, or a cast of its indices, allows."""

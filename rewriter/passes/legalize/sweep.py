@@ -213,7 +213,7 @@ class _Sweep(Outcomes):
             self.values[node.outputs[0]] = self.emitter.constant(np.asarray(outputs[0].array))
             return
         why = standard.objection()
-        if isinstance(why, Avoided) and self._rewritten(node, standard.alternatives(rules), True, why, outputs):
+        if isinstance(why, Avoided) and self._rewritten(node, standard.alternatives(rules, why), True, why, outputs):
             return
         if (
             isinstance(why, Avoided)
