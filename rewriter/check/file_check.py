@@ -108,6 +108,8 @@ class FileCheck:
             return {name: it[0] for name, it in found.items() if it and it[0].problem}
 
         ours = misses(got)
+        if run.original is None and self.yardstick.with_shortcuts:
+            run = self.yardstick.with_shortcuts.measured(run)
         if run.original is None:
             may_move = all(judge.ancestry[name].is_quantised for name in ours)
             return may_move and all(is_decided_by_rounding(it, spread) for it in ours.values())

@@ -116,7 +116,8 @@ class Trials:
             runs.append(replace(found.run, is_given=False, is_for_the_runtime=found.run.original is None))
             shown = {found.run.opening.output_for(name): self._ancestry[name] for name in found.run.opening.shown}
             judge = replace(judge, ancestry={**judge.ancestry, **shown})
-        return Yardstick(runs, judge, stand_in, random, self._chosen)
+        with_shortcuts = self._original if self.walk.original.has_shortcuts else None
+        return Yardstick(runs, judge, stand_in, random, self._chosen, with_shortcuts)
 
     def follow_the_references(self) -> None:
         """The walk goes on with each replacement's results, so a runtime's error would come on top of theirs.

@@ -47,6 +47,7 @@ class Yardstick:
     stand_in: WholeModel  # the first result, which shows what rounding does where the original does not run
     random: Collection[str] = ()  # outputs that draws flow into which could not be fed
     chosen: Collection[str] = ()  # outputs that hang on a choice, which other rounding may make otherwise
+    with_shortcuts: "TrueOriginal | None" = None  # the original, if its kernels stray, which makes it no yardstick
     _spreads: dict[Run, Spread] = field(default_factory=dict)
 
     def spread(self, run: Run) -> Spread:

@@ -34,9 +34,11 @@ class Range(NamedTuple):
     def within(self, other: "Range") -> "Range":
         return Range(max(self.low, other.low), min(self.high, other.high))
 
+    @np.errstate(over="ignore")  # an end may be past the array's type
     def holds(self, array: Array) -> bool:
         return not ((array < self.low) | (array > self.high)).any()
 
+    @np.errstate(over="ignore")
     def clip(self, array: Array) -> Array:
         """Unlike `np.clip`, it does not take large integers through float64."""
         clipped = array.copy()
