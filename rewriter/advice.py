@@ -13,6 +13,7 @@ import numpy as np
 
 from .check.allowances import OUTPUT_SPREAD
 from .check.inputs import CannotGenerate, Generator
+from .check.tolerance import peak_of
 from .check.yardstick import Run
 from .files.samples import Sample
 from .graph.nodes import Node, shown
@@ -40,14 +41,13 @@ def retry(
         return None
     quiet = replace(options, report=None, partial=False, advises=False)
     blamed = outcome.unmended.node if outcome and outcome.unmended else None
-    changes = itertools.chain(
+    changes: Iterator[tuple[list[str], Options]] = itertools.chain(
         _changes(legalized, samples, runs, quiet),
         _with_one_branch(legalized, blamed, samples, quiet),
         _with_plain_types(legalized, blamed, quiet) if blamed or not runs else (),
     )
     if outcome and isinstance(outcome.verdict, Wrong) and outcome.verdict.noise:
-        atol = f"{OUTPUT_SPREAD * outcome.verdict.noise:.1g}"
-        changes = itertools.chain([(["--atol", atol], replace(quiet, atol=float(atol)))])
+        changes = _with_room_for_noise(outcome.verdict, runs, quiet)
     for flags, changed in changes:
         options.progress(f"trying again with {flags[0]}", 0, 1)
         if succeeds(changed):
@@ -78,6 +78,13 @@ def _changes(
         shapes = _with_one_row({name: array.shape for name, array in arrays.items()}, legalized)
     if dynamic or options.shape or any(node.subgraphs for node in legalized.graph.nodes):
         yield [*flags, "--static", *_as_flags(shapes)], replace(options, static=True, shape={**options.shape, **shapes})
+
+
+def _with_room_for_noise(fault: Wrong, runs: Sequence[Run], options: Options) -> Iterator[tuple[list[str], Options]]:
+    """Not a tolerance that an output of zeros would meet, since that checks nothing."""
+    name, atol = fault.comparison.subject.removeprefix("output "), f"{OUTPUT_SPREAD * fault.noise:.1g}"
+    if any(peak_of(run.outputs[name]) > float(atol) for run in runs if name in run.outputs):
+        yield ["--atol", atol], replace(options, atol=float(atol))
 
 
 def _with_one_branch(

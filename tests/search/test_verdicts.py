@@ -200,11 +200,13 @@ def test_only_hard_values_that_can_reach_a_node_count(before, stays):
     assert ("Softplus" in op_types(result.model)) == stays
 
 
-def test_an_output_that_is_rounding_noise_is_refused_at_once_with_a_tolerance_that_works():
+@pytest.mark.parametrize(("signal", "advice"), [(12, ["--atol"]), (0, [])])
+def test_rounding_noise_is_refused_at_once_with_a_tolerance_that_still_checks_something(signal, advice):
     def other_noise(outputs, operators, feed):
-        return [-it for it in outputs]
+        return [2 * signal - it for it in outputs]
 
-    model = parse("g (float[2, 6] x) => (y) <float far = {1e8}> { phase = Mul(x, far)  y = Sin(phase) }")
+    model = parse(f"""g (float[2, 6] x) => (y) <float far = {{1e8}}, float signal = {{{signal}}}> {{
+        phase = Mul(x, far)  noise = Sin(phase)  y = Add(noise, signal) }}""")
     with pytest.raises(rewriter.CheckError, match="The original itself moves by") as refusal:
         rewriter.rewrite(model, target=altering(other_noise))
-    assert refusal.value.report.retry[0] == "--atol"
+    assert (refusal.value.report.retry or [])[:1] == advice
