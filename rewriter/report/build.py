@@ -163,9 +163,9 @@ def _add_sweep(report: Report, legalized: Legalized, nodes: Sequence[Node]) -> d
         record = records[node] = Rewritten(label(node), operator, rewrite.rule.name, origin_of(node))
         record.inputs = [described(legalized.values[value]) for value in rewrite.call.values()]
         record.outputs = [described(result) for result in rewrite.results if result is not None]
-        own = needed(
-            rewrite.nodes if subgraphs(node) else by_source[node], set(values_of(rewrite.results))
-        )  # sizes that it only shares do not count
+        # Sizes that it only shares do not count. The result itself may be gone, if the next node reads past it.
+        own = needed(rewrite.nodes if subgraphs(node) else by_source[node], set(values_of(rewrite.results)))
+        own = own or [it for it in by_source[node] if it.outputs[0] not in legalized.from_sizes]
         record.replacement = dict(Counter(new_node.op_type for new_node in own))
         record.declined = list(rewrite.declined)
         if (operator, record.rule) not in drawn:
