@@ -5,7 +5,7 @@ import importlib.util
 import numpy as np
 import pytest
 from cases import ints, rand, randn
-from graphs import op_types, parse
+from graphs import op_types, parse, run
 
 from rewriter import CheckError, Limit, Target, UnsupportedError, rewrite
 from rewriter.testing import one_node_model
@@ -73,6 +73,12 @@ def test_a_runtime_that_lacks_an_operator_gets_another_form(runtime):
 def test_mnn_gets_no_pad_that_may_crop_past_its_axis(size, before, stays):
     model = parse(f"g (float[{size}] x) => (y) <int64[2] pads = {{{before}, 2}}> {{ y = Pad(x, pads) }}")
     assert ("Pad" in op_types(rewrite(model, target="mnn", no_check=True).model)) == stays
+
+
+def test_a_form_for_openvino_takes_an_empty_axis_such_as_a_cache():
+    model = parse("g (float[n, k, m, 4] x, float[4, 3] w) => (y) { y = MatMul(x, w) }", opset=18)
+    result = rewrite(model, target="openvino", forbid="MatMul", no_check=True).model
+    assert run(result, {"x": randn(2, 3, 0, 4), "w": randn(4, 3)})[0].shape == (2, 3, 0, 3)
 
 
 def test_a_resize_that_only_needs_respelling_stays_one_node():

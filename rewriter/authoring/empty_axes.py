@@ -21,10 +21,10 @@ from .tensor import Builder, Size, Tensor
 def takes_empty_axes(target: Target, source: ir.Node) -> bool:
     """Whether any axis of this node's replacement may be empty, as it may where ONNX Runtime ran the original.
 
-    Other runtimes fail on empty tensors anyway, and often on computed sizes too.
+    OpenVINO takes empty tensors too. The others mostly fail on them anyway, and often on computed sizes.
     """
     is_standard = not source.domain and onnx.defs.has(source.op_type)
-    return is_standard and _is_for_onnx_runtime(target)
+    return is_standard and (_is_for_onnx_runtime(target) or target.runtime == "openvino")
 
 
 def _is_for_onnx_runtime(target: Target) -> bool:

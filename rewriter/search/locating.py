@@ -15,6 +15,7 @@ from .answers import Answer, Fault, Refused, Right, Unknown, Wrong
 from .candidate import Candidate, Context
 from .oracle import Oracle
 from .probes import Cutter, Known, Probe
+from .tally import runs_of
 
 _SHRINKING_TRIES = 24
 _WINDOW, _LONGEST_WINDOW = 64, 512  # nodes
@@ -30,15 +31,20 @@ class FailingPart:
 
 
 class Locator:
-    """Looks for a part of `nodes` that fails like the `whole`: a wrong value does not explain a refusal."""
+    """Looks for a part of `nodes` that fails like the `whole`: a wrong value does not explain a refusal.
 
-    def __init__(self, oracle: Oracle, cutter: Cutter, known: Known, whole: Fault, among: Sequence[Node] = ()) -> None:
+    Each part gets the values that reach it on each of `known`, in turn.
+    """
+
+    def __init__(
+        self, oracle: Oracle, cutter: Cutter, known: Sequence[Known], whole: Fault, among: Sequence[Node] = ()
+    ) -> None:
         self._oracle, self._cutter, self._known, self._whole = oracle, cutter, known, whole
-        unfed = (node for node in among or cutter.nodes if not all(it in known for it in node.outputs))
+        unfed = (node for node in among or cutter.nodes if not all(it in known[0] for it in node.outputs))
         self.nodes = [node for node in unfed if node.op_type != "Constant"]
         self._last_read = {value: position for position, node in enumerate(self.nodes) for value in reads(node)}
         self._last_read |= dict.fromkeys(cutter.outputs, len(self.nodes))
-        self._traced = dict(known)  # with the inner values that probes have needed so far
+        self._traced = list(known)  # with the inner values that probes have needed so far
         self._made_at = {value: position for position, node in enumerate(self.nodes) for value in results_of(node)}
 
     def smallest(self, likely: Collection[object] = ()) -> FailingPart | None:
@@ -103,6 +109,9 @@ class Locator:
             stretch //= 2
         return self._failing(part.nodes, part.results, with_sizes=False) or part
 
+    def answer_for_all(self) -> Answer:
+        return self._asked(*self._prefix(len(self.nodes) - 1))[1] if self.nodes else Right()
+
     def passes_up_to(self, end: int) -> bool:
         return isinstance(self._asked(*self._prefix(end))[1], Right)
 
@@ -135,8 +144,8 @@ class Locator:
             return None, Right()
         live = cutter.with_sizes(live) if with_sizes else live
         try:
-            self._traced = cutter.traced(cutter.nodes, cutter.inputs_of(live), self._traced)
-            probe = cutter.probe(live, results, self._traced)
+            self._traced = [cutter.traced(cutter.nodes, cutter.inputs_of(live), it) for it in self._traced]
+            probe = cutter.probe(live, results, *self._traced)
         except (CannotLoad, Rejected) as error:
             return None, Unknown(str(error))
         probe = replace(probe, is_compared=isinstance(self._whole, Wrong))
@@ -149,8 +158,21 @@ def _reads_a_large_table(node: Node) -> bool:
 
 
 def locator_for(candidate: Candidate, context: Context, fault: Fault) -> Locator | None:
+    """On the failing inputs alone, unless a wrong value needs those before them.
+
+    A fused kernel of OpenVINO keeps what it worked out for the first sizes.
+    """
     run, cutter = context.run_of(candidate), candidate.attempt.cutter
-    return Locator(context.oracle, cutter, cutter.fed(run.feeds), fault) if run else None
+    if run is None:
+        return None
+    alone = Locator(context.oracle, cutter, [cutter.fed(run.feeds)], fault)
+    if not isinstance(fault, Wrong) or not isinstance(own := candidate.fault, Wrong) or not own.feed:
+        return alone
+    runs = [it for it in runs_of(context.yardstick)[: own.feed + 1] if it.opening.form == run.opening.form]
+    in_turn = Locator(context.oracle, cutter, [cutter.fed(it.feeds) for it in runs], fault)
+    if (key := (candidate, "needs earlier inputs")) not in context.found:
+        context.found[key] = isinstance(alone.answer_for_all(), Right) and isinstance(in_turn.answer_for_all(), Wrong)
+    return in_turn if context.found[key] else alone
 
 
 def failing_part(candidate: Candidate, context: Context) -> FailingPart | None:

@@ -149,7 +149,7 @@ class Cutter:
                 model.graph.initializer.append(inline_proto(name, tensor))
                 continue
             first = known[0][value]
-            model.graph.input.add(name=name, type=_declared(value, first, static))
+            model.graph.input.add(name=name, type=_declared(value, [it[value] for it in known], static))
             if first is self._defaults.get(value):  # old exports list every weight, and runtimes see a constant
                 model.graph.initializer.append(inline_proto(name, ir.Tensor(self._defaults[value])))
                 continue
@@ -213,11 +213,14 @@ def _give_it_an_input(graph: onnx.GraphProto, feeds: Sequence[dict[str, Any]]) -
             info.type.tensor_type.shape.dim.add(dim_value=1)
 
 
-def _declared(value: Value, content: Any, static: bool) -> onnx.TypeProto:
-    if not isinstance(content, np.ndarray):
+def _declared(value: Value, contents: Sequence[Any], static: bool) -> onnx.TypeProto:
+    if not isinstance(content := contents[0], np.ndarray):
         return value.other_type or type_of(content)
     dims = value.shape if value.shape is not None and len(value.shape) == content.ndim else ["?"] * content.ndim
-    named = [size if static or isinstance(dim, int) else f"n{size}" for dim, size in zip(dims, content.shape)]
+    named = [
+        sizes[0] if static or isinstance(dim, int) else "n" + "_".join(map(str, sizes))
+        for dim, *sizes in zip(dims, *(it.shape for it in contents))
+    ]
     return onnx.helper.make_tensor_type_proto(onnx_type(content.dtype), named)
 
 

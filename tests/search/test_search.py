@@ -171,6 +171,21 @@ def test_a_kernel_that_crashed_is_not_trusted_in_another_type(crashes):
     assert ("Tanh" in op_types(result.model)) != crashes
 
 
+def test_a_fault_that_needs_the_inputs_before_it_is_found():
+    def load(path):
+        import onnxruntime
+
+        return onnxruntime.InferenceSession(path), b"Softplus" in Path(path).read_bytes(), []
+
+    def run(loaded, feed, outputs):
+        session, keeps_the_first_sizes, seen = loaded
+        seen.append([it.shape for it in feed.values()])
+        return [it + np.float32(keeps_the_first_sizes and seen[-1] != seen[0]) for it in session.run(outputs, feed)]
+
+    target = Target("stale", runtime=Runtime("Stale", run, "onnxruntime", load=load))
+    assert "Softplus" not in op_types(rewriter.rewrite(parse(NET), target=target).model)
+
+
 def test_the_example_runtime_in_a_named_interpreter(tmp_path, capsys):
     source = save(parse(NET), tmp_path / "in.onnx")
     flags = "--rules", EXAMPLE, "--target", "evaluator", "--runtime-python", sys.executable

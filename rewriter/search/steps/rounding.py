@@ -46,7 +46,7 @@ def _of_a_difference(attempt: Attempt, best: Candidate, context: Context) -> Loc
     except (CannotLoad, Rejected):
         return None
     answer = context.oracle.ask_one(cutter.probe(nodes, ends, known, static=True))
-    return Locator(context.oracle, cutter, known, answer, nodes) if isinstance(answer, Wrong) else None
+    return Locator(context.oracle, cutter, [known], answer, nodes) if isinstance(answer, Wrong) else None
 
 
 def _is_smooth(node: Node, cutter: Cutter) -> bool:
