@@ -30,6 +30,9 @@ def largest_places(op: Op, x: Tensor, count: Size) -> Tensor:
     """Where the `count` largest elements are, the largest first."""
     if isinstance(count, int) and 0 < count <= _FEW:
         return _one_by_one(op, x, count)
+    if isinstance(count, Tensor) and 0 < (most := count.range.high) <= _FEW:  # as for `min(length, 3)`
+        never_empty = x.pad({x.rank - 1: (0, 1)}, neutral("max", x.dtype))
+        return _one_by_one(op, never_empty, int(most))[..., :count]
     return _by_network(op, x)[..., :count] if isinstance(x.shape[-1], int) else _by_ranks(op, x, count)
 
 

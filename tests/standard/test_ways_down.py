@@ -5,7 +5,7 @@ import onnx
 import pytest
 import torch
 from cases import ints, rand, randn, table
-from graphs import op_types, run
+from graphs import op_types, parse, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from standard_nodes import (
@@ -148,6 +148,19 @@ def test_top_k_agrees_with_a_stable_sort(size, data):
     values, places = torch.from_numpy(x).sort(descending=True, stable=True)
     want = values[:, :k].numpy(), places[:, :k].numpy()
     check_rule("TopK", x, [k], expected=lambda *_: want, opsets=[13], dynamic=[size % 2], forbid=["TopK"])
+
+
+def test_the_few_largest_of_a_dynamic_length_are_found_without_comparing_all_pairs():
+    model = parse(
+        """g (float[2, n] x) => (y, i) <int64[1] three = {3}> {
+        length = Shape<start = -1>(x)  k = Min(length, three)  y, i = TopK(x, k) }""",
+        opset=16,
+    )
+    result = rewrite(model, forbid="TopK")
+    assert not result.report.notes
+    for x in (*(np.round(randn(2, size)) for size in (0, 1, 2, 50)), np.full((2, 2), -np.inf, np.float32)):
+        for got, want in zip(run(result.model, {"x": x}), run(model, {"x": x})):
+            np.testing.assert_array_equal(got, want)
 
 
 @QUICK
