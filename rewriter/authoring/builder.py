@@ -361,7 +361,10 @@ class Op:
         static = [dim for dim in shape if isinstance(dim, int)]
         if 0 in static:
             return self.full([dim if isinstance(dim, int) else size for dim, size in zip(shape, sizes)], 0, x.dtype)
-        if self._must_take_empty_axes(shape) and -1 not in sizes and as_constant(shape, old or ()) is None:
+        any_may_be_empty = takes_empty_axes(self._emitter.target, self._emitter.source)  # or else only the batch
+        if any_may_be_empty and -1 not in sizes and as_constant(shape, old or ()) is None:
+            if len(shape) > (self.max_rank or len(shape)):  # such a view is bypassed later, by the sizes that it states
+                return self._shaped(self.Reshape(x, list(sizes)), tuple(shape))
             with suppress(Unsupported), self._emitter.attempt():
                 return self._shaped(reshaped_exactly(self, x, sizes), tuple(shape))
         # A 0 copies a size and a -1 finds one, so most dynamic shapes are still constants.
@@ -391,11 +394,6 @@ class Op:
                 with suppress(Unsupported), self._emitter.legality.last_resort(False):
                     return self._shaped(self._emit(1, "Reshape", [x, self.tensor(form)], {})[0], tuple(shape))
         return self._shaped(self.Reshape(x, spelled), tuple(shape))
-
-    def _must_take_empty_axes(self, shape: Sequence[Dim]) -> bool:
-        """Otherwise only the batch may be empty. A view of too many axes is bypassed later, so it has to stay plain."""
-        is_tall = self.max_rank is not None and len(shape) > self.max_rank
-        return takes_empty_axes(self._emitter.target, self._emitter.source) and not is_tall
 
     def _left_over(self, x: Tensor, sizes: Sequence[Size], batch: Dim) -> Size:
         """What the -1 among `sizes` stands for, computed without the batch; or -1 if `x` has no such axis."""

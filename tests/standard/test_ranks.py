@@ -83,3 +83,9 @@ def test_what_a_rule_emits_obeys_the_limit_under_the_check():
 def test_a_limit_that_cannot_be_met_is_refused():
     with pytest.raises(UnsupportedError, match="more than 2 axes"):
         fitted(ON_SIX_AXES[0], 3, 2)
+
+
+def test_the_sizes_beside_an_empty_axis_survive():
+    model = parse("""net (float[b, 4, h, w] x) => (y) <int64[1] one = {1}, int64[1] three = {3}> {
+        t = Unsqueeze(x, three)  u = ReduceSum(t, one)  y = Squeeze(u, one) }""")
+    assert run(rewrite(model, max_rank=4).model, {"x": np.ones((2, 4, 0, 3), np.float32)})[0].shape == (2, 0, 1, 3)
