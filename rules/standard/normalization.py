@@ -110,9 +110,9 @@ def mean_variance_normalization(op: Op, x: Tensor, *, axes: list[int] | None = N
     dims = [0, 2, 3] if axes is None else axes or None
     centred = _centred(x, dims, epsilon**2)[1]
     deviation = op.Sqrt((centred**2).mean(dims, keepdim=True))
-    if epsilon > _TINY:
+    if epsilon > _TINY or op.source_opset >= 29:
         return centred / (deviation + epsilon)
-    # ONNX Runtime leaves out the default epsilon. As a floor, it changes only what would be NaN there.
+    # ONNX Runtime runs older files without the epsilon. As a floor, it changes only what would be NaN there.
     return centred / op.Max(deviation, epsilon)
 
 

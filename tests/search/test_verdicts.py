@@ -133,8 +133,9 @@ def test_a_model_that_tests_for_nan_meets_one():
     "options", [{"opset": 8}, {"forbid": "MeanVarianceNormalization"}], ids=["lowered", "forbidden"]
 )
 @pytest.mark.parametrize("level", [0, 0.1, 3])
-def test_a_constant_input_has_no_variance(options, level):
-    model = parse("g (float[2, 3, 4, 5] x) => (y) { y = MeanVarianceNormalization(x) }")
+@pytest.mark.parametrize("opset", [13, 29])
+def test_a_constant_input_has_no_variance(options, level, opset):
+    model = parse("g (float[2, 3, 4, 5] x) => (y) { y = MeanVarianceNormalization(x) }", opset)
     result = rewriter.rewrite(model, **options).model
     np.testing.assert_allclose(run(result, {"x": np.full((2, 3, 4, 5), level, np.float32)})[0], 0, atol=1e-3)
 
