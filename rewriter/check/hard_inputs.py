@@ -201,8 +201,12 @@ class HardInputs:
 
     def _sets(self, family: tuple[HardValues, ...], elements: int) -> Iterator[HardValues]:
         is_simple = not self._loops and len(self._piece.nodes) < _SIMPLE and elements < _LARGE
-        if family is FLOATS and self._check.rewrite.call.operator in NORMS and may_be_flat(self._data[0]):
-            yield FLAT
+        operator = self._check.rewrite.call.operator
+        if family is FLOATS and operator in NORMS and may_be_flat(self._data[0]):
+            if operator == "MeanVarianceNormalization":  # ONNX Runtime has no epsilon, so its rounding becomes ±1
+                self._check.allow(Allowance.UNFIT_INPUT)
+            else:
+                yield FLAT
         for values in family:
             if values in (PAST_24_BITS, PAST_53_BITS) and self._has_no_answer_for(values):
                 self._check.allow(Allowance.UNFIT_INPUT)

@@ -135,9 +135,9 @@ def test_a_model_that_tests_for_nan_meets_one():
 @pytest.mark.parametrize("level", [0, 0.1, 3])
 @pytest.mark.parametrize("opset", [13, 29])
 def test_a_constant_input_has_no_variance(options, level, opset):
-    model = parse("g (float[2, 3, 4, 5] x) => (y) { y = MeanVarianceNormalization(x) }", opset)
+    model = parse("g (float[3, 3, 3, 1] x) => (y) { y = MeanVarianceNormalization(x) }", opset)
     result = rewriter.rewrite(model, **options).model
-    np.testing.assert_allclose(run(result, {"x": np.full((2, 3, 4, 5), level, np.float32)})[0], 0, atol=1e-3)
+    np.testing.assert_allclose(run(result, {"x": np.full((3, 3, 3, 1), level, np.float32)})[0], 0, atol=1e-3)
 
 
 def test_a_norm_that_fails_on_no_variance_is_replaced():

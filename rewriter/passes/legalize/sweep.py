@@ -213,13 +213,11 @@ class _Sweep(Outcomes):
             self.values[node.outputs[0]] = self.emitter.constant(np.asarray(outputs[0].array))
             return
         why = standard.objection()
-        if isinstance(why, Avoided) and self._rewritten(node, standard.alternatives(rules, why), True, why, outputs):
-            return
-        if (
-            isinstance(why, Avoided)
-            and why.is_firm
-            and self._as_a_last_resort(node, standard.alternatives(rules), outputs)
+        if isinstance(why, Avoided) and (
+            self._rewritten(node, standard.alternatives(rules, why), True, why, outputs)
+            or (why.is_firm and self._as_a_last_resort(node, standard.alternatives(rules), outputs))
         ):
+            self._mark_if_misleading(node, standard)
             return
         if why is None or isinstance(why, Avoided):
             if node.domain and any(it.shape is None and it.other_type is None for it in outputs):  # such as Scaler
@@ -236,6 +234,9 @@ class _Sweep(Outcomes):
         if isinstance(why, NeedsOpset) and node.op_type in _COSTLY_TO_REWRITE and not self.plan.keep_opset:
             raise why
         self._rewritten(node, standard.alternatives(rules), why=why, inferred=outputs)
+        self._mark_if_misleading(node, standard)
+
+    def _mark_if_misleading(self, node: ir.Node, standard: Standard) -> None:
         if (rewrite := self.rewrites.get(node)) and standard.misleads_the_runtime:
             self.rewrites[node] = replace(rewrite, misleads_runtime=True)
 
