@@ -16,6 +16,7 @@ The seconds are the CPU time of the first command with its child processes, what
 
 import argparse
 import functools
+import itertools
 import json
 import os
 import statistics
@@ -23,7 +24,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnxruntime
@@ -76,6 +77,15 @@ def rewritten(model, judge, output, flags=()):
     return code, json.loads(report.read_bytes()), seconds
 
 
+def as_advised(examples, flags):
+    """The examples for a file whose inputs these flags changed."""
+    types = dict(setting.split("=") for flag, setting in itertools.pairwise(flags) if flag == "--io-type")
+    return [
+        replace(it, inputs={name: x.astype(types.get(name, x.dtype)) for name, x in it.inputs.items()})
+        for it in (examples[:1] if "--static" in flags else examples)
+    ]
+
+
 def job(model, judge, folder):
     examples = examples_of(model)
     if judge.is_static:
@@ -90,8 +100,7 @@ def job(model, judge, folder):
     advice = report["retry"]
     if advice:
         code, report, _ = rewritten(model, judge, output, advice)
-        if "--static" in advice:
-            examples = examples[:1]
+        examples = as_advised(examples, advice)
     if code not in (0, 4):
         outcome = "refused"
     elif not judge.is_right(output, examples):
