@@ -58,6 +58,7 @@ class Repair:
     signature: Signature | None = None
     nodes: Sequence[str] = ()  # of the original
     is_for_values: bool = False  # the model passed without it, but other inputs would not have
+    failed_at: Sequence[str] = ()  # those of `nodes` in the smallest failing part
 
 
 @dataclass(frozen=True)

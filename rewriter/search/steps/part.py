@@ -54,7 +54,9 @@ def _avoiding_each(
     avoided = best.plan.choices.avoided
     signatures = [it for it in dict.fromkeys(map(signature_of, nodes)) if not (it in avoided and avoided[it].is_firm)]
     for signature in signatures[:most]:
-        proposal: Proposal | None = avoiding(best.attempt, {signature: part.fault.words}, context.oracle.name, True)
+        first = avoiding(best.attempt, {signature: part.fault.words}, context.oracle.name, True)
+        failed_at = [label(it.source) for it in nodes if signature_of(it) == signature]
+        proposal: Proposal | None = replace(first, repairs=[replace(it, failed_at=failed_at) for it in first.repairs])
         while proposal and not (attempt := context.attempt(proposal.plan)).transformed.is_blocked:
             if attempt.has_the_nodes_of(best.attempt):
                 break

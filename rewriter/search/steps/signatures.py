@@ -56,9 +56,10 @@ class Survey:
         self._attempt, self._cutter, self._run = attempt, attempt.cutter, run
         self._oracle, self._progress = context.oracle, context.options.progress
         self._cpu_is_a_fault = cpu_is_a_fault
-        # What a node became after it had failed in the model stands for its signature.
+        # What a node became after it had failed in the model stands for its signature, and best the very one that did.
         firm = {it for it, avoidance in attempt.plan.choices.avoided.items() if avoidance.is_firm}
         self._preferred = {name for repair in best.repairs if repair.signature in firm for name in repair.nodes}
+        self._failed = {name for repair in best.repairs for name in repair.failed_at}
 
     def faults(self, when_dynamic: bool = False) -> dict[Signature, str]:
         """The signatures that fail and are not avoided yet, each with the runtime's words.
@@ -91,7 +92,9 @@ class Survey:
 
     def _ask_about(self, nodes: Sequence[Node], known: Known) -> None:
         cutter, firsts = self._cutter, dict[Signature, Node]()
-        for node in sorted(nodes, key=lambda it: label(it.source) not in self._preferred):
+        for node in sorted(
+            nodes, key=lambda it: [label(it.source) not in names for names in (self._failed, self._preferred)]
+        ):
             if node.op_type != "Constant" and self._answer(signature := signature_of(node)) is None:
                 firsts.setdefault(signature, node)
         nesting = [node for node in nodes if node.subgraphs and self._has_new_nodes(node)]
