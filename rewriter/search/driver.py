@@ -23,6 +23,7 @@ from .oracle import Oracle, work_of
 from .outcome import Outcome, Unmended
 from .start import Started
 from .steps import (
+    branches,
     data_sizes,
     declarations,
     hard_values,
@@ -61,6 +62,7 @@ RESTARTING: Sequence[Step] = (
     opset.older_ones,
 )
 POLISHING: Sequence[Step] = (
+    branches.right_in_both,
     rounding.exact_between_roundings,
     hard_values.right_on_them,
     placement.on_the_accelerator,
@@ -203,7 +205,8 @@ class _Driver:
             doubt = Unchecked(f"the outputs in {oracle.name}", best.verdict.why, "pass --inputs and --expected")
             return replace(outcome, unchecked=[doubt])
         if isinstance(best.verdict, Right):
-            return hard_values.with_what_is_left(outcome, best, self._context)
+            outcome = hard_values.with_what_is_left(outcome, best, self._context)
+            return branches.with_what_is_left(outcome, best, self._context)
         notes = ["the search reached its limit of work"] * oracle.is_spent
         oracle.reserve(_FOR_THE_MESSAGE)
         return replace(outcome, unmended=self._unmended(best, best.verdict), notes=notes)

@@ -186,6 +186,25 @@ def test_a_fault_that_needs_the_inputs_before_it_is_found():
     assert "Softplus" not in op_types(rewriter.rewrite(parse(NET), target=target).model)
 
 
+@pytest.mark.parametrize("forbid", [[], ["Where", "Gather", "Mul", "Concat"]], ids=["mended", "refused"])
+def test_a_fault_in_the_branch_that_no_input_takes(forbid):
+    def fails_in_the_else_branch(outputs, operators, feed):
+        if "If" in operators and outputs[0].max() < 0:
+            raise RuntimeError("an undetermined symbol")
+        return outputs
+
+    model = parse("""g (float[n, 6] x) => (float[n, 6] y) <float far = {1e6}> {
+        top = ReduceMax<keepdims = 0>(x)  is_usual = Less(top, far)  size = Exp(x)
+        y = If(is_usual) <then_branch = a () => (p) { p = Sqrt(size) },
+                          else_branch = b () => (q) { q = Neg(size) }> }""")
+    options = {"target": altering(fails_in_the_else_branch), "forbid": forbid}
+    if forbid:
+        with pytest.raises(rewriter.UnsupportedError, match="in the branch that the inputs do not take"):
+            rewriter.rewrite(model, **options)
+    else:
+        assert "If" not in op_types(rewriter.rewrite(model, **options).model)
+
+
 def test_the_example_runtime_in_a_named_interpreter(tmp_path, capsys):
     source = save(parse(NET), tmp_path / "in.onnx")
     flags = "--rules", EXAMPLE, "--target", "evaluator", "--runtime-python", sys.executable
