@@ -21,10 +21,10 @@ from .tensor import Builder, Size, Tensor
 def takes_empty_axes(target: Target, source: ir.Node) -> bool:
     """Whether any axis of this node's replacement may be empty, as it may where ONNX Runtime ran the original.
 
-    OpenVINO takes empty tensors too. The others mostly fail on them anyway, and often on computed sizes.
+    Most other runtimes fail on empty tensors anyway, and often on the computed sizes that would provide for them.
     """
     is_standard = not source.domain and onnx.defs.has(source.op_type)
-    return is_standard and (_is_for_onnx_runtime(target) or target.runtime == "openvino")
+    return is_standard and (_is_for_onnx_runtime(target) or target.empty_axes)
 
 
 def _is_for_onnx_runtime(target: Target) -> bool:

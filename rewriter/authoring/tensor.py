@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -14,6 +14,7 @@ from ..errors import Unsupported
 from ..graph.nodes import Array as Array
 from ..graph.nodes import Dim, Shape, Value, describe, is_float
 from ..graph.nodes import DType as DType
+from ..graph.pools import overlap_behind
 from ..graph.ranges import Range, may_be_flat
 from ..opsets.versions import has_negative_indices
 from ..reasons import NeedsStaticSize
@@ -126,6 +127,11 @@ class Tensor:
         return may_be_flat(self._value)
 
     @property
+    def overlap(self) -> list[int] | None:
+        """Of a MaxPool's indices: on each spatial axis, how many later windows may name the same element."""
+        return overlap_behind(self._value)
+
+    @property
     def stored(self) -> Tensor | None:
         """The weight that this is, or is only a Reshape of."""
         producer = self._value.producer
@@ -233,7 +239,7 @@ class Tensor:
             index = self.size(dim) + index
         return self.op.Gather(self, index, axis=self.axis(dim))
 
-    def pad(self, pads: dict[int, tuple[Size, Size]], value: float | Tensor = 0) -> Tensor:
+    def pad(self, pads: Mapping[int, tuple[Size, Size]], value: float | Tensor = 0) -> Tensor:
         """`pads` maps an axis to what is added before and after."""
         by_axis = {self.axis(dim): pair for dim, pair in pads.items()}
         amounts = [by_axis.get(dim, (0, 0))[side] for side in (0, 1) for dim in range(self.rank)]

@@ -19,6 +19,7 @@ from ..authoring.dialects import is_list
 from ..authoring.empty_axes import takes_empty_axes
 from ..authoring.tensor import Tensor
 from ..graph.nodes import Value
+from ..graph.pools import below_one_window
 from ..graph.ranges import may_be_flat
 from ..graph.signature import signature
 from ..graph.traits import NORMS, UNSAFE_WHEN_EMPTY
@@ -125,14 +126,10 @@ class HardInputs:
         return is_rough
 
     def _holds_no_window(self, case: Case) -> bool:
-        """A pool has no result there by the specification, but ONNX Runtime rounds the count towards zero."""
-        call, get = self._check.rewrite.call, self._check.rewrite.call.attributes.get
-        if call.operator not in ("AveragePool", "LpPool", "MaxPool") or get("ceil_mode") or not self._data:
+        call = self._check.rewrite.call
+        if call.operator not in ("AveragePool", "LpPool", "MaxPool") or not self._data:
             return False
-        sizes, kernel = np.array(case[self._data[0]].shape[2:]), np.array(get("kernel_shape"))
-        padded = sizes + np.reshape(get("pads", 0), (-1, len(sizes) if get("pads") else 1)).sum(0)
-        is_short = (padded < (kernel - 1) * get("dilations", 1) + 1).any()
-        return bool(is_short) and not get("auto_pad", "").startswith("SAME")
+        return any(below_one_window(case[self._data[0]].shape[2:], call.attributes))
 
     def _on_sizes(self, case: Case | None) -> Outcome | None:
         if case and self._holds_no_window(case):

@@ -6,6 +6,7 @@ traversal  walks over the original, which is an onnx-ir graph
 signature  what a runtime or a rule can tell nodes apart by
 parts      a few nodes, cut out as a model of their own
 ranges     intervals that hold a value on any input
+pools      what the windows of a pool cover
 traits     operators by trait
 target     which nodes may stay
 draft      a finished model with its weights held aside

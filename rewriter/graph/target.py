@@ -113,6 +113,7 @@ class Target:
     table: Sequence[Limit] = ()  # further limits, which apply only if the runtime cannot be asked
     on_the_cpu: Sequence[Limit] = ()  # yet more of those, with --no-fallback
     floats_up_to: int = 0  # truth values, and integers up to this, are computed in floats
+    empty_axes: bool = False  # whether its runtime takes empty tensors, as ONNX Runtime does
     static: bool = False  # whether every value needs a static shape
     max_rank: int | None = None  # the most axes that a value may have
     max_inputs: int | None = None  # the most inputs that a node may have

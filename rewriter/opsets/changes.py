@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from ..graph.nodes import Array, Shape, Value, constant_value, is_float
+from ..graph.pools import below_one_window, strides_of
 
 _NEGATIVE_FROM = 11  # axes and indices
 _REDUCTION_FROM = {"add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
@@ -96,18 +97,10 @@ def changed_attribute(
 
 
 def _may_overhang(shape: Shape | None, attributes: Mapping[str, Any]) -> bool:
-    """Whether a pool's padded input may be shorter than one window, by less than a stride.
-
-    The specification then has no result. ONNX Runtime rounds the count towards zero, and so gives one.
-    """
-    if attributes.get("ceil_mode") or attributes.get("auto_pad", "NOTSET").startswith("SAME"):
-        return False
-    kernel = attributes.get("kernel_shape", ())
-    n = len(kernel)
-    sizes = [size if isinstance(size, int) else 1 for size in shape[2:]] if shape else [1] * n
-    pads, dilations = attributes.get("pads") or [0] * 2 * n, attributes.get("dilations") or [1] * n
-    axes = zip(sizes, pads[:n], pads[n:], kernel, dilations, attributes.get("strides") or [1] * n)
-    return any(stride > 1 and before + size + after <= d * (k - 1) for size, before, after, k, d, stride in axes)
+    """Whether ONNX Runtime may make up a window for a pool's input that is too short."""
+    strides = strides_of(attributes)
+    sizes = [size if isinstance(size, int) else 1 for size in shape[2:]] if shape else [1] * len(strides)
+    return any(is_short and stride > 1 for is_short, stride in zip(below_one_window(sizes, attributes), strides))
 
 
 def _finds_its_own_pads(attributes: dict[str, Any]) -> bool:

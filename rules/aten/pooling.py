@@ -6,7 +6,17 @@ import numpy as np
 
 from rewriter import Op, Size, Tensor, aten
 
-from ..kernels.windows import Window, average_pool, batched, best_in_windows, max_pool, per_axis, plane_starts, product
+from ..kernels.windows import (
+    Window,
+    as_last_written,
+    average_pool,
+    batched,
+    best_in_windows,
+    max_pool,
+    per_axis,
+    plane_starts,
+    product,
+)
 from .references import pooling as reference
 
 _LONGEST_UNROLLED = 16  # output positions along an axis
@@ -64,6 +74,7 @@ def max_unpool(
         if isinstance(plane, int) and not (isinstance(count := product(windows), int) and count <= plane):
             # ONNX Runtime's MaxUnpool refuses a result that is smaller than its input.
             zeros = op.full([*sizes[:2], plane], 0, x.dtype)
+            x = as_last_written(op, x, within, Window.of(n, ones, ones, [], [], False))
             return [op.ScatterElements(zeros, within.flatten(2), x.flatten(2), axis=2).reshape(sizes)]
         positions = within + plane_starts(op, x.size(0), x.size(1), sizes[2:])
         if isinstance(plane, int) or all(op.minimum(a, b) == a for a, b in zip(windows, sizes[2:])):

@@ -1,5 +1,6 @@
 """Sliding windows, for every rule that pools. Tensors are [N, C, *spatial] here."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -167,3 +168,34 @@ def same_pads(
 def tap(x: Tensor, axis: int, offset: int, kernel: int, stride: int, dilation: int) -> Tensor:
     """The element at `offset` of each window along one axis, which is padded already."""
     return x.slice(axis, offset * dilation, (offset + 1 - kernel) * dilation or None, stride)
+
+
+def as_last_written(op: Op, x: Tensor, indices: Tensor, unpool: Window) -> Tensor:
+    """`x`, where all windows that name one place have the value of the last of them.
+
+    The threads of a scatter write in any order. With these values each order gives what a loop over the windows does.
+    """
+    overlap = _overlap(indices, unpool)
+    if not any(overlap):
+        return x
+    margins = {axis: (reach, reach) for axis, reach in enumerate(overlap, x.rank - len(overlap))}
+    values, places = x.pad(margins), indices.pad(margins, -1)
+
+    def neighbours(padded: Tensor, offsets: Sequence[int]) -> Tensor:
+        for axis, offset, reach in zip(margins, offsets, overlap):
+            padded = padded.slice(axis, reach + offset, offset - reach or None)
+        return padded
+
+    for offsets in itertools.product(*(range(-reach, reach + 1) for reach in overlap)):
+        if offsets > (0,) * len(offsets):
+            x = op.Where(op.Equal(neighbours(places, offsets), indices), neighbours(values, offsets), x)
+    return x
+
+
+def _overlap(indices: Tensor, window: Window) -> list[int]:
+    """The pool's if that is known, or else the unpool's. A window of one element says nothing, so neighbours count."""
+    if (known := indices.overlap) is not None and len(known) <= len(window.kernel):
+        return known
+    if max(window.kernel) == 1:
+        return [1] * len(window.kernel)
+    return [math.ceil(k / stride) - 1 for k, stride in zip(window.kernel, window.stride)]

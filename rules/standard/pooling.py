@@ -9,7 +9,17 @@ from typing import Any
 from rewriter import Op, Size, Tensor, Unsupported, node
 
 from ..kernels.ordering import neutral
-from ..kernels.windows import Window, average_pool, best_in_windows, max_pool, plane_starts, product, same_pads, tap
+from ..kernels.windows import (
+    Window,
+    as_last_written,
+    average_pool,
+    best_in_windows,
+    max_pool,
+    plane_starts,
+    product,
+    same_pads,
+    tap,
+)
 
 Margins = dict[int, tuple[Size, Size]]  # what is added before and after each spatial axis
 
@@ -232,5 +242,5 @@ def unpool(op: Op, x: Tensor, indices: Tensor, output_shape: list[Size] | None =
     window = _window(x, **attributes)
     geometry = zip(x.sizes[2:], window.kernel, window.stride, window.before, window.after)
     sizes = output_shape or [*x.sizes[:2], *((size - 1) * s + (k - a - b) for size, k, s, a, b in geometry)]
-    zeros = op.full(sizes, 0, x.dtype)
+    zeros, x = op.full(sizes, 0, x.dtype), as_last_written(op, x, indices, window)
     return op.ScatterElements(zeros.flatten(), indices.flatten(), x.flatten()).reshape(sizes)

@@ -1,5 +1,6 @@
 """Questions that a target's limits ask about one node."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from rewriter import Use
 Condition = Callable[[Use], object]
 
 TOO_MANY = 3840  # for TensorRT's TopK
+_ONE_THREAD = 1024  # elements times axes, up to which OpenCV scatters in one thread
 _TRACED_INDEX = 7  # pnnx runs a model once with this for every integer, and crashes if a table is too short for it
 
 
@@ -240,3 +242,19 @@ def may_crop_past_an_axis(use: Use) -> bool:
         return True
     cropped = np.maximum(-np.reshape(pads, (2, -1)), 0).sum(0)
     return any(amount and (isinstance(size, str) or amount > size) for size, amount in zip(shape, cropped))
+
+
+def may_combine_in_threads(use: Use) -> bool:
+    """Of a scatter with a reduction: whether two updates may meet, and there may be enough for OpenCV to share out."""
+    if use.attributes.get("reduction", "none") == "none":
+        return False
+    updates, indices = use.shape(2) or (), use.constant(1)
+    if is_static(use.shape(2)) and math.prod(map(int, updates)) * (use.rank + 1) <= _ONE_THREAD:
+        return False
+    if indices is None or (indices < 0).any():
+        return True
+    if use.op_type == "ScatterND":
+        rows = indices.reshape(-1, max(indices.shape[-1], 1))
+        return len(np.unique(rows, axis=0)) < len(rows)
+    axis = use.attributes.get("axis", 0)
+    return not np.diff(np.sort(indices, axis), axis=axis).all()

@@ -78,12 +78,16 @@ OPENVINO = Target(
     version="OpenVINO 2026.5",
     source="measured on the CPU, in float32",
     runtime="openvino",
+    empty_axes=True,
 )
 
 OPENCV = Target(
     "opencv",
-    # Its layer norm fusion reads the exponent as a float32. Two stray bytes decide each load, so a run proves nothing.
-    [Limit("Pow", "OpenCV reads past a float16 exponent, and fails in some runs", when.has_a_float16_exponent)],
+    # Each strikes in some runs only, so asking would not show it.
+    [
+        Limit("Pow", "OpenCV reads past a float16 exponent, and fails in some runs", when.has_a_float16_exponent),
+        Limit("ScatterElements ScatterND", "OpenCV's threads lose updates to one place", when.may_combine_in_threads),
+    ],
     table=[
         *shipped("opencv"),
         Limit("Loop", "OpenCV fails on most loop bodies, and computes some wrongly"),

@@ -51,6 +51,41 @@ def test_a_lucky_run_in_opencv_does_not_keep_a_float16_exponent(exponent):
     np.testing.assert_allclose(run(result.model, {"x": x})[0], np.float32(x) ** exponent, 1e-3)
 
 
+@pytest.mark.parametrize(
+    ("count", "indices", "stays"),
+    [(8, None, True), (2000, None, False), (2000, np.arange(2000), True), (2000, np.arange(2000) // 2, False)],
+)
+@pytest.mark.parametrize("op_type", ["ScatterElements", "ScatterND"])
+def test_opencv_gets_no_scatter_whose_threads_could_lose_an_update(op_type, count, indices, stays):
+    shape = f"[{count}]" if op_type == "ScatterElements" else f"[{count}, 1]"
+    stored = "" if indices is None else f"<int64{shape} i = {{{', '.join(map(str, indices))}}}>"
+    model = parse(f"""g (float[2000] x, float[{count}] u{"" if stored else f", int64{shape} i"}) => (y) {stored} {{
+        y = {op_type}<reduction = "add">(x, i, u) }}""")
+    result = repaired(model, "opencv")
+    assert (
+        any(it.name == "reduction" and it.s == b"add" for node in result.model.graph.node for it in node.attribute)
+        == stays
+    )
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (3, 1), (2, 2)])
+def test_an_unpool_does_not_depend_on_the_order_in_which_a_scatter_writes(kernel, stride):
+    window = f"kernel_shape = [{kernel}, {kernel}], strides = [{stride}, {stride}]"
+    model = parse(f"""g (float[n, 2, h, w] x, float[1, 2, a, b] more) => (y) {{
+        pooled, i = MaxPool<{window}>(x)  sizes = Shape(x)  other = Add(pooled, more)
+        y = MaxUnpool<{window}>(other, i, sizes) }}""")
+    side = (9 - kernel) // stride + 1
+    feed = {"x": rand(2, 2, 9, 9), "more": rand(1, 2, side, side)}
+    result = rewriter.rewrite(model, forbid=["MaxUnpool"], inputs=feed).model
+    assert ("Where" in op_types(result)) == (kernel > stride)
+    (scatter,) = (node for node in result.graph.node if node.op_type == "ScatterElements")
+    result.graph.output.extend(onnx.ValueInfoProto(name=name) for name in scatter.input[1:])
+    _, indices, updates = run(result, feed)
+    backwards = np.zeros(feed["x"].size, np.float32)
+    backwards[indices[::-1]] = updates[::-1]
+    np.testing.assert_array_equal(backwards, run(model, feed)[0].ravel())
+
+
 @pytest.mark.parametrize("outputs", ["y", '"", y', "y, h, c"])
 def test_mnn_gets_an_lstm_with_all_its_outputs(outputs):
     """With fewer, stray memory decides whether it crashes, so the runtime is not asked about them."""

@@ -215,7 +215,7 @@ class _Sweep(Outcomes):
         why = standard.objection()
         if isinstance(why, Avoided) and (
             self._rewritten(node, standard.alternatives(rules, why), True, why, outputs)
-            or (why.is_firm and self._as_a_last_resort(node, standard.alternatives(rules), outputs))
+            or (why.is_firm and self._as_a_last_resort(node, standard.alternatives(rules, why), outputs))
         ):
             self._mark_if_misleading(node, standard)
             return
