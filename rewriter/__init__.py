@@ -14,13 +14,15 @@ if TYPE_CHECKING:
     from .authoring.tensor import Array, DType, Producer, Size, Tensor
     from .errors import CheckError, InputError, RewriterError, UncheckedWarning, Unsupported, UnsupportedError
     from .exporting import export
+    from .graph.matching import Tree
     from .graph.target import Limit, Runtime, Target, Use
-    from .graph.traits import ELEMENTWISE
+    from .graph.traits import ELEMENTWISE, MOVERS
     from .record import Report
 
 __all__ = [
     "ELEMENTWISE",
     "INT_TO_FLOAT",
+    "MOVERS",
     "SAME_TYPE",
     "Array",
     "CheckError",
@@ -37,6 +39,7 @@ __all__ = [
     "Size",
     "Target",
     "Tensor",
+    "Tree",
     "UncheckedWarning",
     "Unsupported",
     "UnsupportedError",
@@ -59,8 +62,9 @@ _HOMES = {
     "authoring.rule": "aten node",
     "authoring.surgeon": "graphsurgeon",
     "authoring.tensor": "Array DType Producer Size Tensor",
+    "graph.matching": "Tree",
     "graph.target": "Limit Runtime Target Use",
-    "graph.traits": "ELEMENTWISE",
+    "graph.traits": "ELEMENTWISE MOVERS",
     "errors": "CheckError InputError RewriterError UncheckedWarning Unsupported UnsupportedError",
     "exporting": "export",
     "api": "Result rewrite",

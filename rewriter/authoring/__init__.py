@@ -3,6 +3,7 @@
 rule, pattern, surgeon  the decorators
 tensor, complex         the values that a rule computes with
 builder                 `op`, which emits nodes and lowers those that may not stay
+surroundings            what a clean-up or a form may know beyond its own node
 lowering                the order in which an operator's rules are tried, and the bounds of that search
 emitter                 under the builder: respells, casts, folds and shares each node
 detours                 other element types for a node that cannot run in its own

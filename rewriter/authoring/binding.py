@@ -20,7 +20,7 @@ from .complex import Complex
 from .dialects import TORCH_TYPES
 from .promotion import promoted_type
 from .rule import Rule
-from .tensor import Builder, DType, Tensor
+from .tensor import Builder, DType, Producer, Tensor
 
 
 @functools.cache
@@ -196,6 +196,12 @@ def _operands(rule: Rule, bound: inspect.BoundArguments) -> list[str]:
         return hint in (Tensor, Complex) or (int not in members and any(map(holds_data, members)))
 
     return [name for name in bound.arguments if holds_data(hints[name])]
+
+
+@functools.cache
+def takes_the_node(rule: Rule) -> bool:
+    """Whether its one parameter is for the whole node, and not for an argument."""
+    return list(_signature(rule.function)[1].values()) == [Producer]
 
 
 def takes_a_type(rule: Rule) -> bool:

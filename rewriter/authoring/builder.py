@@ -14,6 +14,7 @@ import onnx_ir as ir
 from numpy.typing import DTypeLike
 
 from ..errors import Unsupported
+from ..graph.matching import is_pure, operator_of
 from ..graph.nodes import Dim, DType, Node, Shape, Value, is_float, is_stored_tensor, onnx_type
 from ..graph.ranges import Range
 from ..graph.traversal import label
@@ -24,11 +25,12 @@ from ..reasons import Avoided, NeedsOpset, NeedsStaticSize
 from ..runtimes import kernels
 from ..shapes.propagation import elements
 from .emitter import Emitter
-from .empty_axes import as_constant, reshaped_exactly, takes_empty_axes
+from .empty_axes import reshaped_exactly, takes_empty_axes
 from .loops import Repetition
 from .lowering import Lowering
 from .rule import Rule
-from .tensor import Operand, Producer, Size, Tensor
+from .surroundings import Surroundings
+from .tensor import Operand, Producer, Size, Tensor, as_constant
 
 _NATURAL = {"b": np.bool_, "i": np.int64, "f": np.float32}
 
@@ -39,13 +41,15 @@ class Op:
     Inputs are tensors, numbers, arrays or lists of sizes. Attributes are keywords.
     """
 
-    def __init__(self, emitter: Emitter, rules_for: Callable[[str], Sequence[Rule]]) -> None:
+    def __init__(
+        self, emitter: Emitter, rules_for: Callable[[str], Sequence[Rule]], surroundings: Surroundings | None = None
+    ) -> None:
+        """Only clean-ups and forms have `surroundings`, since only their check takes in the nodes before their own."""
         self._emitter, self._lowering = emitter, Lowering(emitter, rules_for)
         self._list_length: int | None = None
         self._fuse: Sequence[str] = ()
         self._source_opset, self._may_stay = emitter.opset, False
-        # Only for clean-ups and forms, whose check takes in the nodes before the one that they replace.
-        self._look_back: Callable[[Value], Node | None] | None = None
+        self._surroundings = surroundings
 
     # The node being replaced
 
@@ -134,7 +138,7 @@ class Op:
     def vendor(self, operator: str, /, *inputs: Tensor | None, like: Tensor, **attributes: Any) -> Tensor:
         """For a rule with a `scope`: a runtime's own `domain::op_type`. Its result has `like`'s type and shape."""
         emitter, (domain, _, op_type) = self._emitter, operator.partition("::")
-        if self._look_back is None or {domain, operator}.isdisjoint(emitter.target.keeps):
+        if self._surroundings is None or {domain, operator}.isdisjoint(emitter.target.keeps):
             raise Unsupported(f"{operator} may not stay")
         values = _values(inputs)
         if why := emitter.refusal(op_type, values, attributes, 1):
@@ -144,15 +148,27 @@ class Op:
         emitter.graph.nodes.append(Node(op_type, values, attributes, [result], source, kept=True))
         return Tensor(self, result)
 
+    def _around(self) -> Surroundings:
+        if self._surroundings is None:
+            raise Unsupported("only a rule with a scope may look beyond its own node")
+        return self._surroundings
+
     def _producer_of(self, x: Tensor, op_types: Sequence[str]) -> Producer | None:
-        if self._look_back is None:
-            raise Unsupported("only a rule with a scope may look at the nodes before its own")
-        node = self._look_back(x._value)
-        if node is None or (op_types and node.op_type not in op_types) or rule_schema(node.op_type) is None:
+        self._around()
+        node = x._value.producer
+        if node is None or node.outputs[0] is not x._value or x._value.is_stored:
             return None
-        inputs = [None if value is None else Tensor(self, value) for value in node.inputs]
-        attributes = in_rule_spelling(node.op_type, node.attributes, self.opset)
-        return Producer(node.op_type, *self._arguments(node.op_type, inputs, attributes), x)
+        if op_types:
+            is_wanted = operator_of(node) in op_types and not node.subgraphs
+        else:
+            is_wanted = len(node.outputs) == 1 and is_pure(node) and rule_schema(node.op_type) is not None
+        return self._as_producer(node) if is_wanted else None
+
+    def _as_producer(self, node: Node) -> Producer:
+        inputs, attributes = [None if value is None else Tensor(self, value) for value in node.inputs], node.attributes
+        if rule_schema(operator := operator_of(node)):
+            inputs, attributes = self._arguments(operator, inputs, in_rule_spelling(operator, attributes, self.opset))
+        return Producer(operator, inputs, attributes, [Tensor(self, value) for value in node.outputs])
 
     def _arguments(
         self, op_type: str, inputs: Sequence[Any], attributes: dict[str, Any]

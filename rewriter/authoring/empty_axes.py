@@ -12,7 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from ..errors import Unsupported
-from ..graph.nodes import Dim, Shape, Value
+from ..graph.nodes import Shape, Value
 from ..graph.target import Target
 from .emitter import Emitter
 from .tensor import Builder, Size, Tensor
@@ -29,21 +29,6 @@ def takes_empty_axes(target: Target, source: ir.Node) -> bool:
 
 def _is_for_onnx_runtime(target: Target) -> bool:
     return target.runtime in (None, "onnxruntime")
-
-
-def as_constant(sizes: Sequence[Dim | None], old: Shape) -> list[int] | None:
-    """A Reshape's sizes, with 0 for one that it copies or -1 for the only other one, if that says them all."""
-    spelled = []
-    for axis, size in enumerate(sizes):
-        if isinstance(size, int):
-            spelled.append(size)
-        elif axis < len(old) and old[axis] == size:
-            spelled.append(0)
-        else:
-            spelled.append(-1)
-    if 0 in sizes or spelled.count(-1) > 1 or (-1 in spelled and 0 in spelled):
-        return None
-    return spelled
 
 
 def reshaped_exactly(op: Builder, x: Tensor, sizes: Sequence[Size]) -> Tensor:

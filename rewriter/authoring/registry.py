@@ -84,6 +84,7 @@ class Registry:
             on_the_cpu=[it for target in chain for it in target.on_the_cpu],
             floats_up_to=max(target.floats_up_to for target in chain),
             empty_axes=any(target.empty_axes for target in chain),
+            slow_at=[name for target in chain for name in target.slow_at],
             static=any(target.static for target in chain),
             max_rank=min((target.max_rank for target in chain if target.max_rank), default=None),
             max_inputs=min((target.max_inputs for target in chain if target.max_inputs), default=None),

@@ -56,7 +56,6 @@ class Rule:
     plainer: bool = False
     repairs: bool = False
     scope: Purpose | None = None  # None for a rule that replaces nodes which may not stay
-    tree: Any = None  # of a pattern with the scope "tune": its `Traced` form, which ends in `operator`
     chains: bool = True  # whether other plainer rules may go on from what this one emits
 
 

@@ -11,15 +11,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import Unsupported
+from ..graph.matching import Tree, matches, number, orders
 from ..graph.nodes import Array as Array
-from ..graph.nodes import Dim, Shape, Value, describe, is_float
+from ..graph.nodes import Dim, Shape, Value, describe, is_float, shown
 from ..graph.nodes import DType as DType
 from ..graph.pools import overlap_behind
 from ..graph.ranges import Range, may_be_flat
 from ..opsets.versions import has_negative_indices
 from ..reasons import NeedsStaticSize
+from .surroundings import Surroundings
 
 _END = 2**63 - 1
+_SMALL = 2**16  # elements
 Axes: TypeAlias = int | Sequence[int] | None
 
 
@@ -31,6 +34,7 @@ class Builder(Protocol):
     def __getattr__(self, op_type: str) -> Callable[..., Tensor]: ...
     def several(self, count: int, op_type: str, /, *inputs: Any, **attributes: Any) -> list[Tensor]: ...
     def allows(self, op_type: str) -> bool: ...
+    def _around(self) -> Surroundings: ...
     def _elements(self, x: Tensor) -> list[Any]: ...
     def _producer_of(self, x: Tensor, op_types: Sequence[str]) -> Producer | None: ...
     def _range_of(self, x: Tensor) -> Range: ...
@@ -40,18 +44,35 @@ class Builder(Protocol):
 
 @dataclass(frozen=True)
 class Producer:
-    """The node that makes a tensor, spelled as a rule would emit it."""
+    """A node, spelled as a rule would emit it."""
 
     op_type: str
     inputs: list[Tensor | None]
     attributes: dict[str, Any]
-    output: Tensor
+    outputs: list[Tensor]
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    @property
+    def orders(self) -> list[tuple[Tensor, Tensor]]:
+        """The two operands, and the other way round if that is the same."""
+        return orders(self.op_type, [x for x in self.inputs if x is not None])
+
+    def has(self, position: int) -> bool:
+        return position < len(self.inputs) and self.inputs[position] is not None
 
     def __getitem__(self, position: int) -> Tensor:
         """An input that has to be there."""
         if position >= len(self.inputs) or (x := self.inputs[position]) is None:
-            raise Unsupported(f"the {self.op_type} before it has no input {position}")
+            raise Unsupported(f"the {self.op_type} has no input {position}")
         return x
+
+    def ints(self, position: int) -> list[int] | None:
+        """An input such as axes or pads, if it is there and constant."""
+        array = self[position].small_constant if self.has(position) else None
+        return None if array is None else array.ravel().tolist()
 
     def again(self, *inputs: Tensor | None) -> Tensor:
         """The same node, with these in place of its first inputs."""
@@ -104,12 +125,27 @@ class Tensor:
         return self._value.shape
 
     @property
+    def declared_shape(self) -> tuple[Dim | None, ...]:
+        """With the user's own name for a dynamic size, or None. Sizes of one such name may still differ."""
+        return tuple(map(shown, self.shape))
+
+    @property
     def rank(self) -> int:
         return len(self.shape)
 
     @property
     def constant(self) -> Array | None:
         return self._value.constant()
+
+    @property
+    def small_constant(self) -> Array | None:
+        """Unlike `constant`, this is None for a weight that would take long to read."""
+        return self._value.constant(_SMALL)
+
+    @property
+    def number(self) -> float | None:
+        """Its one element, if that is constant."""
+        return number(self._value)
 
     @property
     def is_constant(self) -> bool:
@@ -137,10 +173,6 @@ class Tensor:
         producer = self._value.producer
         value = producer.inputs[0] if producer and producer.op_type == "Reshape" else self._value
         return Tensor(self.op, value) if value and value.is_constant else None
-
-    def made_by(self, *op_types: str) -> Producer | None:
-        """For a rule with a `scope`: the standard node before it, if that is one of these, or any if none is named."""
-        return self.op._producer_of(self, op_types)
 
     def repacked(
         self, shape: Sequence[Dim], dtype: DTypeLike, function: Callable[..., Array], *how: Hashable
@@ -177,6 +209,39 @@ class Tensor:
     @property
     def numel(self) -> Size:
         return math.prod(self.sizes)
+
+    def constant_sizes_for(self, shape: Shape) -> list[int] | None:
+        """A constant with which Reshape gives it this shape, if there is one."""
+        return as_constant(shape, self.shape)
+
+    # Its surroundings, which only a rule with a `scope` may look at
+
+    def made_by(self, *op_types: str) -> Producer | None:
+        """The node whose first result it is, if that is one of these. Or else any standard one with a single result."""
+        return self.op._producer_of(self, op_types)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether other nodes read it too, so that going around it would save nothing."""
+        return self.op._around().readers[self._value] > 1
+
+    def only_from(self, *op_types: str) -> Producer | None:
+        return None if self.is_shared else self.made_by(*op_types)
+
+    def matches(self, tree: Tree) -> dict[str, Tensor] | None:
+        """The tensors that the tree names, if the nodes that make this one have its form."""
+        self.op._around()
+        for bound in matches(tree, self._value, {}):
+            return {name: Tensor(self.op, value) for name, value in bound.items()}
+        return None
+
+    def changed(self, function: Callable[[Array], Array]) -> Tensor:
+        """This weight with other values. The rule declines if the file would have to hold both."""
+        return Tensor(self.op, self.op._around().derived(self._value, self.shape, function))
+
+    def inspected(self, function: Callable[[Array], Any]) -> Any:
+        """What `function` finds in this weight, which is read only once for it."""
+        return self.op._around().inspected(self._value, function)
 
     # Type and layout
 
@@ -394,11 +459,26 @@ class Tensor:
     __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
 
 
-def _is(operand: object, number: int) -> bool:
+def as_constant(sizes: Sequence[Dim | None], old: Shape) -> list[int] | None:
+    """A Reshape's sizes, with 0 for one that it copies or -1 for the only other one, if that says them all."""
+    spelled = []
+    for axis, size in enumerate(sizes):
+        if isinstance(size, int):
+            spelled.append(size)
+        elif axis < len(old) and old[axis] == size:
+            spelled.append(0)
+        else:
+            spelled.append(-1)
+    if 0 in sizes or spelled.count(-1) > 1 or (-1 in spelled and 0 in spelled):
+        return None
+    return spelled
+
+
+def _is(operand: object, wanted: int) -> bool:
     if isinstance(operand, Tensor):
         value = operand._value
-        return value.shape == () and value.is_constant and bool(value.constant() == number)
-    return isinstance(operand, int | float) and operand == number
+        return value.shape == () and value.is_constant and bool(value.constant() == wanted)
+    return isinstance(operand, int | float) and operand == wanted
 
 
 Size: TypeAlias = int | Tensor  # an int where it is static, otherwise an int64 scalar

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from ..graph.draft import array_of
+from ..graph.matching import may_draw
 from ..graph.nodes import Node, Value
 from ..graph.parts import reads
 from ..graph.serialize import needed
 from ..graph.traversal import label
 from ..options import Options
-from ..passes.optimize.matching import may_draw
 from ..passes.records import Optimized
 from ..record import Comparison
 from ..runtimes.failures import CannotLoad, Rejected, TooSlow

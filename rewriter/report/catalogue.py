@@ -19,5 +19,7 @@ def listing(options: Options) -> str:
     for operator, rules in sorted(registry.rules.items()):
         rows.append((operator, ", ".join(dict.fromkeys(rule.name for rule in rules)), limits_of(rules)))
     rows += dict.fromkeys(("(several nodes)", pattern.name, pattern.rule.limits) for pattern in registry.patterns)
+    for flag, by_operator in (("--optimize", registry.clean_ups), ("--tune", registry.forms)):
+        rows += dict.fromkeys((f"(with {flag})", it.name, it.limits) for rules in by_operator.values() for it in rules)
     summary = f"{len(registry.rules)} operators; targets: {', '.join(sorted(registry.targets))}"
     return "\n".join(map(printable, (*table(rows), "", summary)))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rewriter import Op, Tensor, Unsupported, node, pattern
+from rewriter import Op, Tensor, Unsupported, node
 
 from .layers import require
 
@@ -119,11 +119,7 @@ def mean_as_a_product(
     return _as_a_product(op, x, axes, keepdims, True)
 
 
-@pattern(lambda op, x: op.Pow(x, 2), scope="tune", name="Pow.products")
-def square(op: Op, x: Tensor) -> Tensor:
-    return x * x
-
-
-@pattern(lambda op, x: op.Pow(x, 3), scope="tune", name="Pow.products")
-def cube(op: Op, x: Tensor) -> Tensor:
-    return x * x * x
+@node("Pow", scope="tune", name="Pow.products")
+def power_by_products(op: Op, x: Tensor, exponent: Tensor) -> Tensor:
+    require(exponent.number in (2, 3))
+    return x * x if exponent.number == 2 else x * x * x

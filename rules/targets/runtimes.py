@@ -14,6 +14,7 @@ _SEQUENCES = """ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty Se
 _CLASSICAL = " ".join(schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == "ai.onnx.ml")
 _REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
     ReduceSumSquare"""
+_NOT_FUSED_INTO_A_CONV = ["HardSigmoid"]  # as its spelled-out form is
 # The faults that depend on this were measured in 1.23, and are gone in 1.32.
 _IS_OLD = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32)
 
@@ -79,6 +80,7 @@ OPENVINO = Target(
     source="measured on the CPU, in float32",
     runtime="openvino",
     empty_axes=True,
+    slow_at=_NOT_FUSED_INTO_A_CONV,
 )
 
 OPENCV = Target(
@@ -132,6 +134,7 @@ MNN = Target(
     ],
     version="MNN 3.6",
     runtime="mnn",
+    slow_at=_NOT_FUSED_INTO_A_CONV,
     table=shipped("mnn"),
 )
 # NVIDIA's parser takes each of these and builds something else, so that no engine shows the fault.

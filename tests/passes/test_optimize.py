@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rewriter
-from rewriter.passes.optimize.editor import SIMPLIFICATIONS
 from rewriter.runtimes.onnxruntime import open_session
 
 RANDOM = np.random.default_rng(0)
@@ -143,8 +142,8 @@ def test_self_attention_for_onnx_runtime():
     assert optimized(model, [(3, 4, 6), (1, 1, 6)], target="onnxruntime").endswith("Expand Attention")
 
 
-def test_a_fault_in_the_branch_not_taken_is_caught(monkeypatch):
-    monkeypatch.setitem(SIMPLIFICATIONS, "Cos", [lambda editor, node: editor.emit("Sin", *node.inputs)])
+def test_a_fault_in_the_branch_not_taken_is_caught():
+    wrong = rewriter.node("Cos", scope="optimize")(lambda op, x: op.Sin(x))
     model = model_of(
         """a = ReduceMax<keepdims = 0>(x)  t = Less(a, far)  y = If(t) <
         then_branch = a () => (float[n, 4, 6] p) { p = Abs(x) },
@@ -152,7 +151,7 @@ def test_a_fault_in_the_branch_not_taken_is_caught(monkeypatch):
         far=np.float32(1e30),
     )
     with pytest.raises(rewriter.CheckError, match="differs from the graph before --optimize"):
-        rewriter.rewrite(model, optimize=True)
+        rewriter.rewrite(model, optimize=True, rules=[wrong])
 
 
 STEPS = [
@@ -204,3 +203,16 @@ def test_two_roundings_do_not_become_neighbours():
         a = QuantizeLinear(x, fine, zero)  b = DequantizeLinear(a, fine, zero)  c = Reshape(b, same)
         d = QuantizeLinear(c, coarse, zero)  y = DequantizeLinear(d, coarse, zero) }""")
     assert op_types(rewriter.rewrite(model, optimize=True).model)[2] == "Reshape"
+
+
+def test_a_clean_up_is_skipped_by_its_name():
+    model = model_of("a = Relu(x)  y = Relu(a)")
+    assert (optimized(model), optimized(model, skip=["relu_twice"])) == ("Relu", "Relu Relu")
+
+
+def test_a_clean_up_cannot_read_the_node_that_it_replaces():
+    @rewriter.node("Sin", scope="optimize")
+    def circular(op: rewriter.Op, it: rewriter.Producer):
+        return op.Abs(it.output)
+
+    assert optimized(model_of("y = Sin(x)"), rules=[circular]) == "Sin"

@@ -59,8 +59,11 @@ def test_a_lucky_run_in_opencv_does_not_keep_a_float16_exponent(exponent):
 def test_opencv_gets_no_scatter_whose_threads_could_lose_an_update(op_type, count, indices, stays):
     shape = f"[{count}]" if op_type == "ScatterElements" else f"[{count}, 1]"
     stored = "" if indices is None else f"<int64{shape} i = {{{', '.join(map(str, indices))}}}>"
-    model = parse(f"""g (float[2000] x, float[{count}] u{"" if stored else f", int64{shape} i"}) => (y) {stored} {{
-        y = {op_type}<reduction = "add">(x, i, u) }}""", 18)
+    model = parse(
+        f"""g (float[2000] x, float[{count}] u{"" if stored else f", int64{shape} i"}) => (y) {stored} {{
+        y = {op_type}<reduction = "add">(x, i, u) }}""",
+        18,
+    )
     result = repaired(model, "opencv")
     assert (
         any(it.name == "reduction" and it.s == b"add" for node in result.model.graph.node for it in node.attribute)

@@ -11,7 +11,7 @@ from cases import randn
 from graphs import command, op_types, parse, run, save
 
 import rewriter
-from rewriter import Op, Runtime, Target, Tensor, node, pattern
+from rewriter import Op, Runtime, Target, Tensor, node
 from rewriter.runtimes.worker import Worker
 
 NET = "g (float[n, 6] x) => (float[n, 6] y) { [first] t = Tanh(x)  s = Softsign(t)  [second] y = Tanh(s) }"
@@ -140,10 +140,12 @@ def test_a_newer_opset_is_taken_unless_the_user_fixed_it(clock):
     assert tuned(model=model, keep_opset=True)[1].after.opset == 13
 
 
-def test_a_pattern_can_be_a_form(clock):
-    @pattern(lambda op, x: op.Neg(op.LeakyRelu(op.Neg(x))), scope="tune")
-    def mirrored(op: Op, x: Tensor, alpha: float = 0.01) -> Tensor:
-        return op.Min(x, x * alpha)
+def test_a_form_can_take_several_nodes(clock):
+    @node("Neg", scope="tune")
+    def mirrored(op: Op, it: rewriter.Producer) -> Tensor | None:
+        if not (found := it[0].matches(("LeakyRelu", ("Neg", "x")))):
+            return None
+        return op.Min(found["x"], found["x"] * it[0].made_by().attributes["alpha"])
 
     clock.cost = costs()
     body = "g (float[n, 6] x) => (float[n, 6] y) {{ a = {}(x)  b = LeakyRelu<alpha = 0.25>(a)  y = Neg(b) }}"

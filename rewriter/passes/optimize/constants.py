@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from ...errors import Unsupported
+from ...graph.matching import is_pure, operand
 from ...graph.nodes import Node, Value
 from ...runtimes.failures import CannotLoad, Rejected
 from ...shapes.folding import fold, is_quantized_weight
 from ..legalize.static_shapes import Evaluator
 from .editor import Editor
-from .matching import is_pure, operand
 
 _SMALL = 2**12  # bytes that a result may take, whatever it is made from
 _COMPUTED = 2**20  # elements of an input or a result

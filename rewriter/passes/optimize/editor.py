@@ -1,25 +1,24 @@
-"""What a simplification works with: it is shown one node of the new graph, and returns values to stand for its results.
+"""Replaces one node of the new graph at a time, by a rule or by a step of the engine's own.
 
-It only ever adds nodes. Those that it makes needless are dead, and the next round does not copy them.
+It only ever adds nodes. Those that become needless are dead, and the next round does not copy them.
 """
 
 import itertools
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from ...authoring.binding import apply, bind, each, leaves
+from ...authoring.binding import apply, bind, each, leaves, takes_the_node
 from ...authoring.builder import Op
 from ...authoring.emitter import Emitter
 from ...authoring.registry import Registry, failure_in
 from ...authoring.rule import Rule
+from ...authoring.surroundings import Surroundings
 from ...authoring.tensor import Tensor
 from ...errors import InputError, Unsupported
 from ...graph.attributes import frozen
+from ...graph.matching import is_pure, operator_of
 from ...graph.nodes import Array, Graph, Node, Value, is_stored_tensor
 from ...graph.parts import results_of
 from ...graph.signature import signature
@@ -28,38 +27,34 @@ from ...opsets.respell import in_rule_spelling, spell
 from ...reasons import Illegal
 from ...shapes.inference import Invalid
 from ..records import Legalized
-from .matching import arguments_of, is_pure, made_by, operator_of, plain_producer
 
-Simplification: TypeAlias = Callable[["Editor", Node], Value | Sequence[Value] | None]
-SIMPLIFICATIONS: dict[str, list[Simplification]] = defaultdict(list)
-
-_IN_MEMORY = 2**16  # elements; a larger new weight is computed whenever it is read
-_NEGLIGIBLE, _MOST_HELD = 2**10, 2**28  # bytes of one new constant, and of all the others
-_MOST_STEPS = 4  # between such a weight and the one in the file
+# One way to replace a node. It declines by returning nothing, or by raising Unsupported.
+Way: TypeAlias = Callable[["Editor", Node], Value | Sequence[Value] | None]
 
 
-def simplifies(operators: str) -> Callable[[Simplification], Simplification]:
-    """Declares a simplification for these operators. It declines by returning None, or by raising Unsupported."""
+class _PlainOp(Op):
+    """For a clean-up, which gains nothing by a node that has to be spelled out or put between casts."""
 
-    def declare(function: Simplification) -> Simplification:
-        for operator in operators.split():
-            SIMPLIFICATIONS[operator].append(function)
-        return function
-
-    return declare
+    def several(self, count: int, op_type: str, /, *inputs: Any, **attributes: Any) -> list[Tensor]:
+        emitter = self._emitter
+        before = len(emitter.graph.nodes)
+        with emitter.attempt():
+            results = self._emit(count, op_type, *self._arguments(op_type, inputs, attributes))
+            if len(emitter.graph.nodes) > before + 1 or op_type in emitter.target.slow_at:
+                raise Unsupported(f"the target has no good {op_type} for these inputs")
+        return results
 
 
 class Editor:
     def __init__(self, legalized: Legalized, registry: Registry) -> None:
         self.emitter, self.target = Emitter(legalized.opset, legalized.target, legalized.choices), legalized.target
         self.emitter.inference.symbols = legalized.symbols
-        self.op = Op(self.emitter, registry.rules_for)
-        self.op._look_back = plain_producer
-        self.readers: Counter[Value] = Counter()  # an estimate, so it decides what pays and never what is right
+        self.clean_ups = registry.clean_ups
+        around = Surroundings(self.emitter)
+        self.readers, self.constant, self.derived = around.readers, around.constant, around.derived
+        self.op = Op(self.emitter, registry.rules_for, around)
+        self._plain_op = _PlainOp(self.emitter, registry.rules_for, around)
         self.known: dict[object, list[Value]] = {}  # what is in scope, by recipe and by the sizes that it holds
-        self.scanned: set[Value] = set()  # weights that have been read through
-        self._steps: Counter[Value] = Counter()
-        self._held = 0
 
     @contextmanager
     def inside(self, graph: Graph) -> Iterator[None]:
@@ -68,10 +63,6 @@ class Editor:
             yield
         while len(self.known) > outside:
             self.known.popitem()
-
-    def only_for(self, value: Value, *operators: str) -> Node | None:
-        """The value's producer, if it is one of these and would be dead without the one reader."""
-        return made_by(value, *operators) if self.readers[value] <= 1 else None
 
     def add(self, node: Node) -> list[Value]:
         """Appends the node, unless an equal one is in scope."""
@@ -103,24 +94,23 @@ class Editor:
         return self.add(Node(schema.name, inputs, attributes, outputs, emitter.source, schema=schema))
 
     def by_rule(self, node: Node, rule: Rule) -> list[Value]:
-        """What a public rule gives for the node. Raises Unsupported if it declines, and InputError if it fails."""
-        op, operator = self.op, operator_of(node)
-        given = (node.inputs, node.attributes) if rule.tree is None else ([], arguments_of(rule.tree, node))
-        if given[1] is None:
-            raise Unsupported("its form does not match")
-        inputs = each(list(given[0]), partial(Tensor, op), Value)
-        attributes = {name: each(it, partial(Tensor, op), Value) for name, it in given[1].items()}
-        form = signature(operator, node.inputs, node.attributes, len(node.outputs), exact=True)
+        """Raises Unsupported if the rule declines, and InputError if it fails."""
+        op = self._plain_op if rule.scope == "optimize" else self.op
         try:
-            with self._replacing(node), op._lowering.step(operator, form, rule, [True] * len(node.outputs)):
-                returned = apply(op, rule, bind(op, rule, inputs, attributes))[0]
-                results = [op.tensor(it)._value for it in itertools.takewhile(_is_given, leaves(returned))]
+            with self._replacing(node):
+                returned = itertools.takewhile(_is_given, leaves(_applied(op, rule, node)))
+                results = [op.tensor(it)._value for it in returned][: len(node.outputs)]
+                if not results:
+                    raise Unsupported
+                read = (value for new in self.emitter.new_nodes for value in new.inputs)
+                if not {*results, *read}.isdisjoint(node.outputs):
+                    raise Unsupported("it needs the very node that it replaces")
         except Unsupported:
             raise
         except Exception as error:  # the rule's own code, which may be the user's
             file = getattr(getattr(rule.function, "__code__", None), "co_filename", "")
             raise InputError(f"the rule {rule.name} raised {failure_in(error, file)}") from error
-        return results[: len(node.outputs)]
+        return results
 
     def refusal(self, node: Node) -> Illegal | None:
         if not self.emitter.legality.may_refuse(node.op_type):
@@ -149,24 +139,17 @@ class Editor:
             raise Unsupported(str(error)) from None
         self.readers.update(value for new in emitter.new_nodes for value in new.inputs if value)
 
-    def constant(self, content: Array | list[int]) -> Value:
-        """Raises Unsupported once too much is held, as along a long chain of arithmetic on one weight."""
-        array = np.array(content, np.int64) if isinstance(content, list) else np.asarray(content)
-        if array.nbytes > _NEGLIGIBLE:
-            self._held += array.nbytes
-            if self._held > _MOST_HELD:
-                raise Unsupported("the new constants take too much memory")
-        return self.emitter.constant(array)
 
-    def derived(self, weight: Value, shape: Sequence[Any], function: Callable[[Array], Array]) -> Value:
-        """A weight made from another of the same type. Raises Unsupported if the file would hold both."""
-        if (array := weight.constant(_IN_MEMORY)) is not None:
-            return self.constant(np.asarray(function(array), weight.dtype).reshape(shape))
-        if self.readers[weight] > 1 or self._steps[weight] >= _MOST_STEPS or not weight.is_stored:
-            raise Unsupported("the weight is needed as it is")
-        new = self.emitter.repacked(weight, tuple(shape), np.dtype(weight.dtype), function)
-        self._steps[new] = self._steps[weight] + 1
-        return new
+def _applied(op: Op, rule: Rule, node: Node) -> Any:
+    if takes_the_node(rule) and rule.scope == "optimize":  # most nodes meet several of these, so they take a short way
+        return rule.function(op, op._as_producer(node))
+    operator = operator_of(node)
+    form = signature(operator, node.inputs, node.attributes, len(node.outputs), exact=True)
+    with op._lowering.step(operator, form, rule, [True] * len(node.outputs)):
+        if takes_the_node(rule):
+            return rule.function(op, op._as_producer(node))
+        inputs = each(list(node.inputs), partial(Tensor, op), Value)
+        return apply(op, rule, bind(op, rule, inputs, node.attributes))[0]
 
 
 def _is_given(result: object) -> bool:

@@ -17,6 +17,7 @@ import numpy as np
 
 from ...authoring.tensor import Tensor
 from ...errors import Unsupported
+from ...graph.matching import made_by, operand, operator_of
 from ...graph.nodes import Graph, Node, Value, onnx_type
 from ...graph.ranges import Range, Ranges, index_ranges
 from ...graph.traits import COMPARISONS, KEEP_INTEGERS, LOGIC, MOVERS
@@ -24,8 +25,7 @@ from ...opsets.respell import in_rule_spelling
 from ...opsets.versions import schema_at
 from ...shapes.inference import Invalid
 from ..legalize.static_shapes import Evaluator
-from .editor import Editor, Simplification
-from .matching import made_by, operand, operator_of
+from .editor import Editor, Way
 from .unpooling import unpooled
 from .walk import Round
 
@@ -55,7 +55,7 @@ class FloatRound(Round):
         self.notes: dict[str, None] = {}
 
     def _simplified(self, old: Node, node: Node) -> Sequence[Value] | None:
-        ways: list[Simplification] = []
+        ways: list[Way] = []
         if operator_of(node) == "MaxPool" and len(node.outputs) > 1:
             ways.append(_values_apart)
         elif form := self._form_of(node):

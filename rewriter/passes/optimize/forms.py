@@ -13,11 +13,11 @@ import onnx_ir as ir
 
 from ...authoring.registry import Registry
 from ...authoring.rule import Rule
+from ...graph.matching import operator_of
 from ...graph.nodes import Node, Value
 from ...graph.traits import NORMS
 from ..legalize.static_shapes import Evaluator
 from .editor import Editor
-from .matching import operator_of
 from .walk import Round
 
 _FORMULAS = NORMS | frozenset(

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import onnx_ir as ir
 
@@ -17,7 +16,7 @@ from ..legalize.leftovers import leftovers, live_nodes
 from ..legalize.static_shapes import Evaluator
 from ..plan import Plan
 from ..records import Assembled, Blocked, Legalized, Optimized, Transformed
-from .editor import SIMPLIFICATIONS, Editor, Simplification
+from .editor import Editor
 from .floats import FloatRound
 from .forms import FormRound
 from .sinking import SinkingRound
@@ -30,11 +29,11 @@ def optimize(so_far: Transformed, plan: Plan) -> Transformed:
     """If the target would refuse the result, only a note is added. What float arithmetic leaves in its way blocks."""
     before, legalized = so_far.first, so_far.first.legalized
     editor, graph = Editor(legalized, plan.registry), legalized.graph
-    evaluator, clean_ups = _evaluator_for(legalized), _clean_ups(plan.registry)
+    evaluator = _evaluator_for(legalized)
     rounds: list[Round] = []
     notes = _notes(legalized.model) if plan.optimize else []
     while plan.optimize and len(rounds) < _ROUNDS and (not rounds or rounds[-1].changes):
-        rounds.append(Round(editor, evaluator, clean_ups))
+        rounds.append(Round(editor, evaluator))
         graph = rounds[-1].of(graph)
     if largest := plan.target.floats_up_to:
         editor = _strict_editor(legalized, plan)
@@ -80,14 +79,6 @@ def _strict_editor(legalized: Legalized, plan: Plan) -> Editor:
 
 def _evaluator_for(legalized: Legalized) -> Evaluator:
     return Evaluator({**legalized.model.opset_imports, "": legalized.opset})
-
-
-def _clean_ups(registry: Registry) -> dict[str, list[Simplification]]:
-    """The rules of that scope first, and then the engine's own."""
-    found = {operator: list(own) for operator, own in SIMPLIFICATIONS.items()}
-    for operator, rules in registry.clean_ups.items():
-        found[operator] = [*(partial(Editor.by_rule, rule=rule) for rule in rules), *found.get(operator, ())]
-    return found
 
 
 def _assembled(

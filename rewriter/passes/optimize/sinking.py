@@ -11,12 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from ...graph.matching import axes_of, made_by, operand, operator_of
 from ...graph.nodes import Array, Graph, Node, Value
-from ...graph.traits import ELEMENTWISE
+from ...graph.traits import ELEMENTWISE, MOVERS
 from ..legalize.static_shapes import Evaluator
-from . import layout
-from .editor import SIMPLIFICATIONS, Editor, Simplification
-from .matching import axes_of, made_by, operand, operator_of
+from .editor import Editor, Way
 from .walk import Round
 
 _SMALL = 2**16  # elements of a constant operand
@@ -70,19 +69,19 @@ class SinkingRound(Round):
     """Only the moves of nodes with these `sources` sink. Nothing is fused, since a form may have spelled it out."""
 
     def __init__(self, editor: Editor, evaluator: Evaluator, sources: set[ir.Node]) -> None:
-        by_operator: dict[str, list[Simplification]] = {
-            operator: [it for it in found if it.__module__ == layout.__name__]
-            for operator, found in SIMPLIFICATIONS.items()
-        }
-        for operator in (*ELEMENTWISE, "Concat", "Split"):
-            by_operator.setdefault(operator, []).append(self._sunk)
-        super().__init__(editor, evaluator, by_operator)
+        super().__init__(editor, evaluator)
         self._sources = sources
         self._moved: dict[tuple[Value, _Move], Value] = {}
 
     def of(self, graph: Graph) -> Graph:
         self._main = graph.source
         return super().of(graph)
+
+    def _ways(self, operator: str) -> list[Way]:
+        ways = super()._ways(operator) if operator in MOVERS else []
+        if operator in ELEMENTWISE or operator in ("Concat", "Split"):
+            ways.append(self._sunk)
+        return ways
 
     def _node(self, old: Node) -> Sequence[Value]:
         results = super()._node(old)

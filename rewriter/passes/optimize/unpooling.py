@@ -9,8 +9,8 @@ import numpy as np
 from ...authoring.restrictions import VIEWS
 from ...authoring.tensor import Tensor
 from ...errors import Unsupported
+from ...graph.matching import operand, operator_of
 from ...graph.nodes import Node, Shape, Value
-from .matching import operand, operator_of
 
 _MOST_TAPS = 27
 

@@ -1,34 +1,30 @@
 """One round: copies the live nodes of a graph in order, and folds, shares or simplifies each as it comes.
 
-A node meets only the simplifications of its operator, and those look back a few nodes, so time is linear.
+A node meets only the clean-ups of its operator, and those look back a few nodes, so time is linear.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from ...errors import Unsupported
+from ...graph.matching import number, operator_of
 from ...graph.nodes import Graph, Node, Value
 from ...graph.serialize import needed
 from ...opsets.versions import schema_at
 from ...shapes.inference import Invalid
 from ..legalize.static_shapes import Evaluator
-from . import arithmetic, attention, fusions, layout, sizes, weights  # noqa: F401  (they declare the simplifications)
+from . import sizes
 from .constants import folded
-from .editor import SIMPLIFICATIONS, Editor, Simplification
-from .matching import number, operator_of
+from .editor import Editor, Way
 
 _SHARED = 64  # elements, up to which equal constants become one
 
 
 class Round:
-    def __init__(
-        self,
-        editor: Editor,
-        evaluator: Evaluator,
-        by_operator: Mapping[str, Sequence[Simplification]] = SIMPLIFICATIONS,
-    ) -> None:
-        self._editor, self._evaluator, self._by_operator = editor, evaluator, by_operator
+    def __init__(self, editor: Editor, evaluator: Evaluator) -> None:
+        self._editor, self._evaluator = editor, evaluator
         self._readers: Counter[Value] = Counter()  # in the old graph
         self.became: dict[Value, Value] = {}
         self.changes = 0
@@ -103,16 +99,20 @@ class Round:
                 if better.count is not None and value.array is None:
                     value.shape, value.array = better.shape, better.array
 
+    def _ways(self, operator: str) -> list[Way]:
+        rules = (partial(Editor.by_rule, rule=rule) for rule in self._editor.clean_ups.get(operator, ()))
+        return [*rules, *sizes.plainer_sizes(operator)]
+
     def _simplified(self, old: Node, node: Node) -> Sequence[Value] | None:
-        ways: list[Simplification] = [sizes.already_computed, *self._by_operator.get(operator_of(node), ())]
+        ways: list[Way] = [sizes.already_computed, *self._ways(operator_of(node))]
         if self._editor.refusal(node) and not self._editor.refusal(old):  # as when an input has become a constant
             ways.append(Editor.lowered)
         return self._by_first_of(ways, old, node)
 
-    def _by_first_of(self, simplifications: Sequence[Simplification], old: Node, node: Node) -> Sequence[Value] | None:
-        for simplify in simplifications:
+    def _by_first_of(self, ways: Sequence[Way], old: Node, node: Node) -> Sequence[Value] | None:
+        for way in ways:
             try:
-                found = simplify(self._editor, node)
+                found = way(self._editor, node)
             except Unsupported:
                 continue
             results = [found] if isinstance(found, Value) else found

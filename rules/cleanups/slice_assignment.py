@@ -23,8 +23,8 @@ def masked(op: Op, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0
     if isinstance(indices.shape[axis], int):  # then the scatter does less work
         raise Unsupported
     start, end, own = places[0], places[1], op.arange(x.size(axis), indices.dtype)
-    is_inside = (own >= start) & (own < end)
+    is_inside = ~(own < start) & (own < end)
     if start.range.low < 0:
         from_the_end = own - op.tensor(x.size(axis), indices.dtype)
-        is_inside |= (from_the_end >= start) & (from_the_end < end)
+        is_inside |= ~(from_the_end < start) & (from_the_end < end)
     return op.Where(is_inside.unsqueeze(*others), value, x)
