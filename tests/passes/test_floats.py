@@ -60,6 +60,17 @@ def test_what_would_not_be_exact_stays(body, stays):
     assert stays in op_types(rewritten(body, no_check=True)[1].model)
 
 
+@pytest.mark.parametrize("opset", [11, 17])
+@pytest.mark.parametrize(("scores", "masked"), [("Tanh(x)", "low"), ("Tanh(x)", "lowest"), ("Min(x, four)", "lowest")])
+def test_a_softmax_that_gives_zeros_for_a_masked_row(scores, masked, opset):
+    body = f"""s = {scores}  c = Less(z, zero)  m = Where(c, {masked}, s)
+        w = Softmax(m)  n = IsNaN(w)  y = Where(n, zero, w)"""
+    model, result = rewritten(body, opset=opset)
+    assert {"IsNaN", *NOT_FLOAT}.isdisjoint(op_types(result.model))
+    feeds = {"x": np.tile(EDGES, (9, 1)), "z": np.add.outer(np.arange(9), np.arange(9)).astype(np.float32) - 9.5}
+    np.testing.assert_allclose(run(result.model, feeds)[0], run(model, feeds)[0], atol=1e-7)
+
+
 def test_a_float_of_unknown_size_needs_no_integer_for_its_whole_part():
     model, result = rewritten("i = Cast<to = 7>(x)  t = Transpose(i)  y = Cast<to = 1>(t)")
     feeds = dict.fromkeys("xz", np.resize(np.float32([-1e15, -2.5, -0.5, 0, 1, 2**24 + 2, 1e15]), (9, 9)))

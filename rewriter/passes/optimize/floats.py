@@ -17,7 +17,7 @@ import numpy as np
 
 from ...authoring.tensor import Tensor
 from ...errors import Unsupported
-from ...graph.matching import made_by, operand, operator_of
+from ...graph.matching import made_by, matches, operand, operator_of
 from ...graph.nodes import Graph, Node, Value, onnx_type
 from ...graph.ranges import Range, Ranges, index_ranges
 from ...graph.traits import COMPARISONS, KEEP_INTEGERS, LOGIC, MOVERS
@@ -41,6 +41,8 @@ _DOMAINS = {
 }
 _MOST_PAIRS = 2**24  # of an index and a row of its table
 _SHORTEST_TABLE, _LONGEST_TABLE = 16, 2**18  # a converter may try any small index; no vocabulary is as long
+_GUARDED_SOFTMAX = ("Where", ("IsNaN", ("Softmax as weights", "scores")), 0.0, "weights")
+_VANISHING = -1e4  # a score whose exponential is 0 in every type
 
 _Form = Callable[[Node, Node], Tensor]  # from a node of the old graph and its copy, the twin of its result
 
@@ -199,6 +201,8 @@ class FloatRound(Round):
         return self._op.Clip(a + b, 0, 1) if node.op_type == "Or" else abs(a - b)
 
     def _where(self, old: Node, node: Node) -> Tensor:
+        if guarded := next(matches(_GUARDED_SOFTMAX, old.outputs[0], {}), None):
+            return self._guarded_softmax(guarded["scores"], guarded["weights"])
         op, (a, b) = self._op, self._operands(old, node, (1, 2))
         mask = self._twin(old, node, 0).cast(a.dtype)
         if mask.range.low == mask.range.high:
@@ -213,6 +217,19 @@ class FloatRound(Round):
         if b.range.high == -np.inf:
             return op.Min(a, gate)
         return op.Max(op.Min(a, gate), op.Min(b, -gate))
+
+    def _guarded_softmax(self, old_scores: Value, old_weights: Value) -> Tensor:
+        """PyTorch's attention gives zeros for a row that is all masked, where Softmax gives NaN."""
+        op, scores = self._op, Tensor(self._op, self._new(old_scores))
+        largest = float(np.finfo(scores.dtype).max)
+        if self._ranges[old_scores].peak <= largest:
+            return Tensor(op, self._new(old_weights))
+        softmax = made_by(old_weights, "Softmax")
+        if not softmax or scores.axis(softmax.attributes.get("axis", -1 if op.opset >= 13 else 1)) != scores.rank - 1:
+            raise Unsupported
+        below_the_top = op.Max(scores - op.Max(scores.max(-1, True), -largest), _VANISHING)
+        is_open = 1 + op.Sign(below_the_top.max(-1, True))
+        return op.Softmax(below_the_top, axis=-1) * is_open
 
     def _cast(self, old: Node, node: Node) -> Tensor:
         op, source, kind = self._op, operand(node), np.dtype(node.outputs[0].dtype).kind
