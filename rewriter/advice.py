@@ -44,7 +44,7 @@ def retry(
     changes: Iterator[tuple[list[str], Options]] = itertools.chain(
         _changes(legalized, samples, runs, quiet),
         _with_one_branch(legalized, blamed, samples, quiet),
-        _with_plain_types(legalized, blamed, quiet) if blamed or not runs else (),
+        _with_plain_types(legalized, blamed, quiet, _lacks_int64(outcome, options)) if blamed or not runs else (),
     )
     if outcome and isinstance(outcome.verdict, Wrong) and outcome.verdict.noise:
         changes = _with_room_for_noise(outcome.verdict, runs, quiet)
@@ -100,22 +100,29 @@ def _with_one_branch(
             return
 
 
+def _lacks_int64(outcome: Outcome | None, options: Options) -> bool:
+    """An accelerator that computes in int32 may leave even the Cast of an int64 input to the CPU."""
+    return bool(options.no_fallback and outcome and outcome.runtime and outcome.runtime.integer_bits == 32)
+
+
 def _with_plain_types(
-    legalized: Legalized, blamed: Node | None, options: Options
+    legalized: Legalized, blamed: Node | None, options: Options, lacks_int64: bool
 ) -> Iterator[tuple[list[str], Options]]:
     """No form helps where a runtime lacks the type of an input or an output."""
     graph, types = legalized.model.graph, {}
     ends = [it for it in (*graph.inputs, *graph.outputs) if not it.is_initializer() and it.name not in options.io_type]
+    near = (*blamed.source.inputs, *blamed.source.outputs) if blamed else ()
     for value in ends:
         dtype = getattr(legalized.values.get(value), "dtype", None)
         if dtype is None or dtype == np.float32 or dtype.kind not in "biuf":
             continue
         is_a_token = any(user.op_type == "Gather" and position == 1 for user, position in value.uses())
+        is_too_rare = dtype.name in _RARE_INTEGERS and value in near
         if legalized.target.floats_up_to and not is_a_token:
             types[str(value.name)] = "float32"
-        elif blamed and dtype.name in _RARE_INTEGERS and value in (*blamed.source.inputs, *blamed.source.outputs):
+        elif is_too_rare or (lacks_int64 and dtype == np.int64):
             types[str(value.name)] = "int32"
-    is_near = blamed is None or any(it and it.name in types for it in (*blamed.source.inputs, *blamed.source.outputs))
+    is_near = blamed is None or any(it and it.name in types for it in near)
     if types and is_near:
         flags = [word for name, kind in types.items() for word in ("--io-type", f"{name}={kind}")]
         yield flags, replace(options, io_type={**options.io_type, **types})

@@ -18,7 +18,9 @@ from ..authoring.complex import Complex
 from ..authoring.dialects import is_list
 from ..authoring.empty_axes import takes_empty_axes
 from ..authoring.tensor import Tensor
-from ..graph.nodes import Value
+from ..graph.matching import is_pure
+from ..graph.nodes import Node, Value
+from ..graph.parts import reads
 from ..graph.pools import below_one_window
 from ..graph.ranges import may_be_flat
 from ..graph.signature import signature
@@ -267,8 +269,24 @@ class HardInputs:
         condition = node.inputs[1] if len(node.inputs) > 1 else None
         return condition is not None and not np.all(fetch(condition))
 
+    @functools.cached_property
+    def _without_unpacking(self) -> tuple[Piece, dict[Value, Any]]:
+        """The replacement, and what it computes from a large weight alone, which is the same for every input."""
+        fixed = {value for value in self._piece.inputs if value.is_constant}
+        if all((value.count or 0) < _LARGE for value in fixed):
+            return self._piece, {}
+        unpacking, others = list[Node](), list[Node]()
+        for node in self._piece.nodes:
+            is_fixed = is_pure(node) and all(value in fixed for value in reads(node))
+            (unpacking if is_fixed else others).append(node)
+            fixed.update(node.outputs if is_fixed else ())
+        piece = Piece(self._legalized, others, self._piece.wanted)
+        wanted = [value for value in (*piece.inputs, *piece.wanted) if value in fixed and not value.is_constant]
+        return piece, Piece(self._legalized, unpacking, wanted).run(self._pieces, {})
+
     def _results(self, known: Case) -> list[Any]:
-        computed = self._piece.run(self._pieces, known)
+        piece, weights = self._without_unpacking
+        computed = piece.run(self._pieces, ChainMap(weights, known))  # type: ignore[arg-type]
         return [arrays_of(result, computed.__getitem__) for result in self._check.rewrite.results]
 
     def _argument(self, case: Case, value: ir.Value) -> Any:

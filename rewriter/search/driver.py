@@ -212,7 +212,8 @@ class _Driver:
         return replace(outcome, unmended=self._unmended(best, best.verdict), notes=notes)
 
     def _unmended(self, best: Candidate, fault: Refused | Wrong) -> Unmended:
-        if isinstance(fault, Wrong) and fault.noise:
+        is_only_a_try = not self._context.options.advises  # then nobody reads the message
+        if is_only_a_try or (isinstance(fault, Wrong) and fault.noise):
             return Unmended(fault)
         if words := opset.conflict(best, self._context):
             return Unmended(Refused(f"{words}. {fault.words}"))
