@@ -105,7 +105,7 @@ class Cutter:
     def _follows_from_sizes(self, node: Node) -> bool:
         if not node.inputs or node.op_type in RANDOM or node.subgraphs:
             return False
-        return all(it is None or it.is_stored or it in self.sizes for it in node.inputs)
+        return all(it is None or it.is_stored or it in self._defaults or it in self.sizes for it in node.inputs)
 
     def names_of(self, node: Node) -> set[str]:
         """By which a runtime may speak of it. A bare number could be anything."""

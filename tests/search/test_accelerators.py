@@ -189,3 +189,16 @@ def test_a_runtime_with_few_axes_gets_a_plain_graph_before_any_probe():
     result = rewriter.rewrite(model, target=accelerator(lacks=("Softsign",), max_rank=4), no_fallback=True)
     assert result.report.repairs[0].replacement == "a clean-up, on at most 4 axes"
     assert max(len(it.type.tensor_type.shape.dim) for it in result.model.graph.value_info) <= 4
+
+
+def test_an_int64_input_whose_cast_falls_back_gets_the_advice_to_be_int32():
+    def int64_readers(board):
+        wide = {it.name for it in board.session.get_inputs() if it.type == "tensor(int64)"}
+        return [node.name or f"({node.op_type})" for node in board.nodes if wide & set(node.input)]
+
+    target = accelerator(integer_bits=32)
+    target = replace(target, runtime=replace(target.runtime, fell_back=int64_readers))
+    model = parse("g (float[2, 6] x, int64[2, 6] mask) => (y) { m = Cast<to = 1>(mask)  y = Mul(x, m) }")
+    with pytest.raises(UnsupportedError) as refusal:
+        rewriter.rewrite(model, target=target, no_fallback=True)
+    assert refusal.value.report.retry == ["--io-type", "mask=int32"]

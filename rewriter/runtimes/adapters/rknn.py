@@ -108,5 +108,5 @@ def _step(function: Any, *arguments: Any, **keywords: Any) -> None:
 
 
 def _cause(error: Exception) -> str:
-    """Its message is a whole traceback."""
-    return re.sub(r'(?s)^.*File "[^\n]*\n', "", str(error)).strip() or type(error).__name__
+    """Its message is a whole traceback, whose last frame ends with indented lines of source."""
+    return re.sub(r'(?s)^.*File "[^\n]*\n( +[^\n]*\n)*', "", str(error)).strip() or type(error).__name__
