@@ -80,8 +80,10 @@ class OutputJudge:
             return first
         if is_inexact(got):
             peak = max(peak_of(want), allowances.NEGLIGIBLE)
-            if self.in_half and not (half := compared(got, want, tolerance, allowances.HALF_PRECISION * peak)).problem:
-                return Allowance.HALF_PRECISION.on(half)
+            if self.in_half:  # a refusal then states this tolerance
+                first = compared(got, want, tolerance, allowances.HALF_PRECISION * peak)
+                if not first.problem:
+                    return Allowance.HALF_PRECISION.on(first)
             slack = min(allowances.OUTPUT_SPREAD * spread().get(name, 0), self._most_spread(name, want))
             if slack and peak == allowances.NEGLIGIBLE:  # a sigmoid's smallest results are whole roundings of 1 apart
                 tolerance = allowances.with_a_floor(tolerance)
