@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from ..authoring.choices import Avoidance, Choices
 from ..check.yardstick import Run, Yardstick
@@ -19,6 +19,8 @@ from .answers import Answer, Fault, FellBack, Refused, Wrong
 from .oracle import Oracle
 from .probes import Cutter
 from .tally import runs_of
+
+_Finding = TypeVar("_Finding")
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +103,15 @@ class Context:
     options: Options
     attempt: Callable[[Plan], Attempt]  # runs the passes, and saves nothing
     found: dict[tuple[Candidate, str], Any] = field(default_factory=dict)  # what was costly to learn about a candidate
+
+    def learned(self, candidate: Candidate, topic: str, find: Callable[[Candidate, "Context"], _Finding]) -> _Finding:
+        """What `find` gives, found only once. It is not kept if the budget ran out, since answers may be missing."""
+        if (candidate, topic) in self.found:
+            return cast(_Finding, self.found[candidate, topic])
+        finding = find(candidate, self)
+        if not self.oracle.is_spent:
+            self.found[candidate, topic] = finding
+        return finding
 
     def run_of(self, candidate: Candidate) -> Run | None:
         """The inputs on which the candidate fails, or else the first."""

@@ -123,10 +123,11 @@ class Locator:
             if made < end < self._last_read.get(value, len(self.nodes))
             if value not in self._cutter.sizes and value.dtype is not None
         ]
-        is_a_size = self.nodes[end].outputs[0] in self._cutter.sizes and self._last_read.get(
-            self.nodes[end].outputs[0]
-        ) != len(self.nodes)
-        return self.nodes[: end + 1], open_ends + ([] if is_a_size else results_of(self.nodes[end]))
+        result = self.nodes[end].outputs[0]
+        is_an_output = self._last_read.get(result) == len(self.nodes)
+        if is_an_output or result not in self._cutter.sizes:
+            open_ends += results_of(self.nodes[end])
+        return self.nodes[: end + 1], open_ends
 
     def _failing(self, nodes: Sequence[Node], results: Sequence[Value], with_sizes: bool = True) -> FailingPart | None:
         probe, answer = self._asked(nodes, results, with_sizes)

@@ -23,7 +23,7 @@ from ..probes import Probe
 
 
 def right_in_both(best: Candidate, context: Context) -> Iterator[Proposal]:
-    for node, answer in _answers(best, context).items():
+    for node, answer in context.learned(best, "branches", _answers).items():
         signature = signature_of(node)
         known = best.plan.choices.avoided.get(signature)
         if (fault := _fault(answer)) and not (known and known.is_firm):
@@ -31,7 +31,7 @@ def right_in_both(best: Candidate, context: Context) -> Iterator[Proposal]:
 
 
 def with_what_is_left(outcome: Outcome, best: Candidate, context: Context) -> Outcome:
-    for node, answer in _answers(best, context).items():
+    for node, answer in context.learned(best, "branches", _answers).items():
         if fault := _fault(answer):
             return replace(outcome, unmended=Unmended(fault, node))
         if answer is OUT_OF_BUDGET:
@@ -47,14 +47,8 @@ def _fault(answer: Answer) -> Fault | None:
 
 
 def _answers(best: Candidate, context: Context) -> dict[Node, Answer]:
-    if (best, "branches") not in context.found:
-        ifs = [node for node in best.attempt.cutter.nodes if node.op_type == "If" and context.oracle.runtime.computes]
-        probes = {node: probe for node in ifs if (probe := _probe(node, best, context))}
-        answers = {node: context.oracle.ask_one(probe) for node, probe in probes.items()}
-        if OUT_OF_BUDGET in answers.values():
-            return answers
-        context.found[best, "branches"] = answers
-    return dict(context.found[best, "branches"])
+    ifs = [node for node in best.attempt.cutter.nodes if node.op_type == "If" and context.oracle.runtime.computes]
+    return {node: context.oracle.ask_one(probe) for node in ifs if (probe := _probe(node, best, context))}
 
 
 def _probe(node: Node, best: Candidate, context: Context) -> Probe | None:

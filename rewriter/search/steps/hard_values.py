@@ -83,7 +83,7 @@ def _new_faults(best: Candidate, context: Context) -> tuple[dict[Signature, str]
     """For each signature that is not avoided yet: how it is wrong, and for which nodes of the original."""
     faults: dict[Signature, str] = {}
     sources: dict[Signature, frozenset[str]] = {}
-    for trial in (it for it in _trials(best, context) if isinstance(it.answer, Wrong)):
+    for trial in (it for it in context.learned(best, "hard values", _trials) if isinstance(it.answer, Wrong)):
         signature, names = signature_of(trial.nodes[0]), {label(node.source) for node in trial.nodes}
         known = best.plan.choices.avoided.get(signature)
         if known and (known.sources is None or names <= known.sources):
@@ -97,7 +97,7 @@ def with_what_is_left(outcome: Outcome, best: Candidate, context: Context) -> Ou
     """A fault on an ordinary value is a refusal, and one on an extreme value is stated."""
     context.oracle.reserve(0.2)
     used, notes, unchecked = Ledger(), list(outcome.notes), list(outcome.unchecked)
-    for trial in _trials(best, context):
+    for trial in context.learned(best, "hard values", _trials):
         node, answer = trial.nodes[0], trial.answer
         if isinstance(answer, Wrong) and trial.sets[answer.feed] is FLAT:
             fault = replace(answer, words=trial.words, comparison=replace(answer.comparison, problem=trial.words))
@@ -115,14 +115,9 @@ def with_what_is_left(outcome: Outcome, best: Candidate, context: Context) -> Ou
 
 
 def _trials(best: Candidate, context: Context) -> list[_Trial]:
-    if (best, "hard") not in context.found:
-        trials = _unasked(best, context) if context.oracle.runtime.computes else []
-        answers = context.oracle.ask([trial.probe for trial in trials])
-        trials = [replace(trial, answer=answer) for trial, answer in zip(trials, answers)]
-        if OUT_OF_BUDGET in answers:
-            return trials
-        context.found[best, "hard"] = trials
-    return list(context.found[best, "hard"])
+    trials = _unasked(best, context) if context.oracle.runtime.computes else []
+    answers = context.oracle.ask([trial.probe for trial in trials])
+    return [replace(trial, answer=answer) for trial, answer in zip(trials, answers)]
 
 
 def _unasked(best: Candidate, context: Context) -> list[_Trial]:

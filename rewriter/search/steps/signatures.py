@@ -3,6 +3,7 @@
 What replaces them is asked about in turn, before the whole model is run again.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -56,10 +57,11 @@ class Survey:
         self._attempt, self._cutter, self._run = attempt, attempt.cutter, run
         self._oracle, self._progress = context.oracle, context.options.progress
         self._cpu_is_a_fault = cpu_is_a_fault
-        # What a node became after it had failed in the model stands for its signature, and best the very one that did.
+        # The node that is asked about for a signature is, best of all, what became of the very one that failed in the
+        # model. Next comes what became of any other of that one's signature.
         firm = {it for it, avoidance in attempt.plan.choices.avoided.items() if avoidance.is_firm}
-        self._preferred = {name for repair in best.repairs if repair.signature in firm for name in repair.nodes}
-        self._failed = {name for repair in best.repairs for name in repair.failed_at}
+        self._priority = Counter({name: 1 for it in best.repairs if it.signature in firm for name in it.nodes})
+        self._priority.update({name: 2 for it in best.repairs for name in it.failed_at})
 
     def faults(self, when_dynamic: bool = False) -> dict[Signature, str]:
         """The signatures that fail and are not avoided yet, each with the runtime's words.
@@ -92,9 +94,7 @@ class Survey:
 
     def _ask_about(self, nodes: Sequence[Node], known: Known) -> None:
         cutter, firsts = self._cutter, dict[Signature, Node]()
-        for node in sorted(
-            nodes, key=lambda it: [label(it.source) not in names for names in (self._failed, self._preferred)]
-        ):
+        for node in sorted(nodes, key=lambda it: -self._priority[label(it.source)]):
             if node.op_type != "Constant" and self._answer(signature := signature_of(node)) is None:
                 firsts.setdefault(signature, node)
         nesting = [node for node in nodes if node.subgraphs and self._has_new_nodes(node)]
