@@ -77,7 +77,7 @@ def test_mnn_gets_no_pad_that_may_crop_past_its_axis(size, before, stays):
 
 def test_a_form_for_openvino_takes_an_empty_axis_such_as_a_cache():
     model = parse("g (float[n, k, m, 4] x, float[n, k, 4, l] w) => (y) { y = MatMul(x, w) }", opset=18)
-    flat = Target("flat", [Limit("MatMul", "it has too many axes", lambda use: use.rank > 3)], runtime="openvino")
+    flat = Target("flat", [Limit("MatMul", "it has too many axes", lambda use: use.rank > 3)], base="openvino")
     result = rewrite(model, target=flat, no_check=True).model
     assert run(result, {"x": randn(2, 3, 5, 4), "w": randn(2, 3, 4, 0)})[0].shape == (2, 3, 5, 0)
 

@@ -190,12 +190,10 @@ def test_a_test_data_folder_is_run_and_its_outputs_compared(tmp_path):
         rewriter.rewrite(pooled(), inputs=tmp_path)
 
 
-def test_a_wrong_optimisation_is_caught_behind_argmax(monkeypatch):
-    from rewriter.passes.optimize.editor import SIMPLIFICATIONS
-
-    monkeypatch.setitem(SIMPLIFICATIONS, "Tanh", [lambda editor, node: editor.emit("Sigmoid", *node.inputs)])
+def test_a_wrong_optimisation_is_caught_behind_argmax():
+    wrong = node("Tanh", scope="optimize")(lambda op, x: op.Sigmoid(x))
     with pytest.raises(rewriter.CheckError, match="the value t differs from the graph before --optimize"):
-        rewriter.rewrite(parse(UNARY.format("t = Tanh(x)  y = ArgMax<axis = 1>(t)")), optimize=True)
+        rewriter.rewrite(parse(UNARY.format("t = Tanh(x)  y = ArgMax<axis = 1>(t)")), optimize=True, rules=[wrong])
 
 
 def test_a_size_that_was_first_measured_for_a_member_of_a_pattern():
