@@ -217,9 +217,9 @@ class _Driver:
             return Unmended(fault)
         if words := opset.conflict(best, self._context):
             return Unmended(Refused(f"{words}. {fault.words}"))
-        is_a_hang = isinstance(fault, Refused) and fault.is_a_hang
-        if is_a_hang and not self._context.found.get((best, "part")):  # each further question could be another wait
-            return Unmended(fault, _first_avoided(best))
+        if isinstance(fault, Refused) and fault.is_a_hang:  # each further question could be another wait
+            part = self._context.found.get((best, "part"))
+            return Unmended(part.fault, part.nodes[-1], part.probe) if part else Unmended(fault, _first_avoided(best))
         if failing_part(best, self._context) is None:
             self._context.found.pop((best, "part"))  # the budget may have ended that search
         locator, found = locator_for(best, self._context, fault), failing_part(best, self._context)

@@ -40,6 +40,7 @@ _MERGED_PROBES, _MERGED_BYTES = 48, 2**25
 # Work is counted in about the seconds that it takes on one core.
 _NODES_A_UNIT, _BYTES_A_UNIT = 5000, 1e8
 _SLOWEST = 3  # times as long for a slow converter, whose effort is mostly its start
+_TIMES_THE_STATED = 5  # of a runtime's effort for each node
 _TIMES_THE_RIGHT_ONE = 4  # once a file was right, another form of it that takes this much longer hangs
 _MOST_HANGS = 4  # that the budget pays for
 _LARGEST = {"float16": 65504.0}
@@ -302,7 +303,10 @@ class Oracle:
 
     def _seconds_for(self, nodes: int, size: int) -> float:
         slowness = min(max(self.runtime.effort / Runtime.effort, 1), _SLOWEST)
-        seconds = _HANG_SECONDS + slowness * (nodes / _NODES_A_SECOND + size / _BYTES_A_SECOND)
+        per_node = slowness / _NODES_A_SECOND
+        if self.runtime.effort_per_node:  # it states what a node takes
+            per_node = max(1 / _NODES_A_SECOND, _TIMES_THE_STATED * self.runtime.effort_per_node)
+        seconds = _HANG_SECONDS + nodes * per_node + slowness * size / _BYTES_A_SECOND
         return min(seconds, limits.SECONDS_PER_RUN) * self._patience
 
     def _seconds_for_whole(self, draft: Draft) -> float:
