@@ -25,6 +25,7 @@ from .search.outcome import Outcome
 
 _USUAL_SIZES = (1, 224)  # the batch, and the other axes
 _DETECTIONS = 100  # as many as COCO scores
+_WORTH_REPEATING = 30  # seconds; a slower run is not made twice just to show that a wide tolerance passes
 _RARE_INTEGERS = ("int8", "int16", "uint8", "uint16")  # that int32 holds
 
 
@@ -34,9 +35,13 @@ def retry(
     runs: Sequence[Run],
     options: Options,
     succeeds: Callable[[Options], bool],
-    outcome: Outcome | None = None,
+    outcome: Outcome | None,
+    seconds: float,
 ) -> list[str] | None:
-    """The further arguments with which the run `succeeds`. `runs` are those that the original is known to take."""
+    """The further arguments with which the run `succeeds`.
+
+    `runs` are those that the original is known to take, and `seconds` is how long the refused run took.
+    """
     if any(isinstance(it.reason, NoRule) for it in legalized.blocked.values()):
         return None
     quiet = replace(options, report=None, partial=False, advises=False)
@@ -47,6 +52,8 @@ def retry(
         _with_plain_types(legalized, blamed, quiet, _lacks_int64(outcome, options)) if blamed or not runs else (),
     )
     if outcome and isinstance(outcome.verdict, Wrong) and outcome.verdict.noise:
+        if seconds > _WORTH_REPEATING:
+            return None
         changes = _with_room_for_noise(outcome.verdict, runs, quiet)
     for flags, changed in changes:
         options.progress(f"trying again with {flags[0]}", 0, 1)

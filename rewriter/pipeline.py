@@ -96,7 +96,8 @@ def run_pipeline(
             _add_latency(report, result, Job(result.attempt, files, started, options, seconds), model)
         if options.advises and on_disk and not options.no_check and (report.blockers or result.runs):
             succeeds = functools.partial(_succeeds, model)
-            retry = advice.retry(transformed.first.legalized, samples, result.runs, options, succeeds, result.outcome)
+            legalized = transformed.first.legalized
+            retry = advice.retry(legalized, samples, result.runs, options, succeeds, result.outcome, seconds)
             build.add_retry(report, retry)
         build.add_files(report, files, outgrew=bool(destination and not source.data_files and not options.data_file))
         outcome = (

@@ -105,11 +105,7 @@ class Cutter:
     def _follows_from_sizes(self, node: Node) -> bool:
         if not node.inputs or node.op_type in RANDOM or node.subgraphs:
             return False
-        return all(it is None or it in self.sizes or self._is_a_weight(it) for it in node.inputs)
-
-    def _is_a_weight(self, value: Value) -> bool:
-        """Old exports list every weight as an input with a default. One number there is more likely a setting."""
-        return value.is_stored or (value in self._defaults and value.count != 1)
+        return all(it is None or it.is_stored or it in self.sizes for it in node.inputs)
 
     def names_of(self, node: Node) -> set[str]:
         """By which a runtime may speak of it. A bare number could be anything."""
