@@ -47,13 +47,13 @@ class OutputJudge:
                     break
         return found
 
-    def noise_beyond_excuse(self, found: Comparison, want: Mapping[str, Any], spread: Spread) -> float:
-        """How far one rounding moves a float output, if that is about the error and far past any allowance; or 0."""
+    def spread_beyond_excuse(self, found: Comparison, want: Mapping[str, Any], spread: Spread) -> float:
+        """How far one rounding moves a float output, if that is far past any allowance; or 0."""
         name = found.subject.removeprefix("output ")
         moved = spread().get(name, 0)
         if not is_inexact(want[name]) or self.tolerance(name).is_users_own or moved == np.inf:
             return 0.0
-        return moved if moved > max(2 * self._most_spread(name, want[name]), found.error / 2) else 0.0
+        return moved if moved > 2 * self._most_spread(name, want[name]) else 0.0
 
     def _most_spread(self, name: str, want: Any) -> float:
         share = allowances.MOST_SPREAD_IF_QUANTISED if self.ancestry[name].is_quantised else allowances.MOST_SPREAD

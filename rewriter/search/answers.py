@@ -35,7 +35,12 @@ class Wrong:
     words: str
     comparison: Comparison
     feed: int = 0
-    noise: float = 0.0  # how far one rounding moves the original's own output, if that explains the difference
+    spread: float = 0.0  # how far one rounding moves the original's own output, if that is past every allowance
+
+    @property
+    def noise(self) -> float:
+        """That spread, if it explains the difference; or 0."""
+        return self.spread if 0 < self.comparison.error < 2 * self.spread else 0.0
 
 
 @dataclass(frozen=True)

@@ -178,7 +178,7 @@ class _Driver:
             return Candidate(attempt, files, Refused(f"it takes no opset above {newest}"), repairs)
         is_slow = bool(self._oracle.runtime.stand_in)  # so only the last candidate gets its second process
         verdict = self._oracle.ask_whole(files[-1], attempt.transformed.draft, self._yardstick, is_final=not is_slow)
-        if isinstance(verdict, Wrong) and verdict.noise:  # only the very same arithmetic would agree
+        if isinstance(verdict, Wrong) and verdict.spread:  # even once mended, only the same arithmetic would agree
             self._oracle.limit(_FOR_NOISE)
         return Candidate(attempt, files, verdict, repairs)
 

@@ -40,10 +40,10 @@ class Tally:
         spread = self._yardstick.spread(run)
         found = self._compare(got, want, self._judge, spread)
         if found and (problem := found[-1].problem):
+            if run.is_given or not self.has_compared:
+                return Wrong(problem, found[-1], number, self._judge.spread_beyond_excuse(found[-1], want, spread))
             if not is_decided_by_rounding(found[-1], spread):
                 return Wrong(problem, found[-1], number)
-            if run.is_given or not self.has_compared:
-                return Wrong(problem, found[-1], number, self._judge.noise_beyond_excuse(found[-1], want, spread))
             self.used.add(Allowance.UNDECIDED_INPUT, run.sample.name)
             return None
         self.has_compared |= bool(run.outputs or want)
