@@ -197,8 +197,9 @@ def _ancestry(nodes: Sequence[Node]) -> Ancestry:
 
 
 def _hand_out_as_float(graph: onnx.GraphProto, info: onnx.ValueInfoProto) -> None:
-    graph.node.append(onnx.helper.make_node("Cast", [info.name], [f"{info.name}_float"], to=_FLOAT))
-    info.name, info.type.tensor_type.elem_type = f"{info.name}_float", _FLOAT
+    name = f"{info.name}_float"  # the node's too, by which a merged probe's fallback is traced to its owner
+    graph.node.append(onnx.helper.make_node("Cast", [info.name], [name], name, to=_FLOAT))
+    info.name, info.type.tensor_type.elem_type = name, _FLOAT
 
 
 def _give_it_an_input(graph: onnx.GraphProto, feeds: Sequence[dict[str, Any]]) -> None:
@@ -207,7 +208,7 @@ def _give_it_an_input(graph: onnx.GraphProto, feeds: Sequence[dict[str, Any]]) -
     for feed in feeds:
         feed["zero"] = np.zeros(1, np.float32)
     for info in (it for it in graph.output if it.type.tensor_type.elem_type == _FLOAT):
-        graph.node.append(onnx.helper.make_node("Add", [info.name, "zero"], [f"{info.name}_fed"]))
+        graph.node.append(onnx.helper.make_node("Add", [info.name, "zero"], [f"{info.name}_fed"], f"{info.name}_fed"))
         info.name = f"{info.name}_fed"
         if info.type.tensor_type.HasField("shape") and not info.type.tensor_type.shape.dim:
             info.type.tensor_type.shape.dim.add(dim_value=1)

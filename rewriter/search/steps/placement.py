@@ -25,7 +25,8 @@ def on_the_accelerator(best: Candidate, context: Context) -> Iterator[Proposal]:
     together = avoiding_all_that_fail(best, context, cpu_is_a_fault=True)
     if together and _moves_something(together, best, context):
         yield together
-    left: dict[Signature, None] = dict.fromkeys(map(signature_of, nodes_on_the_cpu(best)))
+    on_data = (node for node in nodes_on_the_cpu(best) if node.outputs[0] not in best.attempt.cutter.sizes)
+    left: dict[Signature, None] = dict.fromkeys(map(signature_of, on_data))
     for signature in [it for it in left if it not in best.plan.choices.avoided][:_MOST_SINGLY]:
         proposal = avoiding(best.attempt, {signature: _WHY}, context.oracle.name)
         if _moves_something(proposal, best, context):

@@ -95,6 +95,8 @@ class Survey:
     def _ask_about(self, nodes: Sequence[Node], known: Known) -> None:
         cutter, firsts = self._cutter, dict[Signature, Node]()
         for node in sorted(nodes, key=lambda it: -self._priority[label(it.source)]):
+            if self._cpu_is_a_fault and node.outputs[0] in cutter.sizes:  # sizes are best computed where they are kept
+                continue
             if node.op_type != "Constant" and self._answer(signature := signature_of(node)) is None:
                 firsts.setdefault(signature, node)
         nesting = [node for node in nodes if node.subgraphs and self._has_new_nodes(node)]
