@@ -83,6 +83,7 @@ class Registry:
             functions=all(target.functions for target in chain),
             on_the_cpu=[it for target in chain for it in target.on_the_cpu],
             floats_up_to=max(target.floats_up_to for target in chain),
+            merges_gathers=any(target.merges_gathers for target in chain),
             empty_axes=any(target.empty_axes for target in chain),
             slow_at=[name for target in chain for name in target.slow_at],
             static=any(target.static for target in chain),

@@ -113,6 +113,7 @@ class Target:
     table: Sequence[Limit] = ()  # further limits, which apply only if the runtime cannot be asked
     on_the_cpu: Sequence[Limit] = ()  # yet more of those, with --no-fallback
     floats_up_to: int = 0  # truth values, and integers up to this, are computed in floats
+    merges_gathers: bool = False  # whether it takes two Gathers on one table for the same node
     empty_axes: bool = False  # whether its runtime takes empty tensors, as ONNX Runtime does
     slow_at: Sequence[str] = ()  # operators that it runs, but that no clean-up is to bring in
     static: bool = False  # whether every value needs a static shape

@@ -35,7 +35,7 @@ def transform(source: Source, plan: Plan) -> Transformed:
     result = Transformed(with_confirmed_sizes(assemble(legalized, source.shell, plan.oldest_ir), plan))
     if result.is_blocked:
         return result
-    if plan.optimize or plan.target.floats_up_to:
+    if plan.optimize or plan.target.floats_up_to or plan.target.merges_gathers:
         result = optimize(result, plan)
     if result.is_blocked:
         return result

@@ -159,6 +159,8 @@ def _serve() -> None:
         _answer(replies, _prepare, pickle.load(requests))
         while FORKS:
             request = pickle.load(requests)
+            if request[0] != "begin":  # its session died before reading it, and "ended" was taken for the reply
+                continue
             child = os.fork()
             if not child:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -116,16 +116,16 @@ class Locator:
         return isinstance(self._asked(*self._prefix(end))[1], Right)
 
     def _prefix(self, end: int) -> tuple[Sequence[Node], list[Value]]:
-        """The nodes up to that one, and their values that are needed later, but for sizes, which runtimes fold."""
+        """The nodes up to that one, and their values that are needed later, but for those that runtimes fold."""
         open_ends = [
             value
             for value, made in self._made_at.items()
             if made < end < self._last_read.get(value, len(self.nodes))
-            if value not in self._cutter.sizes and value.dtype is not None
+            if value not in self._cutter.foldable and value.dtype is not None
         ]
         result = self.nodes[end].outputs[0]
         is_an_output = self._last_read.get(result) == len(self.nodes)
-        if is_an_output or result not in self._cutter.sizes:
+        if is_an_output or result not in self._cutter.foldable:
             open_ends += results_of(self.nodes[end])
         return self.nodes[: end + 1], open_ends
 

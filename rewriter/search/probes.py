@@ -97,15 +97,9 @@ class Cutter:
         self._defaults = {value: tensor.numpy() for value, tensor in defaults.items() if tensor is not None}
         self._place = {node: position for position, node in enumerate(assembled.nodes)}
         # A runtime often takes a size that it can follow back to a Shape, but not one that comes as an input.
-        self.sizes: set[Value] = set()
-        for node in assembled.nodes:
-            if node.op_type in MEASURES or self._follows_from_sizes(node):
-                self.sizes.update(node.outputs)
-
-    def _follows_from_sizes(self, node: Node) -> bool:
-        if not node.inputs or node.op_type in RANDOM or node.subgraphs:
-            return False
-        return all(it is None or it.is_stored or it in self.sizes for it in node.inputs)
+        self.sizes = _following_from((), assembled.nodes)
+        # A converter takes the inputs with a default for weights, and may drop an output that is a constant then.
+        self.foldable = _following_from(self._defaults, assembled.nodes) if self._defaults else self.sizes
 
     def names_of(self, node: Node) -> set[str]:
         """By which a runtime may speak of it. A bare number could be anything."""
@@ -183,6 +177,17 @@ class Cutter:
             graph.node.append(onnx.helper.make_node("Flatten", [name], [f"{name}_flat"], f"{name}_flat"))
             flat = [dims[0], math.prod(dims[1:])]
             graph.output[-1].CopyFrom(onnx.helper.make_tensor_value_info(f"{name}_flat", _FLOAT, flat))
+
+
+def _following_from(given: Collection[Value], nodes: Sequence[Node]) -> set[Value]:
+    """The values that are computed from nothing but shapes, constants and those given."""
+    found: set[Value] = set()
+    for node in nodes:
+        is_plain = node.inputs and node.op_type not in RANDOM and not node.subgraphs
+        is_known = all(it is None or it.is_stored or it in found or it in given for it in node.inputs)
+        if node.op_type in MEASURES or (is_plain and is_known):
+            found.update(node.outputs)
+    return found
 
 
 def _hides_its_layout(dims: Any) -> bool:

@@ -16,6 +16,7 @@ RKNN = Target(
     runtime="rknn",
     table=shipped("rknn"),
     on_the_cpu=left_to_cpu("rknn"),
+    merges_gathers=True,
     static=True,
     functions=False,
 )

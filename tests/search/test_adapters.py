@@ -1,6 +1,7 @@
 """An adapter is ordinary Python, in a process of its own."""
 
 import functools
+import os
 import time
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from graphs import parse
 
 import rewriter
 from rewriter import Runtime, Target
+from rewriter.runtimes.failures import CannotLoad, Crashed
+from rewriter.runtimes.worker import worker_for
 
 NEG = "g (float[n, 6] x) => (float[n, 6] y) { y = Neg(x) }"
 
@@ -81,3 +84,25 @@ def test_its_child_processes_end_with_it(tmp_path):
     while any(map(is_alive, children)) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert children and not any(map(is_alive, children))
+
+
+def test_a_crash_between_two_requests_does_not_shift_the_later_replies():
+    class Spoiled(RuntimeError):
+        def __del__(self):  # as with a converter's objects, once the reply is out
+            os._exit(9)
+
+    def run(path, feed, outputs):
+        if path == "bad":
+            raise Spoiled("refused")
+        return [feed["x"]]
+
+    worker = worker_for(Runtime("mock", run), None)
+    worker.begin_session()
+    worker.load("bad", 30)
+    with pytest.raises(CannotLoad, match="refused"):
+        worker.run({}, [], 30)
+    with pytest.raises(Crashed):
+        worker.load("good", 30)
+    worker.begin_session()
+    worker.load("good", 30)
+    assert [worker.run({"x": it}, ["y"], 30) for it in (1, 2)] == [[1], [2]]

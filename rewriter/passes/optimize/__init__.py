@@ -7,6 +7,7 @@ constants    which nodes become constants
 sizes        arithmetic on shapes
 floats       for an accelerator, truth values and small integers in float arithmetic
 unpooling    for the same, a MaxUnpool without indices
+gathers      for the same, a table of its own for each Gather
 forms        for `--tune`, the round that puts equal forms in place
 sinking      the rounds after it, which cancel the changes of layout between those forms
 """

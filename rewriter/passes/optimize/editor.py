@@ -97,7 +97,7 @@ class Editor:
         """Raises Unsupported if the rule declines, and InputError if it fails."""
         op = self._plain_op if rule.scope == "optimize" else self.op
         try:
-            with self._replacing(node):
+            with self.replacing(node):
                 returned = itertools.takewhile(_is_given, leaves(_applied(op, rule, node)))
                 results = [op.tensor(it)._value for it in returned][: len(node.outputs)]
                 if not results:
@@ -123,11 +123,12 @@ class Editor:
             raise Unsupported("only a sweep replaces such a node")
         inputs = each(list(node.inputs), partial(Tensor, self.op), Value)
         attributes = in_rule_spelling(node.op_type, node.attributes, self.op.opset)
-        with self._replacing(node):
+        with self.replacing(node):
             return [x._value for x in self.op.several(len(results_of(node)), node.op_type, *inputs, **attributes)]
 
     @contextmanager
-    def _replacing(self, node: Node) -> Iterator[None]:
+    def replacing(self, node: Node) -> Iterator[None]:
+        """What is emitted inside belongs to that node, and is taken back if Unsupported is raised."""
         emitter = self.emitter
         emitter.begin(node.source)
         try:

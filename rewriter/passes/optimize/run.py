@@ -19,6 +19,7 @@ from ..records import Assembled, Blocked, Legalized, Optimized, Transformed
 from .editor import Editor
 from .floats import FloatRound
 from .forms import FormRound
+from .gathers import GatherRound
 from .sinking import SinkingRound
 from .walk import Round
 
@@ -37,15 +38,17 @@ def optimize(so_far: Transformed, plan: Plan) -> Transformed:
         graph = rounds[-1].of(graph)
     if largest := plan.target.floats_up_to:
         editor = _strict_editor(legalized, plan)
-        floats = FloatRound(editor, evaluator, graph, largest)
+        rounds.append(floats := FloatRound(editor, evaluator, graph, largest))
         graph = floats.of(graph)
-        rounds.append(floats)
-        blocked = _blocked(editor, graph, legalized.model, plan.registry)
-        if not (plan.optimize or floats.changes or blocked):
-            return so_far
-        return replace(
-            so_far, optimized=_assembled(before, graph, editor, rounds, plan, [*notes, *floats.notes], blocked)
-        )
+        notes += floats.notes
+    if plan.target.merges_gathers:
+        rounds.append(GatherRound(editor, evaluator))
+        graph = rounds[-1].of(graph)
+    blocked = _blocked(editor, graph, legalized.model, plan.registry) if largest else {}
+    if not (plan.optimize or blocked or any(it.changes for it in rounds)):
+        return so_far
+    if largest:
+        return replace(so_far, optimized=_assembled(before, graph, editor, rounds, plan, notes, blocked))
     try:
         _require_legal(editor, legalized.graph, graph)
         return replace(so_far, optimized=_assembled(before, graph, editor, rounds, plan, notes))

@@ -20,10 +20,10 @@ class Printed:
             os.dup2(self._file.fileno(), stream)
         return self
 
-    def latest(self, size: int) -> str:
-        """The last bytes so far."""
-        end = os.fstat(self._file.fileno()).st_size
-        return os.pread(self._file.fileno(), size, max(end - size, 0)).decode(errors="replace")
+    def last_words(self, text: str) -> None:
+        """What a refusal is to quote if the process dies before the end of the `with`."""
+        os.ftruncate(self._saved[2], 0)
+        os.pwrite(self._saved[2], text.encode(), 0)
 
     def __exit__(self, *failure: object) -> None:
         _flush()

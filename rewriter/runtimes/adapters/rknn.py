@@ -1,5 +1,7 @@
 """Rockchip's RKNN-Toolkit2: its compiler, without quantisation, and its simulator, which rounds to float16."""
 
+import collections
+import logging
 import os
 import re
 import signal
@@ -17,6 +19,7 @@ _ERROR = r"E RKNN: \S+ (.*)"
 _HARMLESS = "Unkown op target"  # sic; it prints that for each layer that it gives to the CPU
 _FUSION = r"\w+: remove node = .*, add node = \[.+\]"
 _REPETITIONS, _LONGEST_CIRCLE = 30, 12
+_SILENCE, _NODES_A_SECOND, _BYTES_A_SECOND = 2, 100, 1e7  # the CPU time between two fusions that means a hang
 
 
 class Model:
@@ -26,14 +29,16 @@ class Model:
         import onnx
         from rknn.api import RKNN
 
-        self._shapes = input_shapes(onnx.load(path, load_external_data=False).graph)
+        graph = onnx.load(path, load_external_data=False).graph
+        patience = _SILENCE + len(graph.node) / _NODES_A_SECOND + os.path.getsize(path) / _BYTES_A_SECOND
+        self._shapes = input_shapes(graph)
         self._outputs: list[dict[str, Any]] = []
         sizes = [list(shape) for shape in self._shapes.values()]
         with Printed() as log:
             self._kit = RKNN(verbose=True)  # only then does it say where each layer runs
             _step(self._kit.config, target_platform=chip)
             _step(self._kit.load_onnx, path, list(self._shapes), sizes)
-            _build(self._kit, log)
+            _build(self._kit, _Fusions(log, patience))
             _step(self._kit.init_runtime)
         self._layers = re.findall(_LAYER_OFF_THE_NPU, log.text)
         # The simulator runs the ONNX graph, so it succeeds even where the compiler did not.
@@ -81,21 +86,37 @@ class Model:
         return {"files": ["converted.rknn"], "inputs": inputs, "outputs": self._outputs}
 
 
-def _build(kit: Any, log: Printed) -> None:
-    """Some fusions undo each other for ever. Its log shows that at once, and says at which nodes."""
+class _Fusions(logging.Handler):
+    """Follows the optimiser's log. Some fusions undo each other for ever, and after others it hangs in silence."""
 
-    def stop_if_in_a_circle(*_: object) -> None:
-        steps = re.findall(_FUSION, re.sub(r"#\d+", "", log.latest(2**18)))  # it numbers the nodes that it makes
-        last = steps[-_REPETITIONS * _LONGEST_CIRCLE :]
-        if circle := sorted(it for it in set(last) if last.count(it) >= _REPETITIONS):
-            raise RuntimeError(f"its optimiser goes in a circle: {'; '.join(circle)}")
+    def __init__(self, log: Printed, patience: float) -> None:
+        super().__init__()
+        self._log, self._patience = log, patience
+        self._steps: collections.deque[str] = collections.deque(maxlen=_REPETITIONS * _LONGEST_CIRCLE)
 
-    signal.signal(signal.SIGVTALRM, stop_if_in_a_circle)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0.3, 0.3)
+    def emit(self, record: logging.LogRecord) -> None:
+        line = re.sub(r"#\d+", "", record.getMessage()).strip()  # it numbers the nodes that it makes
+        self.watch(line if "remove node" in line else "")
+        if re.search(_FUSION, line):
+            self._steps.append(line)
+            if self._steps.count(line) >= _REPETITIONS:
+                circle = sorted(it for it in set(self._steps) if self._steps.count(it) >= _REPETITIONS - 1)
+                raise RuntimeError(f"its optimiser goes in a circle: {'; '.join(circle)}")
+
+    def watch(self, fusion: str) -> None:
+        """No Python runs during such a hang, so the timer's signal is left to end the process. "" stops the timer."""
+        self._log.last_words(fusion and f"Its optimiser hung after {fusion}")
+        signal.setitimer(signal.ITIMER_VIRTUAL, self._patience if fusion else 0)
+
+
+def _build(kit: Any, fusions: _Fusions) -> None:
+    logger = logging.getLogger("rknnLogger")
+    logger.addHandler(fusions)
     try:
         _step(kit.build, do_quantization=False)
     finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        logger.removeHandler(fusions)
+        fusions.watch("")
 
 
 def _step(function: Any, *arguments: Any, **keywords: Any) -> None:
