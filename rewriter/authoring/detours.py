@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from ..graph.matching import made_by
 from ..graph.nodes import DType, Value, constant_value, onnx_type
 from ..graph.target import Target
 from ..opsets.versions import type_variables
@@ -29,7 +30,12 @@ class Detours:
 
     def needed(self, schema: onnx.defs.OpSchema, inputs: Inputs, attributes: dict[str, Any]) -> Casts:
         """For the types that there is no kernel for, or that the target is without."""
-        return kernels.stand_ins(schema, inputs, attributes, self._target.without_types, self._is_small)
+        found = kernels.stand_ins(schema, inputs, attributes, self._target.without_types, self._is_small)
+        if "Tind" in found and (index := inputs[1]) and not made_by(index, "Cast"):
+            why = self._refusal("Cast", [index], {"to": int(ir.DataType.INT32)}, 1)
+            if isinstance(why, Avoided):  # a runtime may pick by an int64 that it cannot cast
+                del found["Tind"]
+        return found
 
     def may_help(self, op_type: str, inputs: Inputs, attributes: dict[str, Any], count: int) -> bool:
         """Under a written limit only short integers get one, since a limit cannot say what a wider type would lose."""

@@ -12,6 +12,7 @@ from .. import limits
 from ..errors import Unsupported
 from ..graph.attributes import attribute_types, frozen
 from ..graph.draft import mapped
+from ..graph.matching import made_by, operand
 from ..graph.nodes import (
     RANDOM,
     Array,
@@ -158,10 +159,19 @@ class Emitter:
             return self.cast(self._wider[value], dtype)
         if self.legality.choices.avoided and (levels := self._before_truncation(value)):
             return self.cast(self.emit("Floor", [levels], {})[0], dtype)
-        source = _before_widening(value) if self.target.without_types else None
-        if source and source.dtype == dtype:
-            return source
+        if source := self._before_a_needless_cast(value, dtype):
+            return self.cast(source, dtype)
         return self.emit("Cast", [value], {"to": int(onnx_type(dtype))})[0]
+
+    def _before_a_needless_cast(self, value: Value, dtype: DType) -> Value | None:
+        """What a Cast made `value` from, where a target without some type would only pass through it to `dtype`."""
+        cast = made_by(value, "Cast") if self.target.without_types else None
+        if cast is None or (source := operand(cast)).dtype is None or value.dtype is None:
+            return None
+        if "int64" in self.target.without_types and value.dtype == np.int64 and dtype == np.int32:
+            return source
+        is_undone = source.dtype == dtype and dtype.kind == value.dtype.kind and np.can_cast(dtype, value.dtype)
+        return source if is_undone else None
 
     def copy(self, value: Value) -> Value:
         """The same elements under a new name, for a target without Identity."""
@@ -385,16 +395,6 @@ class Emitter:
 def _has_a_narrow_float(inputs: Sequence[Value | None]) -> bool:
     """NumPy does not round the types that it borrows, such as bfloat16, as a runtime would."""
     return any(value and value.dtype is not None and value.dtype.isbuiltin == 2 for value in inputs)
-
-
-def _before_widening(value: Value) -> Value | None:
-    """What a Cast made `value` from, if that lost nothing."""
-    node = value.producer
-    if node is None or node.op_type != "Cast" or (source := node.inputs[0]) is None:
-        return None
-    if source.dtype is None or value.dtype is None or source.dtype.kind != value.dtype.kind:
-        return None
-    return source if np.can_cast(source.dtype, value.dtype) else None
 
 
 def _undone(total: Value | None, term: Value | None) -> Value | None:

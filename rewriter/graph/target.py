@@ -91,6 +91,7 @@ class Runtime:
     opset: int | None = None  # the newest that it takes, if that is known
     effort: float = 0.02  # about how many seconds a tiny model takes; a slow converter is asked less often
     effort_per_node: float = 0.0  # and how many more for each node
+    compiles_when_run: bool = False  # whether it spends that on the first run at each size, and not on loading
     settings: Mapping[str, str] = field(default_factory=dict)  # the keywords of `load` that --target-option may set
     packages: str = ""  # whose versions the report names in place of the modules', split by spaces
     stand_in: str = ""  # what takes the place of the device, such as "in its simulator"

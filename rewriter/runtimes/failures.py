@@ -33,3 +33,7 @@ class Crashed(CannotLoad):
 
 class NoDevice(CannotLoad):
     """The runtime is installed, but the hardware or the driver that it needs is not there."""
+
+
+class Stalled(TooSlow):
+    """An adapter saw a hang early, and let SIGVTALRM end its process."""

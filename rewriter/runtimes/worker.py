@@ -23,7 +23,7 @@ from .. import trail
 from ..errors import InputError
 from ..graph.target import Runtime
 from ..record import Converted
-from .failures import CannotLoad, Crashed, NoDevice, NotInstalled, TooSlow
+from .failures import CannotLoad, Crashed, NoDevice, NotInstalled, Stalled, TooSlow
 from .serve import FORKS, packed, unpacked
 from .shipping import folders_of, pickled
 
@@ -195,6 +195,8 @@ class Worker:
             watch.cancel()
         if status == "ended":
             self._in_session = False
+            if content == -signal.SIGVTALRM:
+                raise Stalled(self._said() or "it hangs")
             raise Crashed(f"{Crashed.WORDS} {content}. {self._said()}".strip())
         if status == "failed":
             words, number = content

@@ -28,6 +28,7 @@ class Refused:
     words: str
     feed: int = 0
     is_a_hang: bool = False
+    on_the_cpu: Sequence[str] = ()  # the nodes that --no-fallback rules out, if that is the fault
 
 
 @dataclass(frozen=True)

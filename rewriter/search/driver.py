@@ -40,6 +40,7 @@ from .steps import (
 SETTLING: Sequence[Step] = (
     opset.one_that_it_takes,
     narrowing.to_a_plain_graph,
+    narrowing.to_int32_if_int64_falls_back,
     declarations.plainer_if_blamed,
     data_sizes.where_they_fail_alone,
     signatures.that_fail_alone,

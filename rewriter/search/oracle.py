@@ -27,7 +27,7 @@ from ..graph.target import Runtime
 from ..options import Options
 from ..record import Comparison
 from ..runtimes.adapters import narrows
-from ..runtimes.failures import CannotLoad, Crashed, TooSlow
+from ..runtimes.failures import CannotLoad, Crashed, Stalled, TooSlow
 from .answers import OUT_OF_BUDGET, Answer, Fault, FellBack, Refused, Right, Unknown, Wrong
 from .comparing import Comparer, where_it_counts
 from .probes import Probe, merged, prefix_of
@@ -43,6 +43,7 @@ _SLOWEST = 3  # times as long for a slow converter, whose effort is mostly its s
 _TIMES_THE_STATED = 5  # of a runtime's effort for each node
 _TIMES_THE_RIGHT_ONE = 4  # once a file was right, another form of it that takes this much longer hangs
 _MOST_HANGS = 4  # that the budget pays for
+_STALL = 1.5  # what a hang costs that the adapter ended itself
 _LARGEST = {"float16": 65504.0}
 _NOTHING_TO_COMPARE = Unknown("nothing says what the original gives")
 
@@ -62,7 +63,7 @@ class Oracle:
         self._memo: dict[Hashable, Answer] = {}
         self._processes, self._has_probed = _PROCESSES, False
         self._seconds_a_node = math.inf  # that the first right file took, with all its inputs
-        self._compiles_each_size = bool(self.runtime.effort_per_node) and not started.target.static
+        self._compiles_each_size = self.runtime.compiles_when_run and not started.target.static
 
     # The budget and the memo
 
@@ -73,8 +74,13 @@ class Oracle:
     def spend(self, work: float) -> None:
         self._left -= work
 
-    def _spend_on(self, nodes: int, size: int) -> None:
-        self.spend(self.runtime.effort + nodes * self.runtime.effort_per_node + work_of(nodes, size))
+    def _spend_on_loading(self, nodes: int, size: int) -> None:
+        compiling = 0 if self.runtime.compiles_when_run else nodes * self.runtime.effort_per_node
+        self.spend(self.runtime.effort + compiling + work_of(nodes, size))
+
+    def _spend_on_running(self, nodes: int) -> None:
+        if self.runtime.compiles_when_run:
+            self.spend(nodes * self.runtime.effort_per_node)
 
     def reserve(self, share: float) -> None:
         """Leaves at least this share of the budget, for questions that must not go unasked."""
@@ -136,7 +142,7 @@ class Oracle:
                 yield probe, answer
 
     def _alone(self, probe: Probe) -> Answer:
-        results, left_to_cpu = self._call(probe)
+        results, left_to_cpu = self._call(probe, is_alone=True)
         if not isinstance(results, Refused):
             return self._judged(probe, results, left_to_cpu)
         if probe.inner_integers:
@@ -145,22 +151,27 @@ class Oracle:
             return _NOTHING_TO_COMPARE  # these inputs may not suit it, as in a branch that they do not take
         return results
 
-    def _call(self, probe: Probe) -> tuple[list[Outputs] | Refused, list[str]]:
+    def _call(self, probe: Probe, is_alone: bool = False) -> tuple[list[Outputs] | Refused, list[str]]:
         self._file.write_bytes(probe.content)
-        self._spend_on(len(probe.model.graph.node), len(probe.content))
+        nodes = len(probe.model.graph.node)
+        self._spend_on_loading(nodes, len(probe.content))
         is_fresh = not (self._has_probed and self._worker.in_session)
         results: list[Outputs] = []
         try:
             if is_fresh:
                 self._worker.begin_session(scramble=True)
-            self._has_probed, seconds = True, self._seconds_for(len(probe.model.graph.node), len(probe.content))
+            self._has_probed, seconds = True, self._seconds_for(nodes, len(probe.content))
             self._worker.load(self._file, seconds)
+            left_to_cpu = self._left_to_cpu(seconds)
+            if not probe.is_run or (is_alone and left_to_cpu and self._options.no_fallback):
+                return [], left_to_cpu
+            self._spend_on_running(nodes)
             for feed in probe.feeds:
                 results.append(self._run(feed, probe.outputs, seconds))
-            return results, self._left_to_cpu(seconds)
+            return results, left_to_cpu
         except CannotLoad as error:
             if isinstance(error, Crashed) and not is_fresh:  # an earlier model may have spoiled its memory
-                return self._call(probe)
+                return self._call(probe, is_alone)
             return self._refused(error, self._file, len(results)), []
 
     def _judged(self, probe: Probe, results: Sequence[Outputs], left_to_cpu: Sequence[str]) -> Answer:
@@ -205,7 +216,7 @@ class Oracle:
 
     def ask_placement(self, file: Path, draft: Draft) -> Refused | Sequence[str]:
         """The nodes that are left to the CPU. Nothing is run, so this is no verdict."""
-        self._spend_on(0 if self._compiles_each_size else len(draft.skeleton.graph.node), draft.nbytes)
+        self._spend_on_loading(len(draft.skeleton.graph.node), draft.nbytes)
         seconds, self._has_probed = self._seconds_for_whole(draft), False
         try:
             self._worker.begin_session()
@@ -235,10 +246,9 @@ class Oracle:
     def _in_a_fresh_process(
         self, file: Path, draft: Draft, yardstick: Yardstick, runs: Sequence[Run], turn: int
     ) -> Answer:
-        size, converted = draft.nbytes, None
+        nodes, converted = len(draft.skeleton.graph.node), None
         self.spend(self.runtime.effort)  # for the new process
-        compilations = max(len(runs), 1) if self._compiles_each_size else 1
-        self._spend_on(compilations * len(draft.skeleton.graph.node), size)
+        self._spend_on_loading(nodes, draft.nbytes)
         self._options.progress(f"running in {self.name}", 0, 1)
         seconds, self._has_probed = self._seconds_for_whole(draft), False
         names = [info.name for info in draft.skeleton.graph.output]
@@ -249,6 +259,7 @@ class Oracle:
             left_to_cpu = self._left_to_cpu(seconds)
             if left_to_cpu and self._options.no_fallback:
                 return _ruled_out(left_to_cpu)
+            self._spend_on_running(nodes * (len(runs) if self._compiles_each_size else 1))
             is_kept = turn == 0 and self._options.converted
             if runs and (runs[0].opening or is_kept):  # the file itself has to run too, and some convert only then
                 self._run(runs[0].sample.inputs, names, seconds)
@@ -298,7 +309,7 @@ class Oracle:
 
     def _refused(self, error: CannotLoad, file: Path, feed: int) -> Refused:
         if is_a_hang := isinstance(error, TooSlow):
-            self.spend(self._budget / _MOST_HANGS)
+            self.spend(_STALL if isinstance(error, Stalled) else self._budget / _MOST_HANGS)
         return Refused(str(error).replace(f"{file.parent}/", ""), feed, is_a_hang)
 
     def _seconds_for(self, nodes: int, size: int) -> float:
@@ -319,12 +330,13 @@ class Oracle:
 
 
 def _ruled_out(left_to_cpu: Sequence[str]) -> Refused:
-    return Refused(f"it leaves to the CPU, which --no-fallback rules out: {', '.join(left_to_cpu[:20])}")
+    words = f"it leaves to the CPU, which --no-fallback rules out: {', '.join(left_to_cpu[:20])}"
+    return Refused(words, on_the_cpu=left_to_cpu)
 
 
 def _key(probe: Probe) -> bytes:
     digest = hashlib.sha256(probe.content)
-    digest.update(bytes([probe.is_compared, probe.is_hard]))
+    digest.update(bytes([probe.is_compared, probe.is_run, probe.is_hard]))
     for value in (value for feed in probe.feeds for value in feed.values()):
         for array in map(np.asarray, value if isinstance(value, list) else [value]):
             digest.update(repr(array.shape).encode())

@@ -38,6 +38,7 @@ class Probe:
     ancestry: Ancestry = Ancestry("float32")  # noqa: RUF009  (it is frozen)
     inner_integers: Collection[str] = ()  # its int64 outputs that are none of the model's
     is_compared: bool = True  # False if only a refusal is of interest
+    is_run: bool = True  # False if only its placement is of interest
     is_hard: bool = False  # then only gross faults count, and only on results that the runtime can hold
 
     @property

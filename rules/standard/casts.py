@@ -24,3 +24,12 @@ def wrapped_first(op: Op, x: Tensor, *, to: int, saturate: bool = True, round_mo
         raise Unsupported
     low = int(np.iinfo(dtype).min)
     return ((x - low) % (1 << 8 * dtype.itemsize) + low).cast(np.float32).cast(dtype)
+
+
+@node("Cast", name="Cast.table", limits="from int64 positions below 65,536, such as those of a TopK")
+def by_table(op: Op, x: Tensor, *, to: int, saturate: bool = True, round_mode: str = "up") -> Tensor:
+    """For a runtime whose only use for an int64 is to pick an element."""
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(to)
+    if x.dtype != np.int64 or dtype not in (np.int32, np.float32) or x.range.low < 0 or x.range.high >= 2**16:
+        raise Unsupported
+    return op.Gather(op.tensor(np.arange(x.range.high + 1), dtype), x)

@@ -85,6 +85,7 @@ RUNTIMES = {
         integer_bits=32,
         effort=0.06,
         effort_per_node=0.015,
+        compiles_when_run=True,
         stand_in="on a software GPU",
     ),
     "ncnn": Runtime(

@@ -105,7 +105,7 @@ class _Fusions(logging.Handler):
 
     def watch(self, fusion: str) -> None:
         """No Python runs during such a hang, so the timer's signal is left to end the process. "" stops the timer."""
-        self._log.last_words(fusion and f"Its optimiser hung after {fusion}")
+        self._log.last_words(fusion and f"its optimiser hangs after {fusion}")
         signal.setitimer(signal.ITIMER_VIRTUAL, self._patience if fusion else 0)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from ...authoring.restrictions import with_shapes
 from ...graph.signature import signature_of
 from ...graph.target import Runtime, Target
-from ...graph.traits import COMPARISONS
+from ...graph.traits import COMPARISONS, ELEMENTWISE, MOVERS
 from ..candidate import Candidate, Context, Proposal, Repair, afresh
 from .placement import nodes_on_the_cpu
 
@@ -41,6 +41,27 @@ def to_floats_without_comparisons(best: Candidate, context: Context) -> Iterator
         yield Proposal(replace(plan, target=target), [repair])
 
 
+def to_int32_if_int64_falls_back(best: Candidate, context: Context) -> Iterator[Proposal]:
+    """Under --no-fallback. Other forms of single nodes would only add more arithmetic on positions."""
+    if best.fault is None or not _may_take_int32(best, context):
+        return
+    plain = (node for node in nodes_on_the_cpu(best) if node.op_type in ELEMENTWISE | MOVERS)
+    if any(node.outputs[0].dtype == np.int64 for node in plain):
+        target, repair = _in_int32(best.plan.target, best.fault.words)
+        proposal = afresh(best, replace(best.plan, target=target, optimize=True), repair)  # for the casts that cancel
+        if not context.attempt(proposal.plan).transformed.is_blocked:
+            yield proposal
+
+
+def _may_take_int32(best: Candidate, context: Context) -> bool:
+    return context.oracle.runtime.integer_bits == 32 and "int64" not in best.plan.target.without_types
+
+
+def _in_int32(target: Target, words: str) -> tuple[Target, Repair]:
+    narrow = replace(target, without_types=[*target.without_types, "int64"])
+    return narrow, Repair("int64", words, "int32, in which the runtime computes it anyway")
+
+
 def _in_floats(target: Target, runtime: Runtime, words: str) -> tuple[Target, Repair]:
     floating = replace(target, floats_up_to=_WHOLE_IN[runtime.precision])
     return floating, Repair("truth values and integers", words, "float arithmetic")
@@ -53,9 +74,8 @@ def to_its_types(best: Candidate, context: Context) -> Iterator[Proposal]:
         return
     words = best.fault.words if best.fault else "it leaves nodes to the CPU"
     targets: list[tuple[Target, Repair]] = []
-    if runtime.integer_bits == 32 and "int64" not in target.without_types and _computes_in(best, np.int64):
-        narrow = replace(target, without_types=[*target.without_types, "int64"])
-        targets.append((narrow, Repair("int64", words, "int32, in which the runtime computes it anyway")))
+    if _may_take_int32(best, context) and _computes_in(best, np.int64):
+        targets.append(_in_int32(target, words))
     if not target.floats_up_to and _computes_in(best, np.bool_, np.int32, np.int64):
         targets.append(_in_floats(target, runtime, words))
     for other, repair in targets:
