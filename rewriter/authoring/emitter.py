@@ -351,7 +351,7 @@ class Emitter:
         own = np.dtype(value.dtype)
         if own.itemsize > dtype.itemsize and own.name in self.target.without_types:
             self.narrowed = True
-            self.notes.append(f"{own.name} is forbidden, so it is computed in {dtype.name}, which its values must fit")
+            self.notes.append(f"{own.name} is computed in {dtype.name}, which its values must fit")
         if dtype == np.int32 and own.kind in "iu" and own.itemsize >= 4:
             value = self._within_int32(op_type, value)
         return self.cast(value, dtype)

@@ -43,7 +43,7 @@ _SLOWEST = 3  # times as long for a slow converter, whose effort is mostly its s
 _TIMES_THE_STATED = 5  # of a runtime's effort for each node
 _TIMES_THE_RIGHT_ONE = 4  # once a file was right, another form of it that takes this much longer hangs
 _MOST_HANGS = 4  # that the budget pays for
-_STALL = 1.5  # what a hang costs that the adapter ended itself
+_STALL = 2.5  # what a hang costs that the adapter ended itself
 _LARGEST = {"float16": 65504.0}
 _NOTHING_TO_COMPARE = Unknown("nothing says what the original gives")
 
@@ -175,8 +175,8 @@ class Oracle:
             return self._refused(error, self._file, len(results)), []
 
     def _judged(self, probe: Probe, results: Sequence[Outputs], left_to_cpu: Sequence[str]) -> Answer:
-        if left_to_cpu and self._options.no_fallback:
-            return _ruled_out(left_to_cpu)
+        if left_to_cpu and self._options.no_fallback:  # the names in a probe would say nothing to the user
+            return _ruled_out([re.sub(r".*\((\w+)\)$", r"\1", it) for it in left_to_cpu])
         if probe.is_compared and self.runtime.computes:
             if not any(probe.wanted):
                 return _NOTHING_TO_COMPARE
@@ -330,8 +330,8 @@ class Oracle:
 
 
 def _ruled_out(left_to_cpu: Sequence[str]) -> Refused:
-    words = f"it leaves to the CPU, which --no-fallback rules out: {', '.join(left_to_cpu[:20])}"
-    return Refused(words, on_the_cpu=left_to_cpu)
+    named = ", ".join(list(dict.fromkeys(left_to_cpu))[:20])
+    return Refused(f"it leaves to the CPU, which --no-fallback rules out: {named}", on_the_cpu=left_to_cpu)
 
 
 def _key(probe: Probe) -> bytes:

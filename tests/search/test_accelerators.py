@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from graphs import command, op_types, parse, save
+from graphs import command, op_types, parse, run, save
 
 import rewriter
 from rewriter import InputError, Runtime, Target, UnsupportedError
@@ -202,3 +202,41 @@ def test_an_int64_input_whose_cast_falls_back_gets_the_advice_to_be_int32():
     with pytest.raises(UnsupportedError) as refusal:
         rewriter.rewrite(model, target=target, no_fallback=True)
     assert refusal.value.report.retry == ["--io-type", "mask=int32"]
+
+
+def picking_by_int64_only():
+    """Like WebGPU, it has no other use for an int64 than as the index of a Gather, and cannot even cast one."""
+
+    def on_int64(board):
+        import onnx
+
+        graph = onnx.shape_inference.infer_shapes(onnx.load_from_string(board.content)).graph
+        infos = (*graph.input, *graph.value_info, *graph.output)
+        wide = {it.name for it in infos if it.type.tensor_type.elem_type == onnx.TensorProto.INT64}
+        left = [it for it in graph.node if it.op_type != "ArgMax" and wide & {*it.input[:1], *it.output}]
+        return [f"{node.name} ({node.op_type})".strip() for node in left]
+
+    target = accelerator(integer_bits=32)
+    return replace(target, runtime=replace(target.runtime, fell_back=on_int64))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Sigmoid(x)  s = Mul(t, four)  i = Cast<to = 7>(s)  j = Add(i, one)  y = Gather(table, j)",
+        "t = Tanh(x) i = Cast<to = 7>(t) j = Add(i, one) a = Gather(table, j) b = Gather(table, ids) y = Add(a, b)",
+        "i = ArgMax<axis = 1>(x)  place = Cast<to = 1>(i)  y = Add(x, place)",
+    ],
+)
+def test_positions_stay_on_an_accelerator_without_int64(body):
+    constants = "float four = {4}, int64 one = {1}, float[6] table = {3, 1, 4, 1, 5, 9}"
+    model = parse(f"g (float[2, 6] x, int64[2, 6] ids) => (float[2, 6] y) <{constants}> {{ {body} }}")
+    result = rewriter.rewrite(model, target=picking_by_int64_only(), no_fallback=True)
+    feeds = {"x": np.linspace(-9, 9, 12, dtype=np.float32).reshape(2, 6), "ids": np.arange(-6, 6).reshape(2, 6)}
+    np.testing.assert_array_equal(run(result.model, feeds)[0], run(model, feeds)[0])
+
+
+def test_arithmetic_on_sizes_is_left_to_the_cpu():
+    model = parse("g (float[n, 6] x, float[6] b) => (y) { s = Shape(x)  e = Expand(b, s)  y = Mul(x, e) }")
+    result = rewriter.rewrite(model, target=replace(accelerator(lacks=("Shape",)), static=False))
+    assert result.report.fell_back == ["(Shape)"] and not result.report.repairs

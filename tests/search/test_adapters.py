@@ -2,6 +2,7 @@
 
 import functools
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from graphs import parse
 
 import rewriter
 from rewriter import Runtime, Target
-from rewriter.runtimes.failures import CannotLoad, Crashed
+from rewriter.runtimes.failures import CannotLoad, Crashed, Stalled
 from rewriter.runtimes.worker import worker_for
 
 NEG = "g (float[n, 6] x) => (float[n, 6] y) { y = Neg(x) }"
@@ -106,3 +107,17 @@ def test_a_crash_between_two_requests_does_not_shift_the_later_replies():
     worker.begin_session()
     worker.load("good", 30)
     assert [worker.run({"x": it}, ["y"], 30) for it in (1, 2)] == [[1], [2]]
+
+
+def test_an_adapter_may_end_a_hang_itself():
+    def run(path, feed, outputs):
+        print("it hangs after a fusion", flush=True)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.01)
+        while True:
+            pass
+
+    worker = worker_for(Runtime("mock", run), None)
+    worker.begin_session()
+    worker.load("any", 30)
+    with pytest.raises(Stalled, match=r"^it hangs after a fusion$"):
+        worker.run({}, [], 30)

@@ -44,6 +44,11 @@ class _PlainOp(Op):
                 raise Unsupported(f"the target has no good {op_type} for these inputs")
         return results
 
+    def vendor(self, operator: str, /, *inputs: Tensor | None, like: Tensor, **attributes: Any) -> Tensor:
+        if operator in self._emitter.target.slow_at:
+            raise Unsupported(f"the target has no good {operator}")
+        return super().vendor(operator, *inputs, like=like, **attributes)
+
 
 class Editor:
     def __init__(self, legalized: Legalized, registry: Registry) -> None:

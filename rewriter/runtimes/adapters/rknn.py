@@ -19,7 +19,7 @@ _ERROR = r"E RKNN: \S+ (.*)"
 _HARMLESS = "Unkown op target"  # sic; it prints that for each layer that it gives to the CPU
 _FUSION = r"\w+: remove node = .*, add node = \[.+\]"
 _REPETITIONS, _LONGEST_CIRCLE = 30, 12
-_SILENCE, _NODES_A_SECOND, _BYTES_A_SECOND = 2, 100, 1e7  # the CPU time between two fusions that means a hang
+_SILENCE, _NODES_A_SECOND, _BYTES_A_SECOND = 3, 100, 1e7  # the CPU time between two fusions that means a hang
 
 
 class Model:
