@@ -1,11 +1,11 @@
-"""The float16 simulation beside a GPU's half arithmetic: `python benchmarks/float16_on_gpu.py FOLDER [NAME ...]`.
+"""The float16 simulation beside PyTorch's half kernels: `python benchmarks/half_kernels.py FOLDER [NAME ...]`.
 
-The named models of published.py are converted into FOLDER, by rewriter and by ONNX Runtime's converter, along with the
-original's outputs and the simulated ones. Then, if PyTorch finds a CUDA device, each file in FOLDER runs there, node by
-node, in the types that it states. That step needs only onnx and PyTorch, so FOLDER may come from another machine.
+The named models of published.py are converted into FOLDER, along with the original's outputs and the simulated ones.
+`NAME:onnxruntime` takes ONNX Runtime's converter in place of rewriter. Then each file in FOLDER runs on `--device`,
+node by node, in the types that it states. That needs only onnx and PyTorch, so FOLDER may come from another machine.
 
-A cell is the largest L2 error of an output, against the original, over both samples. The last column lets cuBLAS
-accumulate matrix products in float16 too.
+A cell is the largest L2 error of an output, against the original, over both samples. On a GPU, a last column lets
+cuBLAS accumulate matrix products in float16 too.
 """
 
 import argparse
@@ -18,7 +18,6 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 from torch.nn import functional
 
-DEVICE = "cuda"
 # They compute nothing, so ONNX's reference runs them. A Cast rounds to the nearest on every device.
 EXACT = """Cast Concat Constant ConstantOfShape Expand Flatten Gather Identity If Max Min Pad ReduceMax Reshape Slice
     Split Squeeze Tile Transpose Unsqueeze Where""".split()  # noqa: SIM905
@@ -115,7 +114,7 @@ class OnDevice(OpRun):
     op_domain = ""
 
     def _run(self, *inputs, **attributes):
-        tensors = [None if it is None else torch.tensor(it, device=DEVICE) for it in inputs]
+        tensors = [None if it is None else torch.tensor(it) for it in inputs]
         results = KERNELS[self.op_type](*tensors, **attributes)
         return tuple(it.cpu().numpy() for it in (results if isinstance(results, tuple) else [results]))
 
@@ -155,7 +154,7 @@ def prepare(names, folder):
             np.savez_compressed(file.with_suffix(f".{number}.npz"), simulated=error(outputs.values(), wanted), **arrays)
 
 
-def row(file):
+def row(file, accumulations):
     model = onnx.shape_inference.infer_shapes(onnx.load(file))
     require_kernels(model.graph)
     evaluator = ReferenceEvaluator(model, new_ops=[type(name, (OnDevice,), {}) for name in KERNELS])
@@ -165,7 +164,7 @@ def row(file):
         return {key.removeprefix(prefix): it for key, it in sample.items() if key.startswith(prefix)}
 
     errors = [max(it["simulated"] for it in samples)]
-    for accumulates_in_half in (False, True):
+    for accumulates_in_half in accumulations:
         torch.backends.cuda.matmul.allow_fp16_accumulation = accumulates_in_half
         errors.append(max(error(evaluator.run(None, part("in:", it)), part("out:", it).values()) for it in samples))
     return f"| {file.stem} | {' | '.join(f'{it:.2g}' for it in errors)} |"
@@ -175,17 +174,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", metavar="NAME[:onnxruntime]")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     arguments = parser.parse_args()
     arguments.folder.mkdir(exist_ok=True)
     if arguments.names:
         prepare(arguments.names, arguments.folder)
-    if not torch.cuda.is_available():
-        raise SystemExit(f"PyTorch finds no CUDA device. Take {arguments.folder} to a machine that has one")
-    torch.backends.cudnn.allow_tf32 = False  # float32 nodes are to be float32
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
-    print("| File | Simulated | On the GPU | With float16 sums |\n|---|---|---|---|")
+    columns = {False: "On the CPU"}
+    if arguments.device == "cuda":
+        if not torch.cuda.is_available():
+            raise SystemExit(f"PyTorch finds no GPU. Take {arguments.folder} to one, or pass --device cpu")
+        torch.backends.cudnn.allow_tf32 = False  # float32 nodes are to be float32
+        columns = {False: f"On {torch.cuda.get_device_name()}", True: "With float16 sums"}
+    torch.set_default_device(arguments.device)
+    print(f"| File | Simulated | {' | '.join(columns.values())} |\n|---|---|{'---|' * len(columns)}")
     for file in sorted(arguments.folder.glob("*.onnx")):
-        print(row(file), flush=True)
+        print(row(file, columns), flush=True)
 
 
 if __name__ == "__main__":
