@@ -25,7 +25,14 @@ RUNTIMES = {
         integer_bits=32,
     ),
     "tensorrt-rtx": Runtime(
-        "TensorRT-RTX", tensorrt.Network.build, "tensorrt_rtx_bindings", computes=False, load=tensorrt.rtx, effort=0.05
+        "TensorRT-RTX",
+        tensorrt.Network.build,
+        "tensorrt_rtx_bindings",
+        computes=False,
+        load=tensorrt.rtx,
+        effort=0.05,
+        effort_per_node=0.001,
+        compiles_when_run=True,
     ),
     "tensorrt": Runtime("TensorRT", tensorrt.Network.build, "tensorrt", computes=False, load=tensorrt.full, effort=0.2),
     "rknn": Runtime(
