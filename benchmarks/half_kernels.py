@@ -85,7 +85,7 @@ def lstm(x, w, r, bias, lengths=None, h=None, c=None, **_):
 
 
 KERNELS = {
-    **{it: getattr(torch, it.lower()) for it in ("Abs", "Add", "Erf", "Exp", "MatMul", "Mul", "Neg", "Pow")},
+    **{it: getattr(torch, it.lower()) for it in ("Abs", "Add", "Erf", "Exp", "Log", "MatMul", "Mul", "Neg", "Pow")},
     **{it: getattr(torch, it.lower()) for it in ("Reciprocal", "Relu", "Sigmoid", "Sqrt", "Sub", "Tanh")},
     "AveragePool": average_pool,
     "BatchNormalization": lambda x, scale, bias, mean, variance, epsilon, **_: functional.batch_norm(
