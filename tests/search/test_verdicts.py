@@ -211,3 +211,14 @@ def test_rounding_noise_is_refused_at_once_with_a_tolerance_that_still_checks_so
     with pytest.raises(rewriter.CheckError, match="The original itself moves by") as refusal:
         rewriter.rewrite(model, target=altering(other_noise))
     assert (refusal.value.report.retry or [])[:1] == advice
+
+
+def test_another_length_is_not_put_down_to_rounding_noise():
+    model = parse("g (float[2, 6] x) => (float[2, 6] y) <float far = {1e9}> { phase = Mul(x, far)  y = Sin(phase) }")
+
+    def shorter(outputs, operators, feed):
+        return [it[..., 1:] if "Sin" in operators else it for it in outputs]
+
+    with pytest.raises(rewriter.CheckError, match=r"should be float32\[2, 6\]") as refusal:
+        rewriter.rewrite(model, target=altering(shorter))
+    assert "rounding" not in str(refusal.value) and not refusal.value.report.retry
