@@ -35,6 +35,10 @@ def rewritten(body, shape="9, 9", opset=17, **options):
         ("c = Equal(x, lowest)  s = Tanh(z)  y = Where(c, zero, s)", "9, 9"),
         (f"{SIGNED}  m = Mul(i, two)  s = ReduceSum(m, first)  y = Cast<to = 1>(s)", "1, 9"),
         (f"{INDEX}  q = Div(i, two)  r = Mod(i, two)  c = Less(q, r)  y = Cast<to = 1>(c)", "9, 9"),
+        (f"{SIGNED}  q = Div(i, two)  y = Cast<to = 1>(q)", "9, 9"),
+        *((f"{SIGNED}  r = Mod<fmod = {it}>(i, two)  y = Cast<to = 1>(r)", "9, 9") for it in (0, 1)),
+        ("b = Clip(x, low, four)  c = Greater(z, zero)  q = Div(b, z)  y = Where(c, q, x)", "9, 9"),
+        ("b = Clip(x, low, four)  c = Equal(z, zero)  q = Div(b, z)  y = Where(c, zero, q)", "9, 9"),
         (f"{SIGNED}  y = Gather(table, i)", "9, 9, 6"),
         (f"{INDEX}  y = Gather<axis = 1>(table, i)", "5, 9, 9"),
         (f"{SIGNED}  t = Clip(z, low, four)  y = GatherElements<axis = 0>(t, i)", "9, 9"),
@@ -125,3 +129,17 @@ def test_an_index_becomes_a_float_without_a_cast():
     feeds = {"i": np.array([[2, -3, 4, -5]])}
     assert {"Cast", "Equal"}.isdisjoint(op_types(result))
     np.testing.assert_array_equal(run(result, feeds)[0], run(model, feeds)[0])
+
+
+def test_a_refusal_says_why_floats_would_not_do():
+    body = "c = Less(x, z)  l = Log(x)  y = Where(c, l, z)"
+    with pytest.raises(UnsupportedError, match="a NaN may arise just before it"):
+        rewrite(parse(f"g (float[9] x, float[9] z) => (float[9] y) {{ {body} }}"), target="ncnn")
+
+
+def test_a_mask_that_is_too_large_to_fold_needs_no_cast():
+    constants = "bool no = {0}, int64[2] sides = {300, 300}, float zero = {0}"
+    body = "m = Expand(no, sides)  t = Transpose(m)  y = Where(t, zero, x)"
+    model = parse(f"g (float[300, 300] x) => (y) <{constants}> {{ {body} }}")
+    result = rewrite(model, target=replace(FLOATS, limits=[Limit("Cast Where", "lacks it")]))
+    assert result.report.verdict == "equivalent" and NOT_FLOAT.isdisjoint(op_types(result.model))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from graphs import op_types, parse, run
 
-from rewriter import Target, rewrite
+from rewriter import Target, Unsupported, UnsupportedError, rewrite
 
 MERGING = Target("merging", merges_gathers=True)
 CONSTANTS = "int64[3] c = {3, 0, 1}, int64[3] d = {1, 1, 2}, int64[1] last = {-1}, int64[3] copy = {0, 0, 1}"
@@ -48,3 +48,21 @@ def test_no_two_read_one_table(body, rows, opset):
 def test_constant_indices_share_their_table():
     model = model_of("a = Gather(x, c)  b = Gather(x, d)  y = Sub(a, b)", 5, 13)
     assert sorted(op_types(rewrite(model, target=MERGING).model)) == sorted(op_types(model))
+
+
+def test_a_table_that_cannot_be_padded_blocks():
+    model = model_of("a = Gather(x, i)  b = Gather(x, j)  y = Sub(a, b)", 5, 13)
+    with pytest.raises(UnsupportedError) as refusal:
+        rewrite(model, target=MERGING, only=["Gather Sub"])
+    assert "another Gather on the same table" in refusal.value.report.blockers[0].reason
+
+
+def test_the_tables_stay_apart_where_optimize_is_left_out(monkeypatch):
+    def refuse(*_):
+        raise Unsupported("no")
+
+    monkeypatch.setattr("rewriter.passes.optimize.run._require_legal", refuse)
+    model = model_of("a = Gather(x, i)  b = Gather(x, j)  y = Sub(a, b)", 5, 13)
+    result = rewrite(model, target=MERGING, optimize=True)
+    assert any("--optimize was left out" in note for note in result.report.notes)
+    assert tables(result.model).count("x") == 1

@@ -37,17 +37,21 @@ class _PlainOp(Op):
 
     def several(self, count: int, op_type: str, /, *inputs: Any, **attributes: Any) -> list[Tensor]:
         emitter = self._emitter
+        self._require_fast(op_type)
         before = len(emitter.graph.nodes)
         with emitter.attempt():
             results = self._emit(count, op_type, *self._arguments(op_type, inputs, attributes))
-            if len(emitter.graph.nodes) > before + 1 or op_type in emitter.target.slow_at:
-                raise Unsupported(f"the target has no good {op_type} for these inputs")
+            if len(emitter.graph.nodes) > before + 1:
+                raise Unsupported(f"the target has no {op_type} for these inputs")
         return results
 
     def vendor(self, operator: str, /, *inputs: Tensor | None, like: Tensor, **attributes: Any) -> Tensor:
-        if operator in self._emitter.target.slow_at:
-            raise Unsupported(f"the target has no good {operator}")
+        self._require_fast(operator)
         return super().vendor(operator, *inputs, like=like, **attributes)
+
+    def _require_fast(self, operator: str) -> None:
+        if operator in self._emitter.target.slow_at:
+            raise Unsupported(f"the target's {operator} is slow")
 
 
 class Editor:

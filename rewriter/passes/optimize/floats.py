@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from ...authoring.tensor import Tensor
 from ...errors import Unsupported
@@ -47,6 +48,11 @@ _VANISHING = -1e4  # a score whose exponential is 0 in every type
 _Form = Callable[[Node, Node], Tensor]  # from a node of the old graph and its copy, the twin of its result
 
 
+class _Inexact(Unsupported):
+    def __init__(self, why: str) -> None:
+        super().__init__(f"floats cannot stand in for it, because {why}")
+
+
 class FloatRound(Round):
     """`largest` is the integer up to which the runtime's floats hold every one."""
 
@@ -55,6 +61,7 @@ class FloatRound(Round):
         self._op, self._largest, self._ranges = editor.op, largest, Ranges(index_ranges(graph.nodes))
         self._twins: dict[Value, Tensor] = {}
         self.notes: dict[str, None] = {}
+        self.inexact: dict[ir.Node, Unsupported] = {}
 
     def _simplified(self, old: Node, node: Node) -> Sequence[Value] | None:
         ways: list[Way] = []
@@ -81,6 +88,9 @@ class FloatRound(Round):
                 self.notes[NOTE] = None
                 if result.dtype.kind == "f":
                     return twin.cast(result.dtype)._value
+        except _Inexact as reason:
+            self.inexact[node.source] = reason
+            return None
         except Invalid:
             return None
         # The runtime may lack this Cast, so it is not asked whether it may be written.
@@ -119,10 +129,13 @@ class FloatRound(Round):
         if _is_float(value):
             return Tensor(self._op, value)
         self._require_small(operand(old, position))
+        x, reach = Tensor(self._op, value), self._ranges[operand(old, position)]
+        if reach.low == reach.high and value.count and not x.is_constant:  # a constant that was too large to fold
+            return self._op.full(x.sizes, reach.low, np.float32)
         try:
-            return Tensor(self._op, value).cast(np.float32)
+            return x.cast(np.float32)
         except Unsupported:
-            return self._looked_up(Tensor(self._op, value), self._ranges[operand(old, position)])
+            return self._looked_up(x, reach)
 
     def _looked_up(self, x: Tensor, reach: Range) -> Tensor:
         """For a runtime whose only use for an integer is to pick a row. Negative ones count from the table's end."""
@@ -139,8 +152,10 @@ class FloatRound(Round):
         return [twin.cast(dtype) for twin in twins]
 
     def _require_small(self, old: Value) -> None:
-        if old.dtype is None or old.dtype.kind not in "biu" or self._ranges[old].peak > self._largest:
+        if old.dtype is None or old.dtype.kind not in "biu":
             raise Unsupported
+        if self._ranges[old].peak > self._largest:
+            raise _Inexact(f"its integers may be above {self._largest}")
 
     def _require_no_nan(self, values: Sequence[Value]) -> None:
         """Looks back through the elementwise nodes, where the ones lie that a Where is there to guard."""
@@ -151,7 +166,7 @@ class FloatRound(Round):
                 continue
             seen.add(value)
             if self._may_make_nan(value):
-                raise Unsupported
+                raise _Inexact("a NaN may arise just before it")
             if value.producer and not value.is_constant and operator_of(value.producer) in _PASS_NAN_ON:
                 pending += [it for it in value.producer.inputs if it and _is_float(it)]
 
@@ -203,20 +218,25 @@ class FloatRound(Round):
     def _where(self, old: Node, node: Node) -> Tensor:
         if guarded := next(matches(_GUARDED_SOFTMAX, old.outputs[0], {}), None):
             return self._guarded_softmax(guarded["scores"], guarded["weights"])
-        op, (a, b) = self._op, self._operands(old, node, (1, 2))
+        a, b = self._operands(old, node, (1, 2))
         mask = self._twin(old, node, 0).cast(a.dtype)
         if mask.range.low == mask.range.high:
             return a if mask.range.low else b
-        self._require_no_nan([operand(old, 1), operand(old, 2)])
+        a = self._branch(operand(old, 1), a, lambda: mask)
+        b = self._branch(operand(old, 2), b, lambda: 1 - mask)
         if max(self._ranges[operand(old, position)].peak for position in (1, 2)) < np.inf:
             return mask * a + (1 - mask) * b
-        # Zero times an infinite branch would be NaN. The gate overflows, since converters stumble over infinity itself.
-        gate = (mask - 0.5) * float(np.finfo(a.dtype).max) * 4
-        if a.range.high == -np.inf:
-            return op.Min(b, -gate)
-        if b.range.high == -np.inf:
-            return op.Min(a, gate)
-        return op.Max(op.Min(a, gate), op.Min(b, -gate))
+        return _selected(mask, a, b)
+
+    def _branch(self, old: Value, twin: Tensor, is_taken: Callable[[], Tensor]) -> Tensor:
+        """Most often a Where guards a division. That one then divides by 1 wherever it is not taken."""
+        division = made_by(old, "Div") if _is_float(old) and self._may_make_nan(old) else None
+        if division is None:
+            self._require_no_nan([old])
+            return twin
+        self._require_no_nan([operand(division, 0), operand(division, 1)])
+        dividend, divisor = (Tensor(self._op, self._new(operand(division, position))) for position in (0, 1))
+        return dividend / _selected(is_taken(), divisor, self._op.tensor(1, divisor.dtype))
 
     def _guarded_softmax(self, old_scores: Value, old_weights: Value) -> Tensor:
         """PyTorch's attention gives zeros for a row that is all masked, where Softmax gives NaN."""
@@ -267,12 +287,16 @@ class FloatRound(Round):
         return self._op.several(1, operator, *inputs, **attributes)[0]
 
     def _division(self, old: Node, node: Node) -> Tensor:
-        """Of natural numbers. Half a unit keeps the quotient away from the integers, where its rounding would show."""
+        """By a divisor above 0. Half a unit keeps the quotient off the integers, where its rounding would show."""
         dividend, divisor = self._ranges[operand(old, 0)], self._ranges[operand(old, 1)]
-        if dividend.low < 0 or divisor.low < 1 or dividend.high > self._largest / 8:
+        if divisor.low < 1 or dividend.peak > self._largest / 8:
             raise Unsupported
-        a, b = self._operands(old, node, (0, 1))
-        quotient = self._op.Floor((a + 0.5) / b)
+        op, (a, b) = self._op, self._operands(old, node, (0, 1))
+        is_truncated = node.op_type == "Div" or node.attributes.get("fmod")
+        if is_truncated and dividend.low < 0:
+            quotient = op.Sign(a) * op.Floor((abs(a) + 0.5) / b)
+        else:
+            quotient = op.Floor((a + 0.5) / b)
         return quotient if node.op_type == "Div" else a - quotient * b
 
     def _gather(self, old: Node, node: Node) -> Tensor:
@@ -307,6 +331,16 @@ class FloatRound(Round):
         result = unpooled(Tensor(self._op, operand(node)), operand(old, 1), self._new, node.outputs[0].shape or ())
         self.notes[UNPOOL_NOTE] = None
         return result
+
+
+def _selected(mask: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """Zero times an infinite branch would be NaN. The gate overflows, since converters stumble over infinity itself."""
+    op, gate = mask.op, (mask - 0.5) * float(np.finfo(a.dtype).max) * 4
+    if a.range.high == -np.inf:
+        return op.Min(b, -gate)
+    if b.range.high == -np.inf:
+        return op.Min(a, gate)
+    return op.Max(op.Min(a, gate), op.Min(b, -gate))
 
 
 def _values_apart(editor: Editor, pool: Node) -> list[Value]:

@@ -6,11 +6,10 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from ...authoring.dialects import read_call
-from ...authoring.registry import Registry
 from ...errors import Unsupported
 from ...graph.draft import shell_of
 from ...graph.nodes import RANDOM, Graph
-from ...reasons import Avoided
+from ...reasons import Avoided, Several
 from ..assemble import assemble
 from ..legalize.leftovers import leftovers, live_nodes
 from ..legalize.static_shapes import Evaluator
@@ -27,12 +26,24 @@ _ROUNDS = 4  # a round sees what the one before left unread; few models gain fro
 
 
 def optimize(so_far: Transformed, plan: Plan) -> Transformed:
-    """If the target would refuse the result, only a note is added. What float arithmetic leaves in its way blocks."""
+    """`--optimize`, and the rounds that the target needs. Only the first may be left out; a fault in those blocks."""
+    try:
+        return _after_the_rounds(so_far, plan)
+    except Unsupported as reason:
+        note = f"--optimize was left out, because the target would refuse its result: {reason}"
+        noted = replace(so_far, first=replace(so_far.first, notes=[*so_far.first.notes, note]))
+        return _after_the_rounds(noted, replace(plan, optimize=False))
+
+
+def _after_the_rounds(so_far: Transformed, plan: Plan) -> Transformed:
+    """Raises Unsupported if the target would refuse what `--optimize` made."""
     before, legalized = so_far.first, so_far.first.legalized
     editor, graph = Editor(legalized, plan.registry), legalized.graph
     evaluator = _evaluator_for(legalized)
     rounds: list[Round] = []
     notes = _notes(legalized.model) if plan.optimize else []
+    refused: dict[ir.Node, Unsupported] = {}
+    inexact: Mapping[ir.Node, Unsupported] = {}
     while plan.optimize and len(rounds) < _ROUNDS and (not rounds or rounds[-1].changes):
         rounds.append(Round(editor, evaluator))
         graph = rounds[-1].of(graph)
@@ -41,20 +52,25 @@ def optimize(so_far: Transformed, plan: Plan) -> Transformed:
         rounds.append(floats := FloatRound(editor, evaluator, graph, largest))
         graph = floats.of(graph)
         notes += floats.notes
+        inexact = floats.inexact
     if plan.target.merges_gathers:
-        rounds.append(GatherRound(editor, evaluator))
-        graph = rounds[-1].of(graph)
-    blocked = _blocked(editor, graph, legalized.model, plan.registry) if largest else {}
+        rounds.append(gathers := GatherRound(editor, evaluator))
+        graph = gathers.of(graph)
+        refused |= gathers.still_merged
+    if largest:  # the nodes that waited for float arithmetic were not judged before
+        refused |= _refusals(editor, graph)
+    elif plan.optimize:
+        _require_legal(editor, legalized.graph, graph)
+    elif rounds:
+        refused |= _new_refusals(editor, legalized.graph, graph)
+    blocked = {
+        node: Blocked(read_call(node, plan.registry, legalized.model), Several([why, inexact.get(node, why)]))
+        for node, why in refused.items()
+        if not isinstance(why, Avoided)  # such a node may stay
+    }
     if not (plan.optimize or blocked or any(it.changes for it in rounds)):
         return so_far
-    if largest:
-        return replace(so_far, optimized=_assembled(before, graph, editor, rounds, plan, notes, blocked))
-    try:
-        _require_legal(editor, legalized.graph, graph)
-        return replace(so_far, optimized=_assembled(before, graph, editor, rounds, plan, notes))
-    except Unsupported as reason:
-        notes = [*before.notes, f"--optimize was left out, because the target would refuse its result: {reason}"]
-        return replace(so_far, first=replace(before, notes=notes))
+    return replace(so_far, optimized=_assembled(before, graph, editor, rounds, plan, notes, blocked))
 
 
 def with_forms(so_far: Transformed, plan: Plan) -> Transformed:
@@ -136,14 +152,13 @@ def _refusals(editor: Editor, graph: Graph) -> dict[ir.Node, Unsupported]:
     return {**found, **leftovers(graph, editor.emitter)}
 
 
-def _require_legal(editor: Editor, before: Graph, after: Graph) -> None:
+def _new_refusals(editor: Editor, before: Graph, after: Graph) -> dict[ir.Node, Unsupported]:
     """A node that was only copied may have inputs of another kind now, such as constants."""
-    if now := _refusals(editor, after):
-        tolerated = _refusals(editor, before)
-        for reason in (why for node, why in now.items() if node not in tolerated):
-            raise reason
+    now = _refusals(editor, after)
+    tolerated = _refusals(editor, before) if now else {}
+    return {node: why for node, why in now.items() if node not in tolerated}
 
 
-def _blocked(editor: Editor, graph: Graph, model: ir.Model, registry: Registry) -> dict[ir.Node, Blocked]:
-    refused = {node: why for node, why in _refusals(editor, graph).items() if not isinstance(why, Avoided)}
-    return {node: Blocked(read_call(node, registry, model), why) for node, why in refused.items()}
+def _require_legal(editor: Editor, before: Graph, after: Graph) -> None:
+    for reason in _new_refusals(editor, before, after).values():
+        raise reason
