@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -10,12 +11,13 @@ import numpy as np
 
 from rewriter import ELEMENTWISE, Array, Op, Tensor, Unsupported, node
 
-from ..kernels.windows import tap
+from ..kernels.windows import shifted_copies
 from ..standard.convolution import Convolution
 from ..standard.normalization import affine
 from .layers import channels_first, channels_last, of_a_layer, require
 
 _LONGEST_ACTIVATION = 8  # nodes
+_FEW_CHANNELS = 16
 _MOST_TAPS = 9  # that become a node each
 
 
@@ -74,14 +76,44 @@ def _shifted_sum(op: Op, it: Convolution) -> Tensor:
     """A depthwise Conv, as a product for each tap."""
     channels = it.weight.static(0)
     require(it.group == channels == it.x.shape[1] and channels > 1 and math.prod(it.kernel) <= _MOST_TAPS)
-    it, terms = it.unpadded(), []
     weights = np.asarray(it.weight.constant).reshape(channels, -1, *[1] * len(it.kernel))
-    for number, offsets in enumerate(itertools.product(*map(range, it.kernel))):
-        x = it.x
-        for axis, geometry in enumerate(zip(offsets, it.kernel, it.strides, it.dilations), 2):
-            x = tap(x, axis, *geometry)
-        terms.append(x * weights[:, number])
+    copies = shifted_copies(it.unpadded().x, it.kernel, it.strides, it.dilations)
+    terms = [x * weights[:, number] for number, x in enumerate(copies)]
     return affine(reduce(op.Add, terms), None, it.bias, len(it.kernel))
+
+
+def _by_block(weight: Array, block: tuple[int, ...]) -> Array:
+    """The taps within a block become channels, and the blocks become the taps."""
+    padded = np.pad(weight, [(0, 0), (0, 0), *((0, -taps % it) for taps, it in zip(weight.shape[2:], block))])
+    places = [[slice(first, None, size) for first in range(size)] for size in block]
+    return np.concatenate([padded[:, :, *taps] for taps in itertools.product(*places)], 1)
+
+
+def _space_to_depth(it: Convolution, block: Sequence[int]) -> Tensor:
+    """Kernels go through 8 or 16 channels at once, so a first layer leaves most of them idle. Its taps can fill them.
+
+    On each axis a block is one tap, one stride or the whole window.
+    """
+    filters, channels = it.weight.static(0), it.weight.static(1)
+    require(it.group == 1 and max(it.dilations) == 1 and channels <= _FEW_CHANNELS)
+    require(1 < math.prod(block) <= _MOST_TAPS)
+    steps = [stride if size > 1 else 1 for stride, size in zip(it.strides, block)]
+    after = [pad + -taps % size for pad, taps, size in zip(it.after, it.kernel, block)]
+    x = it.x.op.concat(shifted_copies(replace(it, after=after).unpadded().x, block, steps, it.dilations), 1)
+    kernel = [math.ceil(taps / size) for taps, size in zip(it.kernel, block)]
+    weight = it.weight.repacked([filters, channels * math.prod(block), *kernel], np.float32, _by_block, tuple(block))
+    return Convolution.of(x, weight, it.bias, strides=[a // b for a, b in zip(it.strides, steps)]).emit()
+
+
+def _phases_as_channels(op: Op, it: Convolution) -> Tensor:
+    require(it.strides != it.kernel)
+    return _space_to_depth(it, it.strides)
+
+
+def _taps_as_channels(op: Op, it: Convolution) -> Tensor:
+    """Of a large kernel, only those along a row."""
+    is_small = math.prod(it.kernel) <= _MOST_TAPS
+    return _space_to_depth(it, it.kernel if is_small else [*[1] * (len(it.kernel) - 1), it.kernel[-1]])
 
 
 def _filters(weight: Array, first: int, last: int) -> Array:
@@ -126,3 +158,5 @@ node("Conv", scope="tune", name="Conv.swapped_axes")(of_a_layer(_swapped))
 node("Conv", scope="tune", name="Conv.weights_first")(of_a_layer(_weights_first))
 node("Conv", scope="tune", name="Conv.weights_last")(of_a_layer(_weights_last))
 node("Conv", scope="tune", name="Conv.shifted_sum")(of_a_layer(_shifted_sum))
+node("Conv", scope="tune", name="Conv.phases_as_channels")(of_a_layer(_phases_as_channels))
+node("Conv", scope="tune", name="Conv.taps_as_channels")(of_a_layer(_taps_as_channels))

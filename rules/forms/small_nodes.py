@@ -6,6 +6,7 @@ import numpy as np
 
 from rewriter import Op, Tensor, Unsupported, node
 
+from ..standard.pooling import maximum
 from .layers import require
 
 _NEVER_FALL = ("Clip", "Elu", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid", "Tanh")
@@ -78,6 +79,12 @@ def pool_by_axes(
     (top, left, bottom, right), (down, across) = pads or [0] * 4, strides or [1, 1]
     x = op.MaxPool(x, kernel_shape=[kernel_shape[0], 1], pads=[top, 0, bottom, 0], strides=[down, 1])
     return op.MaxPool(x, kernel_shape=[1, kernel_shape[1]], pads=[0, left, 0, right], strides=[1, across])
+
+
+@node("MaxPool", scope="tune", name="MaxPool.shifted_copies")
+def pool_of_shifted_copies(op: Op, x: Tensor, **attributes: Any) -> Tensor:
+    require(x.dtype == np.float32 and op.outputs == 1 and max(attributes["kernel_shape"]) <= 3)
+    return maximum(op, x, **attributes)
 
 
 @node("GlobalAveragePool", scope="tune", name="GlobalAveragePool.reduction")

@@ -170,6 +170,14 @@ def tap(x: Tensor, axis: int, offset: int, kernel: int, stride: int, dilation: i
     return x.slice(axis, offset * dilation, (offset + 1 - kernel) * dilation or None, stride)
 
 
+def shifted_copies(x: Tensor, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> list[Tensor]:
+    """What each tap of a kernel sees of `[N, C, *spatial]`, which is padded already. The last axis varies fastest."""
+    copies = [x]
+    for axis, geometry in enumerate(zip(kernel, strides, dilations), 2):
+        copies = [tap(copy, axis, offset, *geometry) for copy in copies for offset in range(geometry[0])]
+    return copies
+
+
 def as_last_written(op: Op, x: Tensor, indices: Tensor, unpool: Window) -> Tensor:
     """`x`, where all windows that name one place have the value of the last of them.
 

@@ -1,6 +1,5 @@
 """Convolutions: without one feature at a time, and at last as a matrix product. Tensors are [N, C, *spatial]."""
 
-import itertools
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from rewriter import Op, Size, Tensor, Unsupported, node
 
 from ..kernels.ordering import flipped
-from ..kernels.windows import product, same_pads, tap
+from ..kernels.windows import product, same_pads, shifted_copies, tap
 from .normalization import affine
 
 _MOST_GROUPS = 64  # that become a node each
@@ -186,12 +185,7 @@ for _form in _PLAINER:
 def as_matrix_product(op: Op, *inputs: Tensor | None, **attributes: Any) -> Tensor:
     """The filters times the patches, whose rows are the shifted copies of each channel."""
     it = Convolution.of(*inputs, **attributes).unpadded()  # type: ignore[arg-type]
-    shifted = []
-    for offsets in itertools.product(*map(range, it.kernel)):
-        x = it.x
-        for axis, geometry in enumerate(zip(offsets, it.kernel, it.strides, it.dilations), 2):
-            x = tap(x, axis, *geometry)
-        shifted.append(x)
+    shifted = shifted_copies(it.x, it.kernel, it.strides, it.dilations)
     batch, filters, sizes = it.x.size(0), it.weight.size(0), shifted[0].sizes[2:]
     depth = it.weight.size(1) * len(shifted)
     patches = op.concat([x.flatten(2) for x in shifted], 2).reshape([batch, it.group, depth, product(sizes)])

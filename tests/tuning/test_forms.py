@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from graphs import op_types, parse, run
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from rewriter.attempts import Attempts
@@ -68,7 +68,9 @@ def assert_equal_on(shapes, body, opset, form, **arrays):
 
 
 IMAGES = [(2, 32, 9, 14), (1, 32, 4, 5), (3, 32, 16, 8)]
+PHOTOS = [(2, 3, 9, 14), (1, 3, 8, 7)]
 SOUNDS = [(2, 32, 40), (1, 32, 27)]
+WIDENED = ["Conv.phases_as_channels", "Conv.taps_as_channels"]
 TILED = ["Conv.winograd", "Conv.winograd_small"]
 
 
@@ -85,6 +87,8 @@ TILED = ["Conv.winograd", "Conv.winograd_small"]
         (["Conv.one_row", "Conv.one_column"], SOUNDS, (32, 8, 4), "pads = [1, 2], strides = [3], group = 4"),
         (["Conv.weights_first", "Conv.weights_last"], IMAGES, (32, 32, 1, 1), "group = 1"),
         (["Conv.weights_last"], IMAGES, (32, 32, 2, 4), "strides = [2, 4]"),
+        (WIDENED, PHOTOS, (8, 3, 7, 7), "pads = [3, 3, 3, 3], strides = [2, 2]"),
+        (WIDENED, PHOTOS, (8, 3, 3, 2), "pads = [0, 1, 2, 0], strides = [1, 3]"),
         (["Conv.shifted_sum"], IMAGES, (32, 1, 3, 3), "group = 32, pads = [1, 0, 1, 2], strides = [2, 1]"),
     ],
 )
@@ -102,6 +106,13 @@ def test_tiles_of_any_sequence(taps, dilation, before, after, spare):
     body = f"y = Conv<dilations = [{dilation}], pads = [{before}, {after}]>(x, w)"
     model = model_of("float[n, 32, t] x", body, 17, w=floats(33, 32, taps))
     assert_equal(model, "Conv.winograd", {"x": floats(2, 32, (taps - 1) * dilation + 1 + spare)})
+
+
+@given(st.sampled_from(WIDENED), st.integers(2, 9), st.integers(2, 5), st.integers(0, 4), st.integers(0, 9))
+def test_taps_become_channels_at_any_length(form, taps, stride, after, spare):
+    assume(taps != stride)
+    body = f"y = Conv<strides = [{stride}], pads = [1, {after}]>(x, w)"
+    assert_equal(model_of("float[n, 2, t] x", body, 13, w=floats(5, 2, taps)), form, {"x": floats(2, 2, taps + spare)})
 
 
 @given(st.integers(1, 6), st.integers(1, 4), st.integers(0, 3), st.integers(0, 3), st.integers(0, 3), st.booleans())
@@ -159,6 +170,9 @@ ARRAYS = {
         ("Softmax.last_axis", "y = Softmax<axis = 1>(x)"),
         ("Softmax.spelled_out", "y = Softmax<axis = -2>(x)"),
         ("MaxPool.axis_by_axis", "y = MaxPool<kernel_shape = [3, 5], pads = [1, 2, 0, 1], strides = [2, 1]>(x)"),
+        ("MaxPool.shifted_copies", "y = MaxPool<kernel_shape = [3, 2], pads = [1, 0, 0, 1], strides = [2, 1]>(x)"),
+        ("Erf.spelled_out", "y = Erf(x)"),
+        ("DynamicQuantizeLinear.spelled_out", "q, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, s, z)"),
         ("MaxPool.before_the_activation", "r = Relu(x)  y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(r)"),
         ("GlobalMaxPool.before_the_activation", "a = Abs(x)  s = Neg(a)  g = HardSwish(s)  y = GlobalMaxPool(g)"),
         ("GlobalAveragePool.reduction", "y = GlobalAveragePool(x)"),

@@ -21,8 +21,9 @@ from .editor import Editor
 from .walk import Round
 
 _FORMULAS = NORMS | frozenset(
-    """Attention BatchNormalization Col2Im ConvInteger DFT DepthToSpace Einsum Elu Gelu GridSample HardSigmoid HardSwish
-    LRN LeakyRelu Mish PRelu Resize RotaryEmbedding STFT Softplus SpaceToDepth Swish""".split()  # noqa: SIM905
+    """Attention BatchNormalization Col2Im ConvInteger DFT DepthToSpace DynamicQuantizeLinear Einsum Elu Erf Gelu
+    GridSample HardSigmoid HardSwish LRN LeakyRelu Mish PRelu Resize RotaryEmbedding
+    STFT Softplus SpaceToDepth Swish""".split()  # noqa: SIM905
 )
 
 
