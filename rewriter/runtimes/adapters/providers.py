@@ -18,7 +18,8 @@ def webgpu(path: str, swiftshader: str) -> "Session":
     os.environ.update(VK_ICD_FILENAMES=swiftshader, ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER="1")
     import onnxruntime_ep_webgpu
 
-    return Session(onnxruntime_ep_webgpu, path, {}, {})
+    # Compiling shaders takes nearly all the time. With the device they are kept for this process's next model.
+    return Session(onnxruntime_ep_webgpu, path, {"preserveDevice": "1"}, {})
 
 
 def qnn(path: str, soc_model: str, htp_arch: str) -> "Session":
