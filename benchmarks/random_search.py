@@ -17,7 +17,8 @@ from hypothesis import HealthCheck, Phase
 import rewriter
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from random_graphs import trials, verdict
+from random_graphs import trials
+from random_verdict import verdict
 
 GRAPHS_PER_SEED = 50
 

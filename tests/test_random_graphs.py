@@ -1,7 +1,8 @@
 """A seeded sample of random graphs. `benchmarks/random_search.py` draws as many others as one likes."""
 
 from hypothesis import given, settings
-from random_graphs import trials, verdict
+from random_graphs import trials
+from random_verdict import verdict
 
 
 def test_a_random_graph_is_refused_or_right():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -25,12 +24,12 @@ from ..reasons import Avoided, NeedsOpset, NeedsStaticSize
 from ..runtimes import kernels
 from ..shapes.propagation import elements
 from .emitter import Emitter
-from .empty_axes import reshaped_exactly, takes_empty_axes
 from .loops import Repetition
 from .lowering import Lowering
+from .reshaping import Reshaping
 from .rule import Rule
 from .surroundings import Surroundings
-from .tensor import Operand, Producer, Size, Tensor, as_constant
+from .tensor import Operand, Producer, Size, Tensor
 
 _NATURAL = {"b": np.bool_, "i": np.int64, "f": np.float32}
 
@@ -365,59 +364,7 @@ class Op:
         return x
 
     def _reshape(self, x: Tensor, sizes: Sequence[Size]) -> Tensor:
-        shape, old = list(self._shape_of(sizes)), x._value.shape
-        symbols = self._emitter.inference.symbols
-        if -1 in shape and old is not None:
-            rest = symbols.quotient(symbols.product(old), symbols.product(dim for dim in shape if dim != -1))
-            shape[shape.index(-1)] = -1 if rest is None else rest
-        if tuple(shape) == old:
-            return x
-        if old == () and shape == [1]:
-            return x.unsqueeze(0)
-        static = [dim for dim in shape if isinstance(dim, int)]
-        if 0 in static:
-            return self.full([dim if isinstance(dim, int) else size for dim, size in zip(shape, sizes)], 0, x.dtype)
-        any_may_be_empty = takes_empty_axes(self._emitter.target, self._emitter.source)  # or else only the batch
-        if any_may_be_empty and -1 not in sizes and as_constant(shape, old or ()) is None:
-            if len(shape) > (self.max_rank or len(shape)):  # such a view is bypassed later, by the sizes that it states
-                return self._shaped(self.Reshape(x, list(sizes)), tuple(shape))
-            with suppress(Unsupported), self._emitter.attempt():
-                return self._shaped(reshaped_exactly(self, x, sizes), tuple(shape))
-        # A 0 copies a size and a -1 finds one, so most dynamic shapes are still constants.
-        spelled: list[Size] = [
-            dim if isinstance(dim, int) else 0 if old and old[i : i + 1] == (dim,) else size
-            for i, (dim, size) in enumerate(zip(shape, sizes))
-        ]
-        dynamic = [i for i, size in enumerate(spelled) if isinstance(size, Tensor)]
-        empty = [i for i, dim in enumerate(shape) if symbols.may_be_empty(dim)]
-        if len(empty) == 1 and spelled[empty[0]] != -1:
-            # Beside an empty axis a -1 could be anything, and a computed 0 would copy a size.
-            spelled = [self._left_over(x, sizes, shape[empty[0]]) if it == -1 else it for it in spelled]
-            computed = [i for i, size in enumerate(spelled) if isinstance(size, Tensor)]
-            if computed == empty and -1 not in spelled:
-                spelled[empty[0]] = -1
-            elif computed and -1 not in spelled:  # ONNX Runtime's optimiser would make a -1 of a lone computed size
-                exact = [x.size(i) if it == 0 else it for i, it in enumerate(spelled)]
-                with suppress(Unsupported):
-                    (y,) = self._emit(1, "Reshape", [x, self.tensor(exact)], {"allowzero": 1})
-                    return self._shaped(y, tuple(shape))
-                spelled[empty[0]] = -1
-        elif len(dynamic) == 1 and -1 not in spelled:
-            spelled[dynamic[0]] = -1
-        may_be_avoided = bool(self._emitter.legality.choices.avoided)  # a runtime may not find the size of a -1
-        if may_be_avoided and -1 in spelled and -1 not in sizes:
-            for form in (spelled, sizes):
-                with suppress(Unsupported), self._emitter.legality.last_resort(False):
-                    return self._shaped(self._emit(1, "Reshape", [x, self.tensor(form)], {})[0], tuple(shape))
-        return self._shaped(self.Reshape(x, spelled), tuple(shape))
-
-    def _left_over(self, x: Tensor, sizes: Sequence[Size], batch: Dim) -> Size:
-        """What the -1 among `sizes` stands for, computed without the batch; or -1 if `x` has no such axis."""
-        if batch not in (x._value.shape or ()):
-            return -1
-        before = [x.size(axis) for axis in range(x.rank) if axis != x.shape.index(batch)]
-        after = [size for size, dim in zip(sizes, self._shape_of(sizes)) if dim not in (batch, -1)]
-        return math.prod(before) // math.prod(after)
+        return Reshaping(self, self._emitter, x, sizes).emitted()
 
     def _floor_divide(self, a: Tensor, other: Operand) -> Tensor:
         b = self.tensor(other, a.dtype)

@@ -25,6 +25,10 @@ class TooSlow(CannotLoad):
     """A run passed its time limit."""
 
 
+class Stalled(TooSlow):
+    """An adapter saw a hang early, and let SIGVTALRM end its process."""
+
+
 class Crashed(CannotLoad):
     """The runtime's process ended without an answer."""
 
@@ -33,7 +37,3 @@ class Crashed(CannotLoad):
 
 class NoDevice(CannotLoad):
     """The runtime is installed, but the hardware or the driver that it needs is not there."""
-
-
-class Stalled(TooSlow):
-    """An adapter saw a hang early, and let SIGVTALRM end its process."""

@@ -299,7 +299,7 @@ class Oracle:
     def _run(self, feed: dict[str, Any], names: Sequence[str], seconds: float) -> Outputs:
         results = self._worker.run(feed, names, seconds)
         if self.runtime.computes and len(results) != len(names):
-            raise CannotLoad(f"it gives {len(results)} outputs for {len(names)}")
+            raise CannotLoad(f"it gives {len(results)} of the {len(names)} outputs, as if the rest were constant")
         if missing := [name for name, result in zip(names, results) if result is None]:
             raise CannotLoad(f"it gives nothing for the output {missing[0]}")
         return dict(zip(names, results))

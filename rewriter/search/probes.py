@@ -99,8 +99,11 @@ class Cutter:
         self._place = {node: position for position, node in enumerate(assembled.nodes)}
         # A runtime often takes a size that it can follow back to a Shape, but not one that comes as an input.
         self.sizes = _following_from((), assembled.nodes)
-        # A converter takes the inputs with a default for weights, and may drop an output that is a constant then.
-        self.foldable = _following_from(self._defaults, assembled.nodes) if self._defaults else self.sizes
+
+    @functools.cached_property
+    def foldable(self) -> set[Value]:
+        """A converter takes the inputs with a default for weights, and may drop an output that is a constant then."""
+        return _following_from(self._defaults, list(self._place)) if self._defaults else self.sizes
 
     def names_of(self, node: Node) -> set[str]:
         """By which a runtime may speak of it. A bare number could be anything."""
