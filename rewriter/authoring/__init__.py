@@ -8,7 +8,7 @@ lowering                the order in which an operator's rules are tried, and th
 emitter                 under the builder: respells, casts, folds and shares each node
 detours                 other element types for a node that cannot run in its own
 legality, choices       whether a node may be written, by the target and by the plan
-empty_axes              reshapes that stay right on an empty axis
+reshaping, empty_axes   how a Reshape is spelled, and how it stays right on an empty axis
 dialects                every encoding of a node as one call
 binding, promotion      a call against a rule's signature, and PyTorch's type promotion
 function_bodies         finished ONNX nodes, replayed through the builder

@@ -28,7 +28,7 @@ class Refused:
     words: str
     feed: int = 0
     is_a_hang: bool = False
-    on_the_cpu: Sequence[str] = ()  # the nodes that --no-fallback rules out, if that is the fault
+    ruled_out: Sequence[str] = ()  # the nodes that were left to the CPU, if --no-fallback makes that the fault
 
 
 @dataclass(frozen=True)

@@ -149,7 +149,7 @@ class Locator:
             probe = cutter.probe(live, results, *self._traced)
         except (CannotLoad, Rejected) as error:
             return None, Unknown(str(error))
-        is_about_placement = isinstance(self._whole, Refused) and bool(self._whole.on_the_cpu)
+        is_about_placement = isinstance(self._whole, Refused) and bool(self._whole.ruled_out)
         probe = replace(probe, is_compared=isinstance(self._whole, Wrong), is_run=not is_about_placement)
         return probe, self._oracle.ask_one(probe)
 

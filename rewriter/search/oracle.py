@@ -331,7 +331,7 @@ class Oracle:
 
 def _ruled_out(left_to_cpu: Sequence[str]) -> Refused:
     named = ", ".join(list(dict.fromkeys(left_to_cpu))[:20])
-    return Refused(f"it leaves to the CPU, which --no-fallback rules out: {named}", on_the_cpu=left_to_cpu)
+    return Refused(f"it leaves to the CPU, which --no-fallback rules out: {named}", ruled_out=left_to_cpu)
 
 
 def _key(probe: Probe) -> bytes:

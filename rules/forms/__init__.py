@@ -3,7 +3,7 @@
 layers        what the forms of a Conv share
 factors       constant factors in a product, and in a layer's weights
 winograd      a Conv with fewer multiplications
-convolution   a Conv with other axes, or as a matrix product
+convolution   a Conv with other axes, with taps as channels, or as a matrix product
 upsampling    ConvTranspose, Resize, and a Conv behind a Resize
 products      MatMul and Gemm, in floats and quantised
 attention     the products and the Softmax of attention, as one node or head by head

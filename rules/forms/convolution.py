@@ -1,4 +1,4 @@
-"""A Conv with other axes, or as a matrix product. A runtime has fast kernels for only some shapes."""
+"""A Conv with other axes or channels, or as a matrix product. A runtime has fast kernels for only some shapes."""
 
 import itertools
 import math

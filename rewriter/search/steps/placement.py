@@ -62,7 +62,7 @@ def partitions(candidate: Candidate) -> int:
 
 def nodes_on_the_cpu(candidate: Candidate) -> list[Node]:
     """A runtime puts its own words around a node's name, as in `name#2 (Div)`. One without a name is `(Div)`."""
-    names = candidate.verdict.on_the_cpu if isinstance(candidate.verdict, Refused) else candidate.on_the_cpu
+    names = candidate.verdict.ruled_out if isinstance(candidate.verdict, Refused) else candidate.on_the_cpu
     said = {*names, *(re.split(r"#\d| \(", it)[0] for it in names)}
     protos, cutter = candidate.attempt.transformed.draft.skeleton.graph.node, candidate.attempt.cutter
     results = {name for proto in protos if (proto.name or f"({proto.op_type})") in said for name in proto.output}
