@@ -116,7 +116,7 @@ class Target:
     floats_up_to: int = 0  # truth values, and integers up to this, are computed in floats
     merges_gathers: bool = False  # whether it takes two Gathers on one table for the same node
     empty_axes: bool = False  # whether its runtime takes empty tensors, as ONNX Runtime does
-    slow_at: Sequence[str] = ()  # operators that may stay, but that no clean-up is to bring in
+    slow_at: Sequence[str] = ()  # operators that no clean-up brings in, and that a repair replaces first
     static: bool = False  # whether every value needs a static shape
     max_rank: int | None = None  # the most axes that a value may have
     max_inputs: int | None = None  # the most inputs that a node may have

@@ -134,7 +134,7 @@ MNN = Target(
     ],
     version="MNN 3.6",
     runtime="mnn",
-    slow_at=[*_NOT_FUSED_INTO_A_CONV, "com.microsoft::Attention"],
+    slow_at=[*_NOT_FUSED_INTO_A_CONV, "com.microsoft::Attention", "Erf"],
     table=shipped("mnn"),
 )
 # NVIDIA's parser takes each of these and builds something else, so that no engine shows the fault.

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -115,6 +116,12 @@ def test_names_of_axes_stay_where_another_repair_needs_them_too():
     result = rewriter.rewrite(parse(NET.replace("[n,", "[?,")), target=faulty(named=True, pairs=[("Tanh", "Softplus")]))
     assert {it.subject for it in result.report.repairs} == {"Softplus", "the declared shapes"}
     assert result.model.graph.input[0].type.tensor_type.shape.dim[0].dim_param
+
+
+@pytest.mark.parametrize(("slow_at", "replaced"), [([], "Softplus"), (["Tanh"], "Tanh")])
+def test_of_two_nodes_that_fail_together_the_slow_one_is_replaced(slow_at, replaced):
+    target = replace(faulty(pairs=[("Tanh", "Softplus")]), slow_at=slow_at)
+    assert [it.subject for it in rewriter.rewrite(parse(NET), target=target).report.repairs] == [replaced]
 
 
 def test_a_kind_that_is_wrong_only_on_hard_values_is_replaced():

@@ -37,13 +37,15 @@ def _without_the_named_operator(best: Candidate, context: Context) -> Iterator[P
 def forms_for(part: FailingPart, best: Candidate, context: Context) -> Iterator[Proposal]:
     """First for its own nodes, from the last. Then for the nodes that feed it, and for those of the original.
 
+    One that the target is slow at goes before the rest, since that repair is the cheapest to run.
     A node that only computes from sizes and constants is one of its own if the runtime names its operator.
     """
     said = set(re.findall(r"\w+", part.fault.words))
     of_sizes = [it for it in best.attempt.cutter.with_sizes(part.nodes) if it not in part.nodes and it.op_type in said]
     own = [*reversed(of_sizes), *reversed(part.nodes)]
     feeding = [value.producer for node in own for value in reads(node) if value.producer and not value.is_stored]
-    yield from _avoiding_each(own, _IN_THE_PART, part, best, context)
+    slow_first = sorted(own, key=lambda it: it.op_type not in best.plan.target.slow_at)
+    yield from _avoiding_each(slow_first, _IN_THE_PART, part, best, context)
     yield from _other_rules(own, part, best, context)
     yield from _avoiding_each([it for it in feeding if it not in own], _BEFORE_IT, part, best, context)
 
