@@ -11,7 +11,7 @@ peers are given them too.
     refused     it wrote nothing
     WRONG       it wrote a file that is not right
 
-The seconds are the CPU time of the first command with its child processes, whatever its outcome.
+The seconds are the CPU time of the first command with the runtime's processes, whatever its outcome.
 """
 
 import argparse
@@ -66,7 +66,8 @@ def simplified(peer, model, is_static, folder):
 def rewritten(model, judge, output, flags=()):
     """The command's exit code, its report and its CPU seconds."""
     report = output.with_suffix(".json")
-    command = [sys.executable, "-m", "rewriter", model.path, output, "--target", judge.target, *flags]
+    command = [sys.executable, Path(__file__).with_name("with_orphans.py"), sys.executable, "-m", "rewriter"]
+    command += [model.path, output, "--target", judge.target, *flags]
     command += ["--inputs", model.sample_files[0], "--report", report]
     if judge.python:
         command += ["--runtime-python", judge.python]
