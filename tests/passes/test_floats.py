@@ -56,6 +56,7 @@ def test_exact_on_edge_values(body, shape):
     [
         ("c = Greater(x, zero)  l = Log(x)  y = Where(c, l, z)", "Where"),  # it hides a NaN
         ("q = Div(x, z)  c = Less(q, zero)  y = Cast<to = 1>(c)", "Less"),
+        (f"{INDEX}  c = Less(z, low)  t = Where(c, lowest, z)  y = GatherElements(t, i)", "GatherElements"),
         ("c = IsNaN(x)  y = Where(c, z, x)", "IsNaN"),
         (f"{INDEX}  s = Add(i, big)  r = Mod(s, two)  y = Cast<to = 1>(r)", "Mod"),  # float32 would round the sum
     ],

@@ -10,7 +10,7 @@ the nodes just before it may make one. The sweep left all these nodes unjudged, 
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -159,16 +159,8 @@ class FloatRound(Round):
 
     def _require_no_nan(self, values: Sequence[Value]) -> None:
         """Looks back through the elementwise nodes, where the ones lie that a Where is there to guard."""
-        pending, seen = [it for it in values if _is_float(it)], set[Value]()
-        while pending:
-            value = pending.pop()
-            if value in seen:
-                continue
-            seen.add(value)
-            if self._may_make_nan(value):
-                raise _Inexact("a NaN may arise just before it")
-            if value.producer and not value.is_constant and operator_of(value.producer) in _PASS_NAN_ON:
-                pending += [it for it in value.producer.inputs if it and _is_float(it)]
+        if any(map(self._may_make_nan, _floats_behind(values, _PASS_NAN_ON))):
+            raise _Inexact("a NaN may arise just before it")
 
     def _may_make_nan(self, value: Value) -> bool:
         if value.is_constant or value.producer is None:
@@ -305,8 +297,9 @@ class FloatRound(Round):
         length = table.static(axis)
         if not 0 < length <= self._largest or length * (operand(node, 1).count or np.inf) > _MOST_PAIRS:
             raise Unsupported
-        if (known := table.constant) is not None and not np.isfinite(known).all():
-            raise Unsupported
+        known = table.constant
+        if _may_hold_an_infinity(operand(old)) or (known is not None and not np.isfinite(known).all()):
+            raise _Inexact("its table may hold an infinity")
 
         def one_hot(indices: Tensor) -> Tensor:
             starts = [0, -length] if self._ranges[operand(old, 1)].low < 0 else [0]
@@ -331,6 +324,23 @@ class FloatRound(Round):
         result = unpooled(Tensor(self._op, operand(node)), operand(old, 1), self._new, node.outputs[0].shape or ())
         self.notes[UNPOOL_NOTE] = None
         return result
+
+
+def _floats_behind(values: Sequence[Value], through: Collection[str]) -> set[Value]:
+    """The floats among them, and those from which nodes of these operators make them."""
+    pending, found = list(filter(_is_float, values)), set[Value]()
+    while pending:
+        value = pending.pop()
+        if value not in found and value.producer and not value.is_constant and operator_of(value.producer) in through:
+            pending += [it for it in value.producer.inputs if it and _is_float(it)]
+        found.add(value)
+    return found
+
+
+def _may_hold_an_infinity(table: Value) -> bool:
+    """One that the model itself puts there, as a mask or as the start of a running maximum."""
+    arrays = (it.constant(2**16) for it in _floats_behind([table], _PASS_NAN_ON | {"Where"}))
+    return any(array is not None and np.isinf(array).any() for array in arrays)
 
 
 def _selected(mask: Tensor, a: Tensor, b: Tensor) -> Tensor:
