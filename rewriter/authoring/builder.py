@@ -98,6 +98,11 @@ class Op:
         """The most inputs that a Concat, a Sum or their kin may have, if the target limits that."""
         return self._emitter.target.max_inputs
 
+    @property
+    def precision(self) -> str:
+        """Says float16 if the target computes all floats in that, so that a float32 holds no more."""
+        return self._emitter.target.precision
+
     def fuses(self, name: str) -> bool:
         """Whether the user asked for this pattern with `--fuse`, even where it changes an edge case."""
         return name in self._fuse

@@ -114,9 +114,13 @@ class Target:
     table: Sequence[Limit] = ()  # further limits, which apply only if the runtime cannot be asked
     on_the_cpu: Sequence[Limit] = ()  # yet more of those, with --no-fallback
     floats_up_to: int = 0  # truth values, and integers up to this, are computed in floats
+    precision: str = "float32"  # or float16, if its runtime computes all floats in that
     merges_gathers: bool = False  # whether it takes two Gathers on one table for the same node
+    drops_constant_outputs: bool = False  # whether it leaves out an output that depends on no input
+    refuses_scalar_inputs: bool = False  # whether it needs an axis on each input of the model
     empty_axes: bool = False  # whether its runtime takes empty tensors, as ONNX Runtime does
     slow_at: Sequence[str] = ()  # operators that no clean-up brings in, and that a repair replaces first
+    hangs_around: Sequence[str] = ()  # operators that are replaced first if its runtime hangs on a model
     static: bool = False  # whether every value needs a static shape
     max_rank: int | None = None  # the most axes that a value may have
     max_inputs: int | None = None  # the most inputs that a node may have

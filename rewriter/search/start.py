@@ -40,6 +40,8 @@ def start(target: Target, options: Options, will_run: bool) -> Started:
     _require_features(runtime, target, options, will_run)
     if runtime is None and python:
         raise InputError(f"--runtime-python needs a target with a runtime, and {target.name} has none")
+    if runtime and runtime.precision == "float16":
+        target = replace(target, precision=runtime.precision)
     by_table = replace(target, limits=[*target.limits, *target.table])
     if options.no_fallback:
         by_table = replace(target, limits=[*by_table.limits, *target.on_the_cpu])

@@ -11,6 +11,7 @@ from ..kernels import elementary
 from ..kernels.error_function import erf
 
 _LARGEST_UNROLLED_POWER = 64
+_WHOLE_IN_HALF = 2**11  # up to which float16 holds every integer
 _QUOTIENT_BITS = 28  # with the 24 bits of a float32 divisor, a product is exact in float64
 
 
@@ -141,6 +142,8 @@ def integer_quotient(op: Op, a: Tensor, b: Tensor) -> Tensor:
     """
     if a.dtype != b.dtype or a.dtype.kind not in "iu" or a.dtype == np.uint64:
         raise Unsupported
+    if op.precision == "float16" and a.range.peak > _WHOLE_IN_HALF:
+        raise Unsupported("its other form needs float32, and the target computes in float16")
     if a.dtype.itemsize < 4:
         return (a.cast(np.float32) / b.cast(np.float32)).cast(a.dtype)
     if a.dtype == np.uint32:
@@ -165,8 +168,8 @@ def _with_sign_of_divisor(op: Op, rest: Tensor, b: Tensor) -> Tensor:
 
 @node("Mod", name="Mod.truncated", plainer=True)
 def floored_modulo(op: Op, a: Tensor, b: Tensor, *, fmod: bool = False) -> Tensor:
-    """Floats have only `fmod=1` until opset 28."""
-    if fmod or not a.is_float:
+    """Floats have only `fmod=1` until opset 28. It may go through float64, which does not hold 64-bit integers."""
+    if fmod or not (a.is_float or a.dtype.itemsize < 8):
         raise Unsupported
     return _with_sign_of_divisor(op, op.Mod(a, b, fmod=1), b)
 

@@ -76,13 +76,15 @@ class _Operands:
         right = 0 if is_causal else right_window_size
         if (visible := _visible(op, self.query.size(2), keys, past, lengths, left_window_size, right)) is not None:
             self.bias = op.Where(visible, 0 if self.bias is None else self.bias, hidden)
+        # A float16 NPU makes the infinity finite, so a bias of only that and 0 is told apart by a plain number.
+        self._hides_up_to = -1 if mask is None or mask.dtype == bool else -math.inf
         self.may_see_nothing = mask is not None or lengths is not None or left_window_size >= 0
 
     def guarded(self) -> tuple[Tensor | None, Tensor | int]:
         """A query that sees no key gives zeros, where Softmax would give NaN: its bias goes, and a factor clears it."""
         if self.bias is None or not self.may_see_nothing:
             return self.bias, 1
-        sees = self.bias.max(-1, True) > -math.inf
+        sees = self.bias.max(-1, True) > self._hides_up_to
         if sees.constant is not None and sees.constant.all():
             return self.bias, 1
         return sees.op.Where(sees, self.bias, 0), sees.cast(self.bias.dtype)

@@ -33,3 +33,25 @@ def by_table(op: Op, x: Tensor, *, to: int, saturate: bool = True, round_mode: s
     if x.dtype != np.int64 or dtype not in (np.int32, np.float32) or x.range.low < 0 or x.range.high >= 2**16:
         raise Unsupported
     return op.Gather(op.tensor(np.arange(x.range.high + 1), dtype), x)
+
+
+@node("Cast", name="Cast.quantized", limits="to and from uint8")
+def by_quantizers(op: Op, x: Tensor, *, to: int, saturate: bool = True, round_mode: str = "up") -> Tensor:
+    """For an NPU whose only bytes are quantised numbers. Those saturate and round, so the low bits are taken first."""
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(to)
+    if x.dtype == np.uint8 and dtype.kind in "bif":
+        number = op.DequantizeLinear(x, np.float32(1), np.uint8(0))
+        return (number.cast(np.int64) if dtype == np.int8 else number).cast(dtype)  # only an integer wraps
+    if dtype != np.uint8 or x.dtype.kind not in "bif" or x.dtype == np.float64:
+        raise Unsupported
+    if x.dtype != bool and not 0 <= x.range.low <= x.range.high < 256:
+        x = x.cast(np.int64) % 256
+    whole = op.Floor(x.cast(np.float32)) if x.is_float else x.cast(np.float32)
+    return op.QuantizeLinear(whole, np.float32(1), np.uint8(0))
+
+
+@node("Cast", name="Cast.int64", limits="floats to int32")
+def through_int64(op: Op, x: Tensor, *, to: int, saturate: bool = True, round_mode: str = "up") -> Tensor:
+    if not x.is_float or to != onnx.TensorProto.INT32:
+        raise Unsupported
+    return x.cast(np.int64).cast(np.int32)

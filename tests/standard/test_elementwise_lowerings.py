@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from cases import EDGES, bools, complexes, ints, randn
 
-from rewriter import UnsupportedError
+from rewriter import Limit, Target, UnsupportedError
 from rewriter.testing import check_rule
 
 X, N, Z = randn(2, 3, 4), ints(2, 3, 4, low=-99, high=99), complexes(2, 3, 4)
@@ -77,3 +77,10 @@ def test_concat_of_two_types(other):
 def test_a_valid_node_is_not_rewritten_to_itself(op_type, inputs):
     with pytest.raises(UnsupportedError, match="forbidden"):
         check_rule(op_type, *inputs, forbid=[op_type])
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32])
+def test_integers_get_their_remainder_from_a_truncated_one(dtype):
+    floored = Limit("Mod", "it crashes", lambda use: not use.attributes.get("fmod"))
+    target = Target("t", [floored, Limit("Div", "it crashes")])
+    check_rule("Mod", N.astype(dtype), np.array([-3, 2, 5, 127], dtype), target=target, opsets=(13,))
