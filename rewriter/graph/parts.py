@@ -1,13 +1,14 @@
 """Cuts a few nodes of the new graph out as a model of their own: for the check, for a probe, and to fold a constant."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
 
-from .nodes import Node, Value
+from .nodes import RANDOM, Node, Value
 from .serialize import Writer, needed
+from .traits import MEASURES
 
 
 class Part:
@@ -57,3 +58,14 @@ def reads(node: Node) -> list[Value]:
 def results_of(node: Node) -> list[Value]:
     """The outputs that the node does not leave out."""
     return [value for value in node.outputs if value.origin is None or value.origin.name]
+
+
+def following_from(given: Collection[Value], nodes: Sequence[Node]) -> set[Value]:
+    """The values that are computed from nothing but shapes, constants and those given."""
+    found: set[Value] = set()
+    for node in nodes:
+        is_plain = node.inputs and node.op_type not in RANDOM and not node.subgraphs
+        is_known = all(it is None or it.is_stored or it in found or it in given for it in node.inputs)
+        if node.op_type in MEASURES or (is_plain and is_known):
+            found.update(node.outputs)
+    return found

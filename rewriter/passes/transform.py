@@ -18,7 +18,7 @@ from .functions import inline
 from .fuse import fuse
 from .legalize.matches import before_legalizing
 from .legalize.sweep import sweep
-from .optimize.run import optimize, with_forms
+from .optimize.run import has_rounds, optimize, with_forms
 from .plan import NeedsDefaults, Plan
 from .prepare import prepare
 from .records import Legalized, Transformed
@@ -35,7 +35,7 @@ def transform(source: Source, plan: Plan) -> Transformed:
     result = Transformed(with_confirmed_sizes(assemble(legalized, source.shell, plan.oldest_ir), plan))
     if result.is_blocked:
         return result
-    if plan.optimize or plan.target.floats_up_to or plan.target.merges_gathers:
+    if has_rounds(plan):
         result = optimize(result, plan)
     if result.is_blocked:
         return result

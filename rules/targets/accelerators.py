@@ -17,6 +17,9 @@ RKNN = Target(
     table=shipped("rknn"),
     on_the_cpu=left_to_cpu("rknn"),
     merges_gathers=True,
+    drops_constant_outputs=True,
+    refuses_scalar_inputs=True,
+    hangs_around=["Neg"],  # as in a rotary embedding, which it tries to fuse
     static=True,
     functions=False,
 )

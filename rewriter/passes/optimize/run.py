@@ -15,6 +15,7 @@ from ..legalize.leftovers import leftovers, live_nodes
 from ..legalize.static_shapes import Evaluator
 from ..plan import Plan
 from ..records import Assembled, Blocked, Legalized, Optimized, Transformed
+from .constant_outputs import ConstantOutputRound
 from .editor import Editor
 from .floats import FloatRound
 from .forms import FormRound
@@ -23,6 +24,11 @@ from .sinking import SinkingRound
 from .walk import Round
 
 _ROUNDS = 4  # a round sees what the one before left unread; few models gain from a third
+
+
+def has_rounds(plan: Plan) -> bool:
+    target = plan.target
+    return bool(plan.optimize or target.drops_constant_outputs or target.floats_up_to or target.merges_gathers)
 
 
 def optimize(so_far: Transformed, plan: Plan) -> Transformed:
@@ -46,6 +52,9 @@ def _after_the_rounds(so_far: Transformed, plan: Plan) -> Transformed:
     inexact: Mapping[ir.Node, Unsupported] = {}
     while plan.optimize and len(rounds) < _ROUNDS and (not rounds or rounds[-1].changes):
         rounds.append(Round(editor, evaluator))
+        graph = rounds[-1].of(graph)
+    if plan.target.drops_constant_outputs:
+        rounds.append(ConstantOutputRound(editor, evaluator))
         graph = rounds[-1].of(graph)
     if largest := plan.target.floats_up_to:
         editor = _strict_editor(legalized, plan)
