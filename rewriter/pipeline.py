@@ -216,7 +216,9 @@ def _narrowed(result: _Result, attempts: Attempts, started: Started, options: Op
 
 
 def _without_the_cause(result: _Result, plan: Plan) -> Plan | None:
-    """A form that nobody asked for is not worth a refusal: a fusion, or the first choice of a repair."""
+    """A form that nobody asked for is not worth a refusal: a fusion, a better placement, or a repair's first choice."""
+    if result.checked.difference and result.attempt.plan.floats_for_placement:
+        return replace(plan, floats_for_placement=False)
     rewrite = result.checked.difference and result.checked.difference.rewrite
     if not rewrite:
         return None

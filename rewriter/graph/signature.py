@@ -43,6 +43,8 @@ def signature(
         plain["axes that may differ"] = sum(len(set(sizes)) > 1 for sizes in axes) > 1
     given = max((position + 1 for position, value in enumerate(inputs) if value), default=0)
     operands = tuple(_operand(value, exact) if value else None for value in inputs[:given])
+    if op_type == "Loop" and not exact:  # a clean-up may fold its first state, and the Loop can only go before that
+        operands = (*operands[:2], *(it and Operand(it.dtype, it.axes, False, False, None) for it in operands[2:]))
     return Signature(op_type, frozen(plain), operands, outputs)
 
 

@@ -37,6 +37,7 @@ class Plan:
     axis_names: Mapping[tuple[str, int], str] | None = None  # for a runtime that is strict about declared shapes
     fuse: Sequence[str] = ()  # fusions that the user wants even where they change an edge case
     fixes_data_sizes: bool | None = None  # as behind a NonZero; by default only where a node is otherwise blocked
+    floats_for_placement: bool | None = None  # truth values as floats, only to keep off the CPU; None if undecided
     choices: Choices = field(default_factory=Choices)
     forms: Mapping[str, Rule] = field(default_factory=dict)  # that --tune chose, by the name of a node's result
     raised_for: str = ""

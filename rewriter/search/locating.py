@@ -127,7 +127,8 @@ class Locator:
         is_an_output = self._last_read.get(result) == len(self.nodes)
         if is_an_output or result not in self._cutter.foldable:
             open_ends += results_of(self.nodes[end])
-        return self.nodes[: end + 1], open_ends
+        # A runtime may fail on a node just because nothing reads one of its results.
+        return self.nodes[: end + 1], [value for value in open_ends if value in self._cutter.used]
 
     def _failing(self, nodes: Sequence[Node], results: Sequence[Value], with_sizes: bool = True) -> FailingPart | None:
         probe, answer = self._asked(nodes, results, with_sizes)

@@ -36,7 +36,7 @@ from .tally import Tally, runs_of
 
 _HANG_SECONDS, _NODES_A_SECOND, _BYTES_A_SECOND = 12, 25, 1e6  # a runtime that takes longer over a model hangs
 _PROCESSES, _PROCESSES_IF_ERRATIC = 2, 6  # that must agree on a whole model
-_MERGED_PROBES, _MERGED_BYTES = 48, 2**25
+_MERGED_PROBES, _MERGED_NODES, _MERGED_BYTES = 48, 128, 2**25  # more nodes would make each hang a longer wait
 # Work is counted in about the seconds that it takes on one core.
 _NODES_A_UNIT, _BYTES_A_UNIT = 5000, 1e8
 _SLOWEST = 3  # times as long for a slow converter, whose effort is mostly its start
@@ -104,6 +104,8 @@ class Oracle:
 
     def ask(self, probes: Sequence[Probe]) -> list[Answer]:
         """As many as fit go into one call. Where that fails, they are split until the fault has its probe."""
+        if self.runtime.precision == "float16" and self.runtime.computes:
+            probes = [probe.on_half_inputs() for probe in probes]
         keys = {probe: _key(probe) for probe in probes}
         new = {key: probe for probe, key in keys.items() if key not in self._memo}
         for batch in _batches(list(new.values())):
@@ -156,11 +158,11 @@ class Oracle:
         nodes = len(probe.model.graph.node)
         self._spend_on_loading(nodes, len(probe.content))
         is_fresh = not (self._has_probed and self._worker.in_session)
-        results: list[Outputs] = []
+        seconds, results = self._seconds_for(nodes, len(probe.content)), list[Outputs]()
         try:
             if is_fresh:
                 self._worker.begin_session(scramble=True)
-            self._has_probed, seconds = True, self._seconds_for(nodes, len(probe.content))
+            self._has_probed = True
             self._worker.load(self._file, seconds)
             left_to_cpu = self._left_to_cpu(seconds)
             if not probe.is_run or (is_alone and left_to_cpu and self._options.no_fallback):
@@ -172,7 +174,7 @@ class Oracle:
         except CannotLoad as error:
             if isinstance(error, Crashed) and not is_fresh:  # an earlier model may have spoiled its memory
                 return self._call(probe, is_alone)
-            return self._refused(error, self._file, len(results)), []
+            return self._refused(error, self._file, len(results), seconds / self._patience), []
 
     def _judged(self, probe: Probe, results: Sequence[Outputs], left_to_cpu: Sequence[str]) -> Answer:
         if left_to_cpu and self._options.no_fallback:  # the names in a probe would say nothing to the user
@@ -307,9 +309,10 @@ class Oracle:
     def _left_to_cpu(self, seconds: float) -> list[str]:
         return self._worker.fell_back(seconds) if self.runtime.fell_back else []
 
-    def _refused(self, error: CannotLoad, file: Path, feed: int) -> Refused:
+    def _refused(self, error: CannotLoad, file: Path, feed: int, wait: float = 0) -> Refused:
+        """A large probe was allowed a long `wait`, so the budget pays for fewer of its hangs."""
         if is_a_hang := isinstance(error, TooSlow):
-            self.spend(_STALL if isinstance(error, Stalled) else self._budget / _MOST_HANGS)
+            self.spend(_STALL if isinstance(error, Stalled) else max(self._budget / _MOST_HANGS, wait / 2))
         return Refused(str(error).replace(f"{file.parent}/", ""), feed, is_a_hang)
 
     def _seconds_for(self, nodes: int, size: int) -> float:
@@ -358,7 +361,11 @@ def _batches(probes: Sequence[Probe]) -> Iterator[list[Probe]]:
         groups.setdefault(header(probe), []).append(probe)
     for group in groups.values():
         sizes = itertools.accumulate(len(probe.content) for probe in group)
-        places = [(size // _MERGED_BYTES, position // _MERGED_PROBES) for position, size in enumerate(sizes)]
+        counts = itertools.accumulate(len(probe.model.graph.node) for probe in group)
+        places = [
+            (position // _MERGED_PROBES, nodes // _MERGED_NODES, size // _MERGED_BYTES)
+            for position, (nodes, size) in enumerate(zip(counts, sizes))
+        ]
         for _, batch in itertools.groupby(zip(places, group), key=lambda pair: pair[0]):
             yield [probe for _, probe in batch]
 

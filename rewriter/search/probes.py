@@ -18,8 +18,8 @@ from ..check.replacements import Piece
 from ..check.tolerance import coarsest
 from ..check.whole_model import Outputs, WholeModel
 from ..graph.draft import inline_proto
-from ..graph.nodes import RANDOM, Node, Value, onnx_type
-from ..graph.parts import reads, results_of
+from ..graph.nodes import Node, Value, onnx_type
+from ..graph.parts import following_from, reads, results_of
 from ..graph.serialize import needed
 from ..graph.traits import MEASURES
 from ..opsets.versions import oldest_ir_version
@@ -60,6 +60,10 @@ class Probe:
                 found.append(None)
         return found
 
+    def on_half_inputs(self) -> "Probe":
+        """A Floor or a comparison is not at fault where float16 has rounded its input across the step."""
+        return replace(self, feeds=[{name: _as_half(it) for name, it in feed.items()} for feed in self.feeds])
+
     def through_floats(self) -> "Probe":
         """Some runtimes hold int64 in a type that they compute with but never hand out."""
         model = onnx.ModelProto()
@@ -98,12 +102,17 @@ class Cutter:
         self._defaults = {value: tensor.numpy() for value, tensor in defaults.items() if tensor is not None}
         self._place = {node: position for position, node in enumerate(assembled.nodes)}
         # A runtime often takes a size that it can follow back to a Shape, but not one that comes as an input.
-        self.sizes = _following_from((), assembled.nodes)
+        self.sizes = following_from((), assembled.nodes)
 
     @functools.cached_property
     def foldable(self) -> set[Value]:
         """A converter takes the inputs with a default for weights, and may drop an output that is a constant then."""
-        return _following_from(self._defaults, list(self._place)) if self._defaults else self.sizes
+        return following_from(self._defaults, list(self._place)) if self._defaults else self.sizes
+
+    @functools.cached_property
+    def used(self) -> set[Value]:
+        """The values that a node reads, or that the model hands out."""
+        return {*self.outputs, *(value for node in self.nodes for value in reads(node))}
 
     def names_of(self, node: Node) -> set[str]:
         """By which a runtime may speak of it. A bare number could be anything."""
@@ -159,6 +168,8 @@ class Cutter:
         for number, proto in enumerate(model.graph.node):
             proto.name = f"n{number}"
             proto.output[:] = ["" if name in omitted else name for name in proto.output]
+        if self._legalized.target.refuses_scalar_inputs:
+            _take_scalars_as_vectors(model.graph, feeds)
         for value in piece.outputs:
             self._add_output(model.graph, piece.names[value], value, bool(feeds[0]))
         if not feeds[0]:
@@ -183,15 +194,13 @@ class Cutter:
             graph.output[-1].CopyFrom(onnx.helper.make_tensor_value_info(f"{name}_flat", _FLOAT, flat))
 
 
-def _following_from(given: Collection[Value], nodes: Sequence[Node]) -> set[Value]:
-    """The values that are computed from nothing but shapes, constants and those given."""
-    found: set[Value] = set()
-    for node in nodes:
-        is_plain = node.inputs and node.op_type not in RANDOM and not node.subgraphs
-        is_known = all(it is None or it.is_stored or it in found or it in given for it in node.inputs)
-        if node.op_type in MEASURES or (is_plain and is_known):
-            found.update(node.outputs)
-    return found
+def _as_half(given: Any) -> Any:
+    """What float16 cannot hold at all stays as it is."""
+    if not isinstance(given, np.ndarray) or given.dtype not in (np.float32, np.float64):
+        return given
+    with np.errstate(over="ignore"):
+        rounded = given.astype(np.float16).astype(given.dtype)
+    return np.where(np.isinf(rounded), given, rounded)
 
 
 def _hides_its_layout(dims: Any) -> bool:
@@ -221,6 +230,19 @@ def _give_it_an_input(graph: onnx.GraphProto, feeds: Sequence[dict[str, Any]]) -
         info.name = f"{info.name}_fed"
         if info.type.tensor_type.HasField("shape") and not info.type.tensor_type.shape.dim:
             info.type.tensor_type.shape.dim.add(dim_value=1)
+
+
+def _take_scalars_as_vectors(graph: onnx.GraphProto, feeds: Sequence[dict[str, Any]]) -> None:
+    """A scalar is an input only because the probe was cut there, so a refusal of it would blame a healthy node."""
+    for info in graph.input:
+        name, vector, sizes = info.name, f"{info.name}_vector", f"{info.name}_sizes"
+        if isinstance(given := feeds[0].get(name), np.ndarray) and not given.ndim:
+            graph.initializer.append(onnx.numpy_helper.from_array(np.zeros(0, np.int64), sizes))
+            graph.node.insert(0, onnx.helper.make_node("Reshape", [vector, sizes], [name], vector))
+            info.name = vector
+            info.type.tensor_type.shape.dim.add(dim_value=1)
+            for feed in feeds:
+                feed[vector] = feed.pop(name).reshape(1)
 
 
 def _declared(value: Value, contents: Sequence[Any], static: bool) -> onnx.TypeProto:

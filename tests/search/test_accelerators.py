@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 from graphs import command, op_types, parse, run, save
 
 import rewriter
-from rewriter import InputError, Runtime, Target, UnsupportedError
+from rewriter import InputError, Limit, Runtime, Target, UnsupportedError
 
 MESSAGES = onnx.onnx_ml_pb2.__file__  # importing all of onnx would cost each new worker seconds
 
@@ -240,3 +241,25 @@ def test_arithmetic_on_sizes_is_left_to_the_cpu():
     model = parse("g (float[n, 6] x, float[6] b) => (y) { s = Shape(x)  e = Expand(b, s)  y = Mul(x, e) }")
     result = rewriter.rewrite(model, target=replace(accelerator(lacks=("Shape",)), static=False))
     assert result.report.fell_back == ["(Shape)"] and not result.report.repairs
+
+
+def test_a_step_function_is_not_blamed_for_an_input_that_float16_rounded():
+    model = parse("g (float[40, 50] x) => (y) <float c = {0.001}> { f = Floor(x)  s = Mul(f, c)  y = Add(x, s) }")
+    report = rewriter.rewrite(model, target=accelerator(half=True)).report
+    assert not report.repairs and not any("Floor" in note for note in report.notes)
+
+
+def test_floats_are_given_up_where_they_would_only_help_the_placement_and_change_a_result():
+    target = accelerator(lacks=("Less", "Greater", "Where", "Cast", "Gather", "Equal", "Not", "And", "Or"))
+    x = np.float32([[np.nan, 1, 2, -1, 0, 3]] * 2)
+    model = net("t = Tanh(x)  c = Less(t, x)  y = Where(c, t, x)")
+    result = rewriter.rewrite(model, target=target, inputs={"x": x})
+    np.testing.assert_array_equal(run(result.model, {"x": x})[0], run(model, {"x": x})[0])
+
+
+@pytest.mark.parametrize(("kind", "stays"), [("int32", True), ("int8", False)])
+def test_integers_are_divided_in_float16_only_if_it_holds_them(kind, stays):
+    model = parse(f"g ({kind}[4] x) => (y) <{kind} c = {{3}}> {{ y = Div(x, c) }}")
+    target = replace(accelerator(half=True), limits=[Limit("Div", "no", lambda use: use.dtype().kind == "i")])
+    with pytest.raises(UnsupportedError, match="computes in float16") if stays else nullcontext():
+        assert "Cast" in op_types(rewriter.rewrite(model, target=target).model)

@@ -271,3 +271,52 @@ def test_an_if_that_cannot_go_gets_the_advice_to_pin_its_switch():
     with pytest.raises(rewriter.UnsupportedError) as refusal:
         rewriter.rewrite(model, static=True)
     assert refusal.value.report.retry == ["--pin", "cached=true"]
+
+
+def test_the_suspects_of_a_hang_are_replaced_before_any_bisection(monkeypatch):
+    def run(path, feed, outputs):
+        import time
+
+        import onnxruntime
+
+        if all(it in Path(path).read_bytes() for it in (b"Tanh", b"Softplus", b"Neg", b"odd")):
+            time.sleep(600)
+        return onnxruntime.InferenceSession(path).run(outputs, feed)
+
+    monkeypatch.setattr("rewriter.search.oracle._HANG_SECONDS", 2)
+    target = Target("stuck", runtime=Runtime("Stuck", run, "onnxruntime"), hangs_around=["Softplus"])
+    result = rewriter.rewrite(parse(NET.replace("[odd] s = Softplus(t)  y", "s = Softplus(t)  [odd] y")), target=target)
+    assert [it.subject for it in result.report.repairs] == ["Softplus"]
+
+
+def test_a_healthy_node_is_not_blamed_for_a_scalar_that_only_its_probe_has_as_an_input():
+    def needs_axes(outputs, operators, feed):
+        if "Softplus" in operators or any(not it.ndim for it in feed.values()):
+            raise RuntimeError("no")
+        return outputs
+
+    body = "m = ReduceMax<keepdims = 0>(x)  n = Neg(m)  s = Softplus(x)  y = Add(s, n)"
+    target = replace(altering(needs_axes), refuses_scalar_inputs=True)
+    result = rewriter.rewrite(parse(f"g (float[2, 6] x) => (y) {{ {body} }}"), target=target)
+    assert [it.subject for it in result.report.repairs] == ["Softplus"]
+
+
+def test_a_node_that_fails_only_while_a_result_is_unread_is_found():
+    def run(path, feed, outputs):
+        import onnxruntime
+
+        if b"LayerNormalization" in Path(path).read_bytes() and len(outputs) < 2:
+            raise RuntimeError("a loose end")
+        return onnxruntime.InferenceSession(path).run(outputs, feed)
+
+    model = parse("g (float[2, 6] x, float[6] w) => (y) { y, unread = LayerNormalization(x, w) }", 17)
+    result = rewriter.rewrite(model, target=Target("tidy", runtime=Runtime("Tidy", run, "onnxruntime")))
+    assert "LayerNormalization" not in op_types(result.model)
+
+
+def test_a_loop_goes_although_a_clean_up_folds_its_first_state():
+    turn = "b (int64 i, bool go, float[2] s) => (bool on, float[2] t) { on = Identity(go)  t = Add(s, x) }"
+    constants = "int64 n = {3}, bool yes = {1}, float[1] c = {1}, int64[1] twice = {2}"
+    model = parse(f"g (float[2] x) => (y) <{constants}> {{ f = Tile(c, twice)  y = Loop(n, yes, f) <body = {turn}> }}")
+    result = rewriter.rewrite(model, target=faulty(refuses=["Loop"]), optimize=True)
+    assert "Loop" not in op_types(result.model)

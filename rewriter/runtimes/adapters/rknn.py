@@ -32,6 +32,8 @@ class Model:
         graph = onnx.load(path, load_external_data=False).graph
         patience = _SILENCE + len(graph.node) / _NODES_A_SECOND + os.path.getsize(path) / _BYTES_A_SECOND
         self._shapes = input_shapes(graph)
+        if scalars := [name for name, shape in self._shapes.items() if not shape]:
+            raise RuntimeError(f"it takes no scalar as an input, and {scalars[0]} is one")
         self._outputs: list[dict[str, Any]] = []
         sizes = [list(shape) for shape in self._shapes.values()]
         with Printed() as log:

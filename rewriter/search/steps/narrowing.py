@@ -73,13 +73,13 @@ def to_its_types(best: Candidate, context: Context) -> Iterator[Proposal]:
     if not runtime.stand_in or not (best.fault or best.on_the_cpu):
         return
     words = best.fault.words if best.fault else "it leaves nodes to the CPU"
-    targets: list[tuple[Target, Repair]] = []
     if _may_take_int32(best, context) and _computes_in(best, np.int64):
-        targets.append(_in_int32(target, words))
-    if not target.floats_up_to and _computes_in(best, np.bool_, np.int32, np.int64):
-        targets.append(_in_floats(target, runtime, words))
-    for other, repair in targets:
-        yield afresh(best, replace(best.plan, target=other), repair)
+        narrow, repair = _in_int32(target, words)
+        yield afresh(best, replace(best.plan, target=narrow), repair)
+    may_take_floats = not target.floats_up_to and (best.fault or best.plan.floats_for_placement is None)
+    if may_take_floats and _computes_in(best, np.bool_, np.int32, np.int64):
+        floating, repair = _in_floats(target, runtime, words)
+        yield afresh(best, replace(best.plan, target=floating, floats_for_placement=not best.fault), repair)
 
 
 def to_fewer_axes(best: Candidate, context: Context) -> Iterator[Proposal]:

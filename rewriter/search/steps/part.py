@@ -22,10 +22,15 @@ def other_forms(best: Candidate, context: Context) -> Iterator[Proposal]:
 
 
 def _without_the_named_operator(best: Candidate, context: Context) -> Iterator[Proposal]:
-    """A converter that gives up on a node among its neighbours may name only its operator, as in `ONNX_MAXUNPOOL`."""
+    """A converter that gives up on a node among its neighbours may name only its operator, as in `ONNX_MAXUNPOOL`.
+
+    For a hang the target names the suspects, since each step of a bisection would be another wait.
+    """
     if not isinstance(best.fault, Refused):
         return
     said, avoided = set(re.findall(r"(?<=ONNX_)[A-Z0-9]+", best.fault.words)), best.plan.choices.avoided
+    if best.fault.is_a_hang:
+        said.update(map(str.upper, best.plan.target.hangs_around))
     named = [it for it in best.attempt.sources if it.op_type.upper() in said and it not in avoided]
     if named:
         proposal = avoiding(best.attempt, dict.fromkeys(named, best.fault.words), context.oracle.name)

@@ -3,6 +3,8 @@
 What replaces them is asked about in turn, before the whole model is run again.
 """
 
+import itertools
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -21,6 +23,8 @@ from ..answers import Answer, FellBack, Refused, Unknown, Wrong
 from ..candidate import Attempt, Candidate, Context, Proposal, Repair, avoiding
 from ..probes import Known
 from . import opset
+
+_FORMULA_LENGTHS = (0, 6, 12, 24, 48, math.inf)  # nodes
 
 
 def that_fail_alone(best: Candidate, context: Context) -> Iterator[Proposal]:
@@ -113,8 +117,10 @@ class Survey:
             for graph in node.subgraphs:
                 self._ask_about(needed(graph.nodes, set(graph.outputs)), {**known, **_first_inputs(node, graph, known)})
         self._progress(f"asking {self._oracle.name} about each kind of node", 0, 1)
-        # The sizes go first, since every probe that needs one would fail with it.
-        self._ask({node: part for node, part in parts.items() if node.outputs[0] in cutter.sizes}, known)
+        # The sizes go first, short formulas before long ones, since every probe that needs one would fail with it.
+        sizes = {node: part for node, part in parts.items() if node.outputs[0] in cutter.sizes}
+        for shortest, longest in itertools.pairwise(_FORMULA_LENGTHS):
+            self._ask({node: part for node, part in sizes.items() if shortest < len(part) <= longest}, known)
         self._ask({node: part for node, part in parts.items() if node.outputs[0] not in cutter.sizes}, known)
 
     def _has_new_nodes(self, node: Node) -> bool:
