@@ -51,6 +51,7 @@ MENDING: Sequence[Step] = (
     narrowing.to_fewer_axes,
     declarations.plainer_if_refused,
     signatures.that_fail_when_dynamic,
+    opset.a_newer_one_in_half,
     part.other_forms,
     declarations.plainer_if_wrong,
 )

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from graphs import command, op_types, parse, run, save
+from masks import altering
 
 import rewriter
 from rewriter import InputError, Limit, Runtime, Target, UnsupportedError
@@ -263,3 +264,15 @@ def test_integers_are_divided_in_float16_only_if_it_holds_them(kind, stays):
     target = replace(accelerator(half=True), limits=[Limit("Div", "no", lambda use: use.dtype().kind == "i")])
     with pytest.raises(UnsupportedError, match="computes in float16") if stays else nullcontext():
         assert "Cast" in op_types(rewriter.rewrite(model, target=target).model)
+
+
+def test_an_operator_that_is_spelled_out_and_off_in_float16_gets_the_opset_that_has_it():
+    def off_with_floor(outputs, operators, feed):
+        return [it * 1.1 for it in outputs] if {"Floor", "Mul"} <= set(operators) else outputs
+
+    target = altering(off_with_floor)
+    target = replace(target, runtime=replace(target.runtime, precision="float16"))
+    body = 'y = ATen<operator = "grid_sampler_2d">(x, grid, zero, zero, no)'
+    inputs = "float[1, 2, 4, 4] x, float[1, 3, 3, 2] grid"
+    model = parse(f"g ({inputs}) => (y) <int64 zero = {{0}}, bool no = {{0}}> {{ {body} }}", 13)
+    assert "GridSample" in op_types(rewriter.rewrite(model, target=target).model)

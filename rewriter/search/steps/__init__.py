@@ -1,6 +1,6 @@
 """Each step is a plain function from the best candidate to the plans that might be better. `driver` has their order.
 
-opset         one that the runtime takes, and older ones
+opset         one that the runtime takes, and others
 data_sizes    fixed sizes behind a NonZero or an NMS
 signatures    the nodes that fail alone
 declarations  plain names for dynamic axes, and no functions

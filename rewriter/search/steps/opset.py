@@ -1,4 +1,4 @@
-"""Lowers the opset and the IR version to what the runtime takes, and tries older opsets where nothing else helps."""
+"""Lowers the opset and the IR version to what the runtime takes, and tries other opsets where nothing else helps."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,10 +6,13 @@ from dataclasses import replace
 from ...authoring.choices import Choices
 from ...bisection import first_failing
 from ...opsets.versions import OLDEST_OPSET, WELL_TRODDEN_OPSETS
-from ..answers import Refused
-from ..candidate import Candidate, Context, Proposal, Repair
+from ...reasons import NeedsOpset
+from ..answers import Refused, Wrong
+from ..candidate import Attempt, Candidate, Context, Proposal, Repair, afresh
 from ..oracle import Oracle
 from ..probes import tiny
+
+_SPELLED_OUT = 30  # nodes that one operator of a newer opset has to save
 
 
 def newest_taken(oracle: Oracle, at_most: int) -> int:
@@ -63,3 +66,21 @@ def older_ones(best: Candidate, context: Context) -> Iterator[Proposal]:
     for opset in (it for it in WELL_TRODDEN_OPSETS if it < best.plan.opset):
         plan = replace(best.plan.lowered(opset), newest_opset=opset, choices=Choices(), axis_names=None)
         yield Proposal(plan, [Repair("the opset", best.fault.words, f"opset {opset}")], starts_over=True)
+
+
+def a_newer_one_in_half(best: Candidate, context: Context) -> Iterator[Proposal]:
+    """An operator that is spelled out rounds to float16 after each of its nodes, where its own kernel rounds once."""
+    if not isinstance(best.fault, Wrong) or context.oracle.runtime.precision != "float16":
+        return
+    newest = newest_taken(context.oracle, best.plan.newest_opset)
+    for opset in sorted(it for it in WELL_TRODDEN_OPSETS if best.plan.opset < it <= newest and best.plan.may_take(it)):
+        plan = best.plan.at_opset(NeedsOpset("a form with fewer roundings", opset))
+        proposal = afresh(best, plan, Repair("the opset", best.fault.words, f"opset {opset}"))
+        attempt = context.attempt(proposal.plan)
+        if not attempt.transformed.is_blocked and _nodes_in(attempt) + _SPELLED_OUT <= _nodes_in(best.attempt):
+            yield proposal
+            return
+
+
+def _nodes_in(attempt: Attempt) -> int:
+    return sum(len(names) for signature, names in attempt.sources.items() if signature.op_type != "Constant")
