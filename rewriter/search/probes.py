@@ -89,7 +89,13 @@ def merged(probes: Sequence[Probe]) -> Probe:
         for turn, feed in enumerate(feeds):
             own = probe.feeds[min(turn, len(probe.feeds) - 1)]
             feed.update((prefix_of(number) + name, array) for name, array in own.items())
+    _list_weights_last(model.graph, feeds[0])
     return Probe(model, feeds)
+
+
+def _list_weights_last(graph: onnx.GraphProto, fed: Collection[str]) -> None:
+    """pnnx counts the inputs from the first, as if none were a weight."""
+    graph.input.sort(key=lambda info: info.name not in fed)
 
 
 class Cutter:
@@ -162,7 +168,7 @@ class Cutter:
                 continue
             for feed, arrays in zip(feeds, known):
                 feed[name] = arrays[value]
-        model.graph.input.sort(key=lambda info: info.name not in feeds[0])  # pnnx needs the listed weights last
+        _list_weights_last(model.graph, feeds[0])
         # A runtime may mix up the outputs of a node that leaves one out, so the probe leaves it out too.
         omitted = {piece.names[it] for node in piece.nodes for it in {*node.outputs} - {*results_of(node)}}
         for number, proto in enumerate(model.graph.node):
