@@ -24,6 +24,7 @@ from ..reasons import Avoided, NeedsOpset, NeedsStaticSize
 from ..runtimes import kernels
 from ..shapes.propagation import elements
 from .emitter import Emitter
+from .exactness import require_exact
 from .loops import Repetition
 from .lowering import Lowering
 from .reshaping import Reshaping
@@ -97,11 +98,6 @@ class Op:
     def max_inputs(self) -> int | None:
         """The most inputs that a Concat, a Sum or their kin may have, if the target limits that."""
         return self._emitter.target.max_inputs
-
-    @property
-    def precision(self) -> str:
-        """Says float16 if the target computes all floats in that, so that a float32 holds no more."""
-        return self._emitter.target.precision
 
     def fuses(self, name: str) -> bool:
         """Whether the user asked for this pattern with `--fuse`, even where it changes an edge case."""
@@ -190,8 +186,11 @@ class Op:
             opsets = self.source_opset, self.opset
             if lost := changed_attribute(op_type, _values(inputs), attributes, *opsets):
                 raise Unsupported(f"opset {self.opset} has no {op_type} with {lost}")
+        values, start = _values(inputs), len(self._emitter.graph.nodes)
         with self._emitter.attempt():
-            return [Tensor(self, it) for it in self._emitter.emit(op_type, _values(inputs), attributes, count)]
+            outputs = self._emitter.emit(op_type, values, attributes, count)
+            require_exact(self._emitter, start, values, outputs)
+        return [Tensor(self, it) for it in outputs]
 
     def _typed(self, schema: onnx.defs.OpSchema, inputs: list[Any]) -> list[Tensor | None]:
         """A literal takes the type of the tensors that share its type variable."""

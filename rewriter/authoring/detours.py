@@ -9,13 +9,12 @@ import onnx_ir as ir
 
 from ..graph.matching import made_by
 from ..graph.nodes import DType, Value, constant_value, onnx_type
-from ..graph.target import Target
+from ..graph.target import WHOLE_IN, Target
 from ..opsets.versions import type_variables
 from ..reasons import Avoided, Illegal
 from ..runtimes import kernels
 
 _READ_UP_TO = 2**16  # elements of a constant
-_EXACT_UP_TO = 2**24  # in float32
 
 Inputs = Sequence[Value | None]
 Refusal = Callable[[str, Inputs, dict[str, Any], int], Illegal | None]
@@ -82,7 +81,7 @@ class Detours:
         array = value.constant(_READ_UP_TO)
         if array is None:
             return value in self._from_sizes
-        return bool((abs(array.astype(float)) <= _EXACT_UP_TO).all())
+        return bool((abs(array.astype(float)) <= WHOLE_IN["float32"]).all())
 
 
 def _as_if_cast(value: Value, dtype: DType) -> Value:

@@ -20,11 +20,12 @@ from ..reasons import Mismatch, NeedsOpset, Several
 from ..shapes.inference import Invalid
 from .binding import apply, bind, leaves
 from .emitter import Emitter
+from .exactness import require_exact
 from .function_bodies import expand
 from .rule import Rule
 from .tensor import Builder, Tensor
 
-_MANY_NODES = 30  # in place of one
+MANY_NODES = 30  # in place of one
 
 
 @functools.cache
@@ -95,12 +96,13 @@ class Lowering:
                     else:
                         returned = apply(op, rule, bind(op, rule, inputs, attributes))[0]
                     results = [op.tensor(result) for result in list(leaves(returned))[:count]]
+                    require_exact(self._emitter, before, values, [x._value for x in results])
             except (Mismatch, Invalid):
                 continue
             except Unsupported as reason:
                 reasons += [] if rule and rule.plainer and not isinstance(reason, NeedsOpset) else [reason]
                 continue
-            if isinstance(refusal, NeedsOpset) and len(self._emitter.graph.nodes) - before >= _MANY_NODES:
+            if isinstance(refusal, NeedsOpset) and len(self._emitter.graph.nodes) - before >= MANY_NODES:
                 self._emitter.suggest_opset(refusal.opset, refusal.what)
             with suppress(Invalid):
                 self.adopt(results, self._emitter.inference.outputs(schema, values, attributes, count, 0), values)

@@ -8,6 +8,8 @@ from typing import Any
 from .nodes import Array, DType, Shape, Value
 from .ranges import Ranges
 
+WHOLE_IN = {"float16": 2**11, "float32": 2**24}  # up to which each format holds every integer
+
 
 @dataclass(frozen=True)
 class Use:

@@ -11,7 +11,6 @@ from ..kernels import elementary
 from ..kernels.error_function import erf
 
 _LARGEST_UNROLLED_POWER = 64
-_WHOLE_IN_HALF = 2**11  # up to which float16 holds every integer
 _QUOTIENT_BITS = 28  # with the 24 bits of a float32 divisor, a product is exact in float64
 
 
@@ -142,8 +141,6 @@ def integer_quotient(op: Op, a: Tensor, b: Tensor) -> Tensor:
     """
     if a.dtype != b.dtype or a.dtype.kind not in "iu" or a.dtype == np.uint64:
         raise Unsupported
-    if op.precision == "float16" and a.range.peak > _WHOLE_IN_HALF:
-        raise Unsupported("its other form needs float32, and the target computes in float16")
     if a.dtype.itemsize < 4:
         return (a.cast(np.float32) / b.cast(np.float32)).cast(a.dtype)
     if a.dtype == np.uint32:

@@ -258,10 +258,14 @@ def test_floats_are_given_up_where_they_would_only_help_the_placement_and_change
     np.testing.assert_array_equal(run(result.model, {"x": x})[0], run(model, {"x": x})[0])
 
 
-@pytest.mark.parametrize(("kind", "stays"), [("int32", True), ("int8", False)])
-def test_integers_are_divided_in_float16_only_if_it_holds_them(kind, stays):
-    model = parse(f"g ({kind}[4] x) => (y) <{kind} c = {{3}}> {{ y = Div(x, c) }}")
-    target = replace(accelerator(half=True), limits=[Limit("Div", "no", lambda use: use.dtype().kind == "i")])
+@pytest.mark.parametrize("operator", ["Div", "Mod<fmod = 1>", "Mul", "Sub"])
+@pytest.mark.parametrize(
+    ("kind", "half", "stays"), [("int16", True, True), ("int8", True, False), ("int16", False, False)]
+)
+def test_integers_go_through_floats_only_if_those_hold_them(operator, kind, half, stays):
+    model = parse(f"g ({kind}[4] x) => (y) <{kind} c = {{3}}> {{ y = {operator}(x, c) }}", 17)
+    limits = [Limit(it, "no", lambda use: use.dtype().kind == "i") for it in ("Add", "Div", "Mod", "Mul", "Sub")]
+    target = replace(accelerator(half=half), limits=limits)
     with pytest.raises(UnsupportedError, match="computes in float16") if stays else nullcontext():
         assert "Cast" in op_types(rewriter.rewrite(model, target=target).model)
 

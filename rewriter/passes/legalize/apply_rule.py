@@ -9,6 +9,7 @@ from ...authoring.binding import apply, bind, each, values_of
 from ...authoring.builder import Op
 from ...authoring.complex import Complex
 from ...authoring.dialects import Call
+from ...authoring.exactness import require_exact
 from ...authoring.registry import failure_in
 from ...authoring.rule import Rule
 from ...authoring.tensor import Tensor
@@ -41,11 +42,13 @@ def first_that_works(op: Op, node: ir.Node, call: Call, given: Call, rules: Sequ
     form = signature(call.operator, values_of(given.arguments), call.attributes, len(node.outputs), exact=True)
     for rule in rules:
         emitter.begin(node)
+        start = len(emitter.graph.nodes)
         try:
             with op._lowering.step(call.operator, form if rule.operator else None, rule, wanted):
                 bound = bind(op, rule, given.arguments if rule.operator else [], given.attributes)
                 results, promoted = apply(op, rule, bound)
             results = _fitted(op, node, call, results, keep_unread=rule.align is not None)
+            require_exact(emitter, start, values_of(given.arguments), values_of(results))
         except Exception as error:  # a rule's own code, which may be the user's
             emitter.undo()
             refusals.append(error if isinstance(error, Unsupported) else _fault(rule, error))

@@ -7,13 +7,12 @@ import numpy as np
 
 from ...authoring.restrictions import with_shapes
 from ...graph.signature import signature_of
-from ...graph.target import Runtime, Target
+from ...graph.target import WHOLE_IN, Runtime, Target
 from ...graph.traits import COMPARISONS, ELEMENTWISE, MOVERS
 from ..candidate import Candidate, Context, Proposal, Repair, afresh
 from .placement import nodes_on_the_cpu
 
 _USUAL_RANK = 4
-_WHOLE_IN = {"float16": 2**11, "float32": 2**24}  # up to which each format holds every integer
 
 
 def to_a_plain_graph(best: Candidate, context: Context) -> Iterator[Proposal]:
@@ -63,7 +62,7 @@ def _in_int32(target: Target, words: str) -> tuple[Target, Repair]:
 
 
 def _in_floats(target: Target, runtime: Runtime, words: str) -> tuple[Target, Repair]:
-    floating = replace(target, floats_up_to=_WHOLE_IN[runtime.precision])
+    floating = replace(target, floats_up_to=WHOLE_IN[runtime.precision])
     return floating, Repair("truth values and integers", words, "float arithmetic")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...authoring.choices import Choices
+from ...authoring.lowering import MANY_NODES
 from ...bisection import first_failing
 from ...opsets.versions import OLDEST_OPSET, WELL_TRODDEN_OPSETS
 from ...reasons import NeedsOpset
@@ -11,8 +12,6 @@ from ..answers import Refused, Wrong
 from ..candidate import Attempt, Candidate, Context, Proposal, Repair, afresh
 from ..oracle import Oracle
 from ..probes import tiny
-
-_SPELLED_OUT = 30  # nodes that one operator of a newer opset has to save
 
 
 def newest_taken(oracle: Oracle, at_most: int) -> int:
@@ -77,7 +76,7 @@ def a_newer_one_in_half(best: Candidate, context: Context) -> Iterator[Proposal]
         plan = best.plan.at_opset(NeedsOpset("a form with fewer roundings", opset))
         proposal = afresh(best, plan, Repair("the opset", best.fault.words, f"opset {opset}"))
         attempt = context.attempt(proposal.plan)
-        if not attempt.transformed.is_blocked and _nodes_in(attempt) + _SPELLED_OUT <= _nodes_in(best.attempt):
+        if not attempt.transformed.is_blocked and _nodes_in(attempt) + MANY_NODES <= _nodes_in(best.attempt):
             yield proposal
             return
 
